@@ -1,0 +1,9 @@
+"""The largest problems that phasediv accepts. Anything larger is refused before memory is taken."""
+
+MIN_SIDE = 16  # pixels
+MAX_SIDE = 16_384  # pixels
+MAX_CHANNELS = 256
+MAX_FRAMES = 4_096  # in one burst
+MAX_MODES = 500  # highest Noll index, or the size of a user's basis
+MIN_SAMPLING = 1.0  # pixels per λ/D
+MAX_SAMPLING = 32.0
