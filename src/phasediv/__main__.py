@@ -1,0 +1,6 @@
+"""`python -m phasediv`."""
+
+from phasediv.cli.main import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())
