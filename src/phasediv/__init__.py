@@ -7,16 +7,20 @@ from phasediv.errors import DeviceError, InputError, PhasedivError
 
 if TYPE_CHECKING:
     from phasediv import kernels
+    from phasediv.io.reading import read
 
 __all__ = [
     "DeviceError",
     "InputError",
     "PhasedivError",
     "kernels",
+    "read",
 ]
 
 # Names load on first use, so that `phasediv --help` does not wait for Numba.
-_HOMES: dict[str, str] = {}
+_HOMES: dict[str, str] = {
+    "read": "io.reading",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,3 +7,4 @@ MAX_FRAMES = 4_096  # in one burst
 MAX_MODES = 500  # highest Noll index, or the size of a user's basis
 MIN_SAMPLING = 1.0  # pixels per λ/D
 MAX_SAMPLING = 32.0
+MAX_FILE_VALUES = 2**40  # in one array of a file

@@ -1,0 +1,87 @@
+"""MATLAB files: version 5 through SciPy, version 7.3 through h5py. Both give MATLAB's own axis order."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phasediv.errors import InputError
+from phasediv.io.cube import COLUMN, ROW, Cube, Metadata, make_cube, require_memory
+from phasediv.io.formats.common import Entry, choose, find_wavelengths, quietly, require_size
+
+_HEADER_BYTES = 128
+_TYPES = {"double": "f8", "single": "f4", "logical": "?"} | {
+    f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+
+
+@contextmanager
+def open_file(path: Path, pick: str | None) -> Iterator[Cube]:
+    """Open the variable named `pick`."""
+    with path.open("rb") as stream:
+        header = stream.read(_HEADER_BYTES)
+    if header[-4:] in (b"\x00\x02IM", b"\x02\x00MI"):
+        from phasediv.io.formats import hdf5
+
+        with hdf5.open_file(path, pick and pick.replace(".", "/"), "MATLAB") as stored:
+            yield _as_matlab_sees_it(stored)
+    else:
+        _require_whole(path, header)
+        yield _as_matlab_sees_it(_version_5(path, pick))
+
+
+def _as_matlab_sees_it(stored: Cube) -> Cube:
+    """MATLAB stores its first axis fastest, and calls the first two rows and columns."""
+    cube = stored.transposed(range(stored.ndim)[::-1])
+    names = (ROW, COLUMN, *[""] * cube.ndim)
+    return replace(
+        cube, axes=tuple(axis._replace(name=name) for axis, name in zip(cube.axes, names, strict=False))
+    )
+
+
+def _require_whole(path: Path, header: bytes) -> None:
+    """Walk the variables' tags, since SciPy's error for a short file gives no sizes."""
+    order = {b"IM": "<", b"MI": ">"}.get(header[-2:])
+    if order is None:
+        return
+    with path.open("rb") as stream:
+        end = stream.seek(_HEADER_BYTES)
+        while len(tag := stream.read(8)) == 8 and any(tag):
+            end = stream.seek(end + 8 + struct.unpack(f"{order}II", tag)[1])
+    require_size(path, end)
+
+
+def _version_5(path: Path, pick: str | None) -> Cube:
+    from scipy.io import loadmat, whosmat
+
+    with quietly():
+        listed = whosmat(str(path))
+    types = {name: np.dtype(_TYPES.get(matlab_class, "O")) for name, _, matlab_class in listed}
+    entries = {name: Entry(tuple(shape), types[name].kind) for name, shape, _ in listed}
+    if all(kind == "O" for _, kind in entries.values()) and any(
+        each[2] in ("struct", "cell") for each in listed
+    ):
+        raise InputError(f"{path} holds only structs or cells; save the image as a variable of its own")
+    name = choose(path, entries, pick)
+
+    @cache  # The format cannot be read in parts.
+    def variable(key: str) -> NDArray[Any]:
+        require_memory(f"{path}:{key}", entries[key].shape, types[key])
+        with quietly():
+            values = np.asarray(loadmat(str(path), variable_names=[key])[key])
+        if values.dtype.kind == "c":
+            raise InputError(f"{path}:{key} holds complex values, not intensities")
+        return values.astype(types[key], copy=False)  # Whole numbers may be stored in a narrower type.
+
+    metadata = Metadata(
+        "MATLAB", wavelengths=lambda: find_wavelengths(entries, lambda key: (variable(key), ""))
+    )
+    return make_cube(
+        str(path), entries[name].shape[::-1], types[name], lambda box: variable(name).T[box], metadata
+    )

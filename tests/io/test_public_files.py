@@ -1,0 +1,49 @@
+"""Files that other people's programs wrote, against their published shapes and means."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import phasediv
+
+REAL = Path(__file__).parents[3] / "shared" / "real"
+pytestmark = pytest.mark.skipif(not REAL.is_dir(), reason="the public sample files are not here")
+pytest.importorskip("astropy")
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "mean"),
+    [
+        ("formats/scale.fits", (21, 20), 531.43516),
+        ("formats/arange.fits", (7, 10, 11), 384.48831),
+        ("formats/test0.fits:1", (40, 40), 313.13813),
+        ("formats/test0.fits:2", (40, 40), 348.70375),
+        ("formats/test0.fits:3", (40, 40), 308.7825),
+        ("formats/test0.fits:4", (40, 40), 322.285),
+        ("formats/m13.fits", (300, 300), 147.70441),
+        ("formats/m13_rice.fits", (300, 300), 147.70441),
+        ("formats/compressed_with_nan.fits", (12, 12), 71.912465),
+        ("formats/resampled_hmi.fits", (100, 100), 45223.224),
+        ("formats/test_still_stack.tif", (3, 300, 300), 9733.7206),
+        ("formats/test3dmatrix_6.1_SOL2.mat", (2, 3, 4), 12.5),
+        ("formats/test3dmatrix_7.4_GLNX86.mat", (2, 3, 4), 12.5),
+        ("formats/testhdf5_7.4_GLNX86.mat", (1, 9), 3.1415927),
+        ("cubes/an_hsi_image_sub_for_demo.mat", (51, 88, 72), 0.288813972),
+        ("cubes/corn-kernel-hyperspectral.hdr", (31, 43, 580), 601.543934),
+    ],
+)
+def test_shape_and_mean(name, shape, mean, recwarn):
+    values = phasediv.read(REAL / name)
+    assert values.shape == shape
+    assert np.nanmean(values, dtype=np.float64) == pytest.approx(mean, rel=1e-7)
+    assert not recwarn.list
+
+
+def test_the_measured_sets():
+    stack = phasediv.read(REAL / "bead-stack" / "*.tif")
+    assert stack.dtype == np.uint16
+    assert np.unravel_index(stack.argmax(), stack.shape) == (12, 128, 131)
+    assert phasediv.read(REAL / "bead-field/beads2_2img.mat:imgs").shape == (512, 512, 2)
+    assert phasediv.read(REAL / "bead-field/beads2_unaberrated.tif").shape == (1002, 1002)
+    assert phasediv.read(REAL / "sunrise").shape == (2, 952, 952)
