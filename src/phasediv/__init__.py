@@ -8,17 +8,75 @@ from phasediv.errors import DeviceError, InputError, PhasedivError
 if TYPE_CHECKING:
     from phasediv import kernels
     from phasediv.io.reading import read
+    from phasediv.optics import (
+        Basis,
+        CoefficientTable,
+        CustomBasis,
+        Diversity,
+        KarhunenLoeve,
+        Optics,
+        Zernike,
+        convert_coefficients,
+        convert_index,
+        convert_unit,
+        example_scene,
+        mtf,
+        psf,
+        random_wavefront,
+        simulate,
+        strehl,
+        to_noll,
+    )
+    from phasediv.solver.result import Doubt, Result
 
 __all__ = [
+    "Basis",
+    "CoefficientTable",
+    "CustomBasis",
     "DeviceError",
+    "Diversity",
+    "Doubt",
     "InputError",
+    "KarhunenLoeve",
+    "Optics",
     "PhasedivError",
+    "Result",
+    "Zernike",
+    "convert_coefficients",
+    "convert_index",
+    "convert_unit",
+    "example_scene",
     "kernels",
+    "mtf",
+    "psf",
+    "random_wavefront",
     "read",
+    "simulate",
+    "strehl",
+    "to_noll",
 ]
 
 # Names load on first use, so that `phasediv --help` does not wait for Numba.
 _HOMES: dict[str, str] = {
+    "Basis": "optics",
+    "CoefficientTable": "optics",
+    "CustomBasis": "optics",
+    "Diversity": "optics",
+    "KarhunenLoeve": "optics",
+    "Optics": "optics",
+    "Zernike": "optics",
+    "convert_coefficients": "optics",
+    "convert_index": "optics",
+    "convert_unit": "optics",
+    "example_scene": "optics",
+    "mtf": "optics",
+    "psf": "optics",
+    "random_wavefront": "optics",
+    "simulate": "optics",
+    "strehl": "optics",
+    "to_noll": "optics",
+    "Doubt": "solver.result",
+    "Result": "solver.result",
     "read": "io.reading",
 }
 

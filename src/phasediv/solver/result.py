@@ -1,0 +1,263 @@
+"""The outcome of a solve."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from enum import IntFlag
+from functools import cached_property
+from importlib import import_module
+from os import PathLike
+from types import MappingProxyType
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phasediv.optics import (
+    Basis,
+    CoefficientTable,
+    Diversity,
+    Optics,
+    convert_coefficients,
+    mtf,
+    psf,
+    strehl,
+    wavefront_map,
+    wavefront_rms,
+)
+
+Array = Any  # NumPy, or CuPy where the images were on the GPU
+
+
+class Doubt(IntFlag):
+    """The reasons not to trust a wavefront, as bits of `Result.flags`."""
+
+    NO_SIGNAL = 1
+    NOT_CONVERGED = 2
+    RESIDUAL = 4
+    AMBIGUOUS = 8
+    MASKED = 16
+    UNCERTAIN = 32
+
+    @property
+    def words(self) -> str:
+        """The reasons in words; empty where there is none."""
+        return "; ".join(_WORDS[doubt] for doubt in self)
+
+
+_WORDS = {
+    Doubt.NO_SIGNAL: "the images hold no signal above the noise",
+    Doubt.NOT_CONVERGED: "the fit did not converge",
+    Doubt.RESIDUAL: "the residual stands above the noise",
+    Doubt.AMBIGUOUS: "the answer is ambiguous: another wavefront fits about as well",
+    Doubt.MASKED: "too many pixels are bad or saturated",
+    Doubt.UNCERTAIN: "the error bars are too wide to be useful",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result:
+    """Wavefronts with their error bars, the restored scene, and how the fit went.
+
+    In the shapes, ``...`` stands for the leading axes of independent problems, [F] for a frame axis
+    that only bursts have, J for the modes and K for the channels. The fields are read-only NumPy
+    arrays, or CuPy arrays where the images were on the GPU. Derived values are always on the host.
+    ``result[i]`` picks problems along the leading axes.
+
+    Attributes
+    ----------
+    coefficients, sigma : (..., [F], J)
+        Each mode of `basis` and its standard error; radians RMS, unless the modes are a user's maps.
+    covariance : (..., [F], J, J)
+    reliable : (..., [F]) bool
+    flags : (..., [F]) int32
+        Bits of `Doubt`. `reason` gives them in words.
+    image : (..., rows, columns) or None
+        The restored scene, in the first channel's counts.
+    residuals : array like the images, or None
+        The images less the model, in counts.
+    history : (..., steps)
+        The misfit after each step. The last value is repeated after a problem has ended.
+    iterations : (...)
+    misfit : (...)
+        Residual power over noise power; near 1 for a good fit.
+    shift : (..., [F], K, 2)
+        Pixels (row, column) of each image against the first.
+    gain, noise : (..., K)
+        Each channel's gain against the first, and its noise in counts RMS.
+    masked : (...)
+        The number of pixels that were left out.
+    defocus_scale : (...) or None
+        The fitted factor on the diversity.
+    flux, background, position, amplitude : or None
+        For point sources: counts in all and counts a pixel (..., K), pixels (..., K, 2), and the fitted
+        amplitude of the pupil (..., rows, columns).
+    camera_images : tuple
+        The restored scenes of further cameras.
+    optics, diversity, basis
+    device : {"cpu", "gpu"}
+    settings : mapping
+        The options of the solve, such as "scene", "aligned" and "burst".
+    """
+
+    coefficients: Array
+    sigma: Array
+    covariance: Array
+    reliable: Array
+    flags: Array
+    image: Array | None = None
+    residuals: Array | None = None
+    history: Array
+    iterations: Array
+    misfit: Array
+    shift: Array
+    gain: Array
+    noise: Array
+    masked: Array
+    defocus_scale: Array | None = None
+    flux: Array | None = None
+    background: Array | None = None
+    position: Array | None = None
+    amplitude: Array | None = None
+    camera_images: tuple[Array, ...] = ()
+    optics: Optics
+    diversity: Diversity
+    basis: Basis
+    device: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        state = self.__dict__
+        for name, value in state.items():
+            if isinstance(value, np.ndarray):
+                state[name] = _locked(value)
+        state["camera_images"] = tuple(map(_locked, self.camera_images))
+        state["settings"] = MappingProxyType(dict(self.settings))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The leading axes of independent problems; () for a single one."""
+        return tuple(np.shape(self.misfit))
+
+    @property
+    def noll(self) -> NDArray[np.int64] | None:
+        """(J,) Noll indices, or None where the modes are not Zernike polynomials."""
+        return None if self.basis.noll is None else np.array(self.basis.noll, np.int64)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name of each mode."""
+        return self.basis.names
+
+    @property
+    def reason(self) -> Any:
+        """(..., [F]) words on why each wavefront is not reliable, "" where it is; a str for a single one."""
+        words = np.array([Doubt(bits).words for bits in range(2 ** len(Doubt))], object)
+        return words[_on_host(self.flags)]
+
+    @cached_property
+    def rms(self) -> Any:
+        """(..., [F]) radians RMS over the lit pupil, with piston, tip and tilt removed."""
+        return _locked(wavefront_rms(self.optics, _on_host(self.coefficients), modes=self.basis))
+
+    @cached_property
+    def strehl(self) -> Any:
+        """(..., [F]) peak of the PSF over that of flawless optics, at the reference wavelength."""
+        return _locked(strehl(self.optics, _on_host(self.coefficients), modes=self.basis))
+
+    def wavefront(self, size: int = 128) -> NDArray[np.float64]:
+        """(..., [F], size, size) radians in maps that span the diameter; NaN where the pupil is dark."""
+        return wavefront_map(self.optics, _on_host(self.coefficients), modes=self.basis, size=size)
+
+    def psf(self, size: int = 64, *, oversampling: int = 1, diversity: object = 0) -> NDArray[np.float64]:
+        """(..., [F], size, size) PSF, in focus unless given one channel's `diversity`. See `phasediv.psf`."""
+        options: dict[str, Any] = {"size": size, "oversampling": oversampling, "diversity": diversity}
+        return psf(self.optics, _on_host(self.coefficients), modes=self.basis, **options)
+
+    def mtf(self, size: int = 64, *, diversity: object = 0) -> NDArray[np.float64]:
+        """(..., [F], size, size) MTF, centred, and spanning ± the cut-off D/λ. See `phasediv.mtf`."""
+        return mtf(self.optics, _on_host(self.coefficients), modes=self.basis, size=size, diversity=diversity)
+
+    def convert(self, order: str = "noll", unit: str = "rad") -> CoefficientTable:
+        """Zernike coefficients and errors in "noll", "ansi" or "fringe" order and "rad", "waves" or "nm"."""
+        return convert_coefficients(
+            _on_host(self.coefficients),
+            order,
+            unit,
+            modes=self.basis,
+            wavelength=self.optics.wavelength,
+            covariance=_on_host(self.covariance),
+        )
+
+    def to_host(self) -> Self:
+        """The same result with every array in NumPy."""
+        return self._map(_on_host)
+
+    def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
+        """Write the whole result to one file, which `Result.load` reads back."""
+        _public("save_result")(self, path, overwrite=overwrite)
+
+    @staticmethod
+    def load(path: str | PathLike[str]) -> "Result":
+        """Read a result that `save` wrote."""
+        result: Result = _public("load_result")(path)
+        return result
+
+    def plot(self) -> Any:
+        """A Matplotlib figure that sums up the result."""
+        return _public("plot_result")(self)
+
+    def _repr_html_(self) -> str:
+        return str(_public("result_html")(self))
+
+    def __getitem__(self, key: Any) -> Self:
+        key = key if isinstance(key, tuple) else (key,)
+        try:
+            np.broadcast_to(False, self.shape)[key]
+        except IndexError as error:
+            raise IndexError(f"this result holds problems of shape {self.shape}: {error}") from error
+        leading = len(self.shape)
+        return self._map(lambda array: array[(*key, *[slice(None)] * (array.ndim - leading))])
+
+    def __repr__(self) -> str:
+        reliable = _on_host(self.reliable)
+        if reliable.ndim:
+            outcome = f"wavefronts of shape {reliable.shape}, {reliable.sum()} of {reliable.size} reliable"
+        else:
+            outcome = f"{self.rms:.3f} rad RMS, {'reliable' if reliable else f'not reliable: {self.reason}'}"
+        return f"Result({self.basis!r}, {outcome}, on the {self.device.upper()})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)} | {
+            "settings": dict(self.settings)
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.__post_init__()
+
+    def _map(self, change: Callable[[Array], Array]) -> Self:
+        """A copy with every array of results changed."""
+        values = {item.name: getattr(self, item.name) for item in fields(self)}
+        arrays = {name: change(value) for name, value in values.items() if hasattr(value, "dtype")}
+        return replace(self, **arrays, camera_images=tuple(map(change, self.camera_images)))
+
+
+def _locked(array: Array) -> Array:
+    """A read-only view, so that the array's owner can still write to it."""
+    if isinstance(array, np.ndarray) and array.flags.writeable:
+        array = array.view()
+        array.flags.writeable = False
+    return array
+
+
+def _on_host(array: Array) -> NDArray[Any]:
+    if isinstance(array, np.ndarray | np.generic | int | float):
+        return np.asarray(array)
+    from phasediv.device import to_host  # reading a saved result need not load the compilers
+
+    return np.asarray(to_host(array))
+
+
+def _public(name: str) -> Any:
+    """A function of a higher layer, through the package's lazy namespace."""
+    return getattr(import_module("phasediv"), name)
