@@ -21,7 +21,7 @@ from phasediv.optics.values import ByContent, Floats, as_floats, as_integer, rea
 FIRST_MODE = 4  # piston, tip and tilt do not blur an image
 _HIGHEST_ORDER = 30  # the last radial order that MAX_MODES holds in full
 _RINGS = 48  # of the quadrature that projects modes on Zernike polynomials
-_KEPT_POWER = 0.99  # a mode's order is the lowest that holds this much of it
+_BULK, _WHOLE = 0.9, 0.99  # shares of a mode's power that set its order and the length of its series
 
 
 class Basis(ByContent, ABC):
@@ -81,18 +81,19 @@ class Basis(ByContent, ABC):
 
     @cached_property
     def order(self) -> int:
-        """The highest radial order; for other modes, that of the Zernike series which holds 99 % of each."""
-        held = np.cumsum(self._project(range(1, _last_of(_HIGHEST_ORDER) + 1)) ** 2, axis=0) / self.rms**2
-        orders = range(2, _HIGHEST_ORDER)
-        return next((n for n in orders if held[_last_of(n) - 1].min() >= _KEPT_POWER), _HIGHEST_ORDER)
+        """The highest radial order; for other modes, that of the Zernike series which holds 90 % of each."""
+        return self._order_holding(_BULK)
 
     def sample(self, grid: PupilGrid) -> Floats:
         """(J, rows, columns) modes on the grid; zero in cells that lie wholly outside the disc."""
         return grid.sample(self.evaluate)
 
     def zernike_matrix(self, last: int | None = None) -> Floats:
-        """(last − 3, J) matrix that takes coefficients to Noll 4 to `last`, by default all of `order`."""
-        last = _last_of(min(self.order, _HIGHEST_ORDER)) if last is None else last
+        """(last − 3, J) matrix that takes coefficients to Noll 4 to `last`.
+
+        By default the series ends with the radial order by which it holds 99 % of every mode.
+        """
+        last = _last_of(min(self._order_holding(_WHOLE), _HIGHEST_ORDER)) if last is None else last
         return self._project(range(FIRST_MODE, as_integer(last, "last", FIRST_MODE, MAX_MODES) + 1))
 
     def to_zernike(self, coefficients: ArrayLike, last: int | None = None) -> Floats:
@@ -103,10 +104,13 @@ class Basis(ByContent, ABC):
         """The coefficients as a finite (..., J) array."""
         array = as_floats(coefficients, "coefficients")
         if array.shape[-1:] != (len(self),):
-            raise InputError(
-                f"coefficients has shape {array.shape}, but its last axis must hold the {len(self)} modes of {self}"
-            )
+            raise InputError(f"coefficients has shape {array.shape}, but {self} has {len(self)} modes")
         return array
+
+    def _order_holding(self, share: float) -> int:
+        power = self._project(range(1, _last_of(_HIGHEST_ORDER) + 1)) ** 2 / self.rms**2
+        held = np.cumsum(power, axis=0).min(axis=1)
+        return next((n for n in range(2, _HIGHEST_ORDER) if held[_last_of(n) - 1] >= share), _HIGHEST_ORDER)
 
     def _project(self, noll: Sequence[int]) -> Floats:
         x, y, weights = disc_quadrature(_RINGS)
@@ -151,8 +155,7 @@ class Zernike(Basis):
     def names(self) -> tuple[str, ...]:
         return tuple(map(zernike.zernike_name, self.indices))
 
-    @cached_property
-    def order(self) -> int:
+    def _order_holding(self, share: float) -> int:
         return zernike.index_to_nm(max(self.indices))[0]
 
     def evaluate(self, x: Floats, y: Floats) -> Floats:
@@ -192,12 +195,8 @@ class KarhunenLoeve(Basis):
     def names(self) -> tuple[str, ...]:
         return tuple(f"KL {number + 1}" for number in range(self.count))
 
-    @cached_property
-    def order(self) -> int:
-        return max(
-            abs(mode.m) + 2 * int(np.searchsorted(np.cumsum(mode.series**2), _KEPT_POWER))
-            for mode in self._modes
-        )
+    def _order_holding(self, share: float) -> int:
+        return max(abs(m) + 2 * int(np.cumsum(series**2).searchsorted(share)) for _, m, series in self._modes)
 
     def evaluate(self, x: Floats, y: Floats) -> Floats:
         radius, angle = np.hypot(x, y), np.arctan2(y, x)

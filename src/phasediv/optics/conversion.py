@@ -41,7 +41,8 @@ class CoefficientTable:
     sigma: Floats | None
 
     def __repr__(self) -> str:
-        title = f"{'ANSI' if self.order == 'ansi' else self.order.title()} order, {self.unit} {self.normalisation}"
+        numbering = "ANSI" if self.order == "ansi" else self.order.title()
+        title = f"{numbering} order, {self.unit} {self.normalisation}"
         if self.coefficients.ndim > 1:
             return f"CoefficientTable({title}, shape {self.coefficients.shape})"
         width = max(map(len, self.names))
@@ -54,7 +55,7 @@ class CoefficientTable:
 
 
 def convert_unit(values: ArrayLike, source: str, target: str, wavelength: object = None) -> Floats:
-    """Wavefront values in another unit: "rad", "waves" or a length such as "nm", which needs the wavelength."""
+    """Wavefront values in another unit: "rad", "waves" or, given the wavelength, a length such as "nm"."""
     metres = None if wavelength is None else parse_length(wavelength, "wavelength")
     return as_floats(values, "values", finite=False) * (
         radians_per(source, metres) / radians_per(target, metres)

@@ -111,7 +111,8 @@ def strehl(optics: Optics, coefficients: ArrayLike, *, modes: object = None) -> 
         brightest = abs(search @ field @ search.T).reshape(len(field), -1).argmax(axis=1)
         down, along = (refine * search[index, None] for index in np.divmod(brightest, len(coarse)))
         peaks[part] = abs(down @ field @ along.mT).max(axis=(1, 2))
-    return ((peaks / amplitude.sum()) ** 2).reshape(values.shape[:-1])[()]
+    ratios: Floats = ((peaks / amplitude.sum()) ** 2).reshape(values.shape[:-1])[()]
+    return ratios
 
 
 class Transfer:

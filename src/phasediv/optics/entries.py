@@ -39,7 +39,7 @@ def as_diversity(entries: Any, optics: Optics, channels: int | None = None) -> D
     """
     if not isinstance(optics, Optics):
         raise InputError(f"optics takes an Optics, such as Optics(sampling=2.0), not {shown(optics)}")
-    listed = entries.channels if isinstance(entries, Diversity) else _listed(entries, channels)
+    listed: Sequence[Any] = entries.channels if isinstance(entries, Diversity) else _listed(entries, channels)
     if channels is not None and len(listed) != channels:
         comma = isinstance(entries, str) and len(listed) > channels and re.search(r"\d,\d", entries)
         raise InputError(
@@ -67,7 +67,7 @@ def as_known_phase(entry: Any, optics: Optics, name: str = "diversity") -> Known
         entry = f"{entry * 1e9:.12g} nm"
     if isinstance(entry, str) or hasattr(entry, "unit"):
         return _from_text(entry, optics, name)
-    if isinstance(entry, list | tuple) or getattr(entry, "ndim", 0):
+    if isinstance(entry, list | tuple) or (isinstance(entry, np.ndarray) and entry.ndim):
         return _from_map(entry, optics, name)
     radians = as_number(entry, name, -_MAX_RADIANS, _MAX_RADIANS)
     return _defocus(f"{radians:.4g} rad rms" if radians else "0", radians)
@@ -76,6 +76,11 @@ def as_known_phase(entry: Any, optics: Optics, name: str = "diversity") -> Known
 def _listed(entries: Any, channels: int | None) -> Sequence[Any]:
     if isinstance(entries, str):
         text = as_text(entries).strip("[] ")
+        plain = re.sub(r"\{[^}]*\}", "", text)
+        if re.search(r"\d,\d", plain) and re.search(r", |;| to ", plain):
+            raise InputError(
+                f"diversity {shown(entries)} may hold a decimal comma; write decimals with a point"
+            )
         ends = re.split(r"(?<!peak) to ", text)
         return _series(ends, channels) if len(ends) == 2 else [e.strip() for e in _OUTSIDE_BRACES.split(text)]
     if isinstance(entries, list | tuple | range) or (
@@ -171,7 +176,8 @@ def _from_terms(pairs: Sequence[Sequence[Any]], optics: Optics, name: str) -> Kn
 
 def _from_map(entry: Any, optics: Optics, name: str) -> KnownPhase:
     phase = blank_outside(as_maps(entry, f"{name}, as a phase map,", 2))
-    light = optics.aperture.average(*(np.linspace(-1, 1, side + 1) for side in phase.shape))
+    y_edges, x_edges = (np.linspace(-1, 1, side + 1) for side in phase.shape)
+    light = optics.aperture.average(y_edges, x_edges)
     # Whatever a map holds behind the obscuration or the spiders must not leak into the soft edges.
     clear = light > 0.5 * light.max()
     phase = np.where((light == 0) | (~clear & (phase == 0)), np.nan, phase)

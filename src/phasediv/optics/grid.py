@@ -83,19 +83,13 @@ class PupilGrid:
     def gather(self, function: DiscFunction) -> Floats:
         """(count, N) values of a function in the N cells where `disc` is above zero.
 
-        A cell on the soft edge may have its centre beyond the rim. There the function is continued
-        by reflection through its value at the rim, which keeps its slope and cannot blow up.
+        A cell on the soft edge whose centre lies beyond the rim takes the value at the rim. That biases a
+        fit less than the value at its centre or at the centroid of its lit part, and cannot blow up.
         """
         touched = self.disc > 0
         x, y = self.x[touched], self.y[touched]
-        radius = np.hypot(x, y)
-        beyond = radius > 1
-        rim_x, rim_y = x[beyond] / radius[beyond], y[beyond] / radius[beyond]
-        mirrored = np.maximum(2 - radius[beyond], 0)
-        x[beyond], y[beyond] = rim_x * mirrored, rim_y * mirrored
-        values, rim = np.split(function(np.r_[x, rim_x], np.r_[y, rim_y]), [len(x)], axis=1)
-        values[:, beyond] = 2 * rim - values[:, beyond]
-        return values
+        excess = np.maximum(np.hypot(x, y), 1)
+        return function(x / excess, y / excess)
 
     def _centres(self, axis: int) -> Floats:
         return (np.arange(self.shape[axis], dtype=np.float64) - self.shape[axis] // 2) * self.step[axis]

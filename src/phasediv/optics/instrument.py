@@ -147,7 +147,7 @@ class Optics(ByContent):
     def camera(
         cls, *, wavelength: object, f_number: float, pixel: object, **options: Unpack[PupilOptions]
     ) -> "Optics":
-        """A lens in air at its working `f_number`, on a detector whose `pixel` is a length such as "5.5 um"."""
+        """A lens in air at its working `f_number`, with a detector `pixel` such as "5.5 um"."""
         return cls.microscope(wavelength=wavelength, na=_na_of(f_number), pixel=pixel, **options)
 
     @classmethod

@@ -86,6 +86,10 @@ def simulate(
     random = np.random.default_rng(seed)
     for index, channel in enumerate(transfers):
         light = field.image(channel, shifts[index]) * (brightness * gains[index]) + levels[index]
+        if photons is not None and light.max() > _MAX_PHOTONS:
+            raise InputError(
+                f"a pixel would hold over {_MAX_PHOTONS:g} photons; use photons=None for no noise"
+            )
         images[index] = light if photons is None else random.poisson(light)
         if read_noise:
             images[index] += random.normal(scale=read_noise, size=field.shape)

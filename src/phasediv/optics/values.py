@@ -6,7 +6,7 @@ import reprlib
 from collections.abc import Hashable
 from dataclasses import dataclass, fields
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,9 @@ def shown(value: object) -> str:
 
 def as_number(value: object, name: str, low: float = -math.inf, high: float = math.inf) -> float:
     """A finite real number from `low` to `high`."""
-    if isinstance(value, np.ndarray) and value.ndim == 0 and not hasattr(value, "unit"):
+    if isinstance(value, np.ndarray | np.generic) and value.ndim == 0 and not hasattr(value, "unit"):
         value = value.item()
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, int | float) or not -1e300 < value < 1e300:
         raise InputError(f"{name} takes a finite number with no unit, not {shown(value)}")
     number = float(value)
     if not low <= number <= high:

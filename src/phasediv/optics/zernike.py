@@ -94,7 +94,8 @@ def radial_series(m: int, terms: int, radius: Floats) -> Floats:
         n = m + 2 * k
         rising = (n - 1) * (n * (n - 2) * t - m * m) * series[k - 1]
         series[k] = (rising - 2 * (k - 1) * (k + m - 1) * n * series[k - 2]) / (2 * k * (k + m) * (n - 2))
-    return series * np.array([peak_of(m + 2 * k, m) for k in range(terms)])[:, None]
+    series *= np.array([peak_of(m + 2 * k, m) for k in range(terms)])[:, None]
+    return series
 
 
 def azimuthal(m: int, angle: Floats) -> Floats:
