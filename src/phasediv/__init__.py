@@ -8,6 +8,7 @@ from phasediv.errors import DeviceError, InputError, PhasedivError
 if TYPE_CHECKING:
     from phasediv import kernels
     from phasediv.io.reading import read
+    from phasediv.io.result_file import load_result, save_result
     from phasediv.optics import (
         Basis,
         CoefficientTable,
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
         strehl,
         to_noll,
     )
+    from phasediv.report.figure import plot_result
+    from phasediv.report.markup import result_html
     from phasediv.solver.result import Doubt, Result
 
 __all__ = [
@@ -47,10 +50,14 @@ __all__ = [
     "convert_unit",
     "example_scene",
     "kernels",
+    "load_result",
     "mtf",
+    "plot_result",
     "psf",
     "random_wavefront",
     "read",
+    "result_html",
+    "save_result",
     "simulate",
     "strehl",
     "to_noll",
@@ -58,6 +65,10 @@ __all__ = [
 
 # Names load on first use, so that `phasediv --help` does not wait for Numba.
 _HOMES: dict[str, str] = {
+    "result_html": "report.markup",
+    "plot_result": "report.figure",
+    "load_result": "io.result_file",
+    "save_result": "io.result_file",
     "Basis": "optics",
     "CoefficientTable": "optics",
     "CustomBasis": "optics",

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib import import_module
@@ -96,6 +96,11 @@ def find_sources(name: str | os.PathLike[str]) -> list[Source]:
         if stem and (paths := _matching(Path(stem).expanduser())):
             return [Source(path, pick or None) for path in paths]
     raise InputError(f"{text}: no such file" if not glob.has_magic(text) else f"{text}: no file matches")
+
+
+def paths_of(names: Iterable[str]) -> list[Path]:
+    """Every file that `names` stand for."""
+    return [source.path for name in names for source in find_sources(name)]
 
 
 def _matching(path: Path) -> list[Path]:

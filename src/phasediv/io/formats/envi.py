@@ -1,5 +1,6 @@
 """ENVI cubes, with the header read by Spectral Python. Every interleave gives (row, column, band)."""
 
+import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -63,12 +64,15 @@ def _pair(path: Path) -> tuple[Path, Path]:
 
 def _read_header(path: Path) -> dict[str, Any]:
     # Spectral Python takes only a path and opens it in the locale's encoding, so it gets a plain copy.
-    text = path.read_text(encoding="utf-8-sig", errors="replace").strip().replace("µ", "u").replace("μ", "u")
+    data = path.read_bytes()
+    text = (
+        data.decode(json.detect_encoding(data), errors="replace").strip().replace("µ", "u").replace("μ", "u")
+    )
     if not text.startswith("ENVI"):
-        raise InputError(f"{path} is not an ENVI header: it must be plain text (UTF-8) that starts with ENVI")
+        raise InputError(f"{path} is not an ENVI header: it must be text that starts with ENVI")
     with tempfile.TemporaryDirectory() as folder, quietly():
         copy = Path(folder, "header.hdr")
-        copy.write_text(text, encoding="ascii", errors="replace")
+        copy.write_bytes(text.encode("ascii", errors="replace"))
         try:
             return {" ".join(key.split()): value for key, value in envi.read_envi_header(str(copy)).items()}
         except envi.EnviHeaderParsingError as error:

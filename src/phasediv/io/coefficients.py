@@ -1,0 +1,130 @@
+"""A result's coefficients in the numbering and unit that the user asks for, as CSV and JSON."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phasediv.io.text import to_csv
+from phasediv.optics import CustomBasis, KarhunenLoeve, convert_index
+from phasediv.optics.units import as_text, radians_per
+from phasediv.solver.result import Result
+
+CONVENTIONS = (
+    "x runs along the columns, y along the rows, and the angle is atan2(y, x). "
+    "PSF = |forward Fourier transform of pupil * exp(+i phase)|^2."
+)
+SIGN_NOTE = (
+    "Reversing the sign of the defocus negates every even mode (defocus, astigmatism, spherical) "
+    "and fits just as well: check the sign against your instrument."
+)
+_ORDER_NAMES = {"noll": "Noll", "ansi": "ANSI", "fringe": "Fringe", "kl": "Karhunen-Loève", "custom": "Own"}
+_FITTED = (
+    "misfit",
+    "iterations",
+    "shift",
+    "gain",
+    "noise",
+    "masked",
+    "defocus_scale",
+    "flux",
+    "background",
+    "position",
+)
+
+
+@dataclass(frozen=True)
+class ModeTable:
+    """Coefficients (..., J) of any basis, with what is needed to read them."""
+
+    order: str  # "noll", "ansi", "fringe", "kl" or "custom"
+    unit: str  # "map" for a user's own maps, whose coefficients are plain factors
+    normalisation: str  # "rms", "peak" or "none"
+    indices: tuple[int, ...]
+    noll: tuple[int, ...] | None
+    names: tuple[str, ...]
+    coefficients: NDArray[np.float64]
+    sigma: NDArray[np.float64]
+    phase_unit: str  # of the wavefront map and its RMS
+    radians: float  # in one `phase_unit`
+
+    @property
+    def order_name(self) -> str:
+        return _ORDER_NAMES[self.order]
+
+    @property
+    def measure(self) -> str:
+        """The unit in words, such as "rad RMS"."""
+        words = {"rms": f"{self.unit} RMS", "peak": f"{self.unit} at the rim"}
+        return words.get(self.normalisation, "multiples of each map")
+
+
+def mode_table(result: Result, order: str | None = None, unit: str = "rad") -> ModeTable:
+    """The coefficients of a result on the host: in its own basis or, given an `order`, as Zernike terms."""
+    unit = as_text(unit)
+    radians = radians_per(unit, result.optics.wavelength)
+    if order is not None or not isinstance(result.basis, KarhunenLoeve | CustomBasis):
+        table = result.convert(order or "noll", unit)
+        noll = tuple(int(convert_index(index, table.order, "noll")) for index in table.indices)
+        labels = (table.order, unit, table.normalisation, table.indices, noll, table.names)
+        return ModeTable(*labels, table.coefficients, np.asarray(table.sigma), unit, radians)
+    own = isinstance(result.basis, CustomBasis)
+    convention = ("custom", "map", "none") if own else ("kl", unit, "rms")
+    values, sigma = (
+        np.asarray(each, np.float64) / (1 if own else radians) for each in (result.coefficients, result.sigma)
+    )
+    return ModeTable(
+        *convention, tuple(range(1, len(result.basis) + 1)), None, result.names, values, sigma, unit, radians
+    )
+
+
+def coefficients_csv(result: Result, table: ModeTable) -> bytes:
+    """One row a mode (and frame, in a burst). Each row names its conventions, so rows can be pooled."""
+    reliable = np.asarray(result.reliable)
+    leading = [f"problem_{axis}" for axis in range(len(result.shape))]
+    leading += ["frame"] * (reliable.ndim - len(leading))
+    wavelength = "" if result.optics.wavelength is None else result.optics.wavelength * 1e9
+    conventions = (table.unit, table.normalisation, wavelength)
+    rows = (
+        (*place, table.order, index, name, value, sigma, *conventions, reliable[place])
+        for place in np.ndindex(reliable.shape)
+        for index, name, value, sigma in zip(
+            table.indices, table.names, table.coefficients[place], table.sigma[place], strict=True
+        )
+    )
+    columns = ("order", "index", "name", "coefficient", "sigma", "unit", "normalisation", "wavelength_nm")
+    return to_csv([*leading, *columns, "reliable"], rows)
+
+
+def result_document(result: Result, table: ModeTable) -> dict[str, Any]:
+    """Everything about a result but its images, for `to_json`."""
+    optics = result.optics.to_dict()
+    return {
+        "noll": table.noll,
+        "coefficients": table.coefficients,
+        "sigma": table.sigma,
+        "reliable": result.reliable,
+        "reason": result.reason,
+        "order": table.order,
+        "indices": table.indices,
+        "names": table.names,
+        "unit": table.unit,
+        "normalisation": table.normalisation,
+        "conventions": f"{CONVENTIONS} {SIGN_NOTE}" if has_even_diversity(result) else CONVENTIONS,
+        "rms": result.rms / table.radians,
+        "rms_unit": table.phase_unit,
+        "strehl": result.strehl,
+        **{name: getattr(result, name) for name in _FITTED if getattr(result, name) is not None},
+        "device": result.device,
+        "optics": optics | {"pupil": optics["pupil"] is not None},
+        "diversity": result.diversity.labels,
+        "settings": result.settings,
+    }
+
+
+def has_even_diversity(result: Result) -> bool:
+    """Whether the diversity is symmetric about the axis, as defocus is, so that the data cannot tell its sign."""
+    x, y = np.array([[0.1, 0.4, -0.5, 0.7, 0.2], [0.3, -0.6, -0.2, 0.5, 0.9]])
+    phases = result.diversity.evaluate(x, y)
+    return bool(phases.any() and np.allclose(phases, result.diversity.evaluate(-x, -y), atol=0.01))

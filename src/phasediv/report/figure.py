@@ -1,0 +1,137 @@
+"""The summary figure. Matplotlib's pyplot and rcParams are left alone."""
+
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+from phasediv.report.charts import GREEN, INK, MUTED, RED, coefficient_chart, mtf_chart
+from phasediv.report.pictures import Picture, Pictures
+from phasediv.report.summary import Summary
+from phasediv.report.tables import modes_title
+from phasediv.solver.result import Result
+
+# The layout, in inches from the top left corner.
+_WIDTH, _HEIGHT, _MARGIN, _GAP = 13.0, 9.65, 0.45, 0.25
+_LARGE = (_WIDTH - 2 * _MARGIN - 2 * _GAP) / 3
+_SMALL = 2.55
+_UPPER, _LOWER = 1.6, 6.3
+_DPI = 110
+
+
+class Sheet(Figure):
+    """A figure that a notebook can show without pyplot."""
+
+    def __init__(self, width: float, height: float) -> None:
+        super().__init__(figsize=(width, height), dpi=_DPI, facecolor="white", layout="none")
+        FigureCanvasAgg(self)
+
+    def png(self) -> bytes:
+        """Draw the figure, once, as a PNG."""
+        canvas = FigureCanvasAgg(self)
+        canvas.draw()  # type: ignore[no-untyped-call]
+        return png_of(np.asarray(canvas.buffer_rgba())[..., :3])  # type: ignore[no-untyped-call]
+
+    def _repr_png_(self) -> bytes:
+        return self.png()
+
+    def place(self, left: float, top: float, width: float, height: float) -> Axes:
+        """New axes, in inches from the top left corner."""
+        across, down = self.get_size_inches()
+        return self.add_axes((left / across, 1 - (top + height) / down, width / across, height / down))
+
+    def write(
+        self, left: float, top: float, text: str, size: float, colour: str = MUTED, **options: Any
+    ) -> None:
+        """Plain text with its baseline at `top`, in inches from the top left corner."""
+        across, down = self.get_size_inches()
+        self.text(left / across, 1 - top / down, text, size=size, color=colour, parse_math=False, **options)
+
+
+def png_of(pixels: np.ndarray[Any, np.dtype[np.uint8]]) -> bytes:
+    """Grey, RGB or RGBA pixels as a PNG."""
+    stream = io.BytesIO()
+    Image.fromarray(pixels).save(stream, "PNG", compress_level=1)  # Noisy images gain little from more.
+    return stream.getvalue()
+
+
+def plot_result(result: Result, images: Any = None, *, order: str | None = None, unit: str = "rad") -> Figure:
+    """The summary figure: inputs, restored image, wavefront, PSF and coefficients.
+
+    Parameters
+    ----------
+    result : Result
+        Of a batch, the first problem is shown; pick another with ``result[i]``.
+    images : array, optional
+        The images that were solved. A result does not hold them, so without them the MTF is shown.
+    order, unit : str
+        As for `Result.convert`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Save it with ``savefig``, or end a notebook cell with it.
+    """
+    return summary_figure(Pictures(Summary.of(result, images, order=order, unit=unit)))
+
+
+def summary_figure(pictures: Pictures) -> Sheet:
+    """Lay out the summary."""
+    summary, sheet = pictures.summary, Sheet(_WIDTH, _HEIGHT)
+    _heading(sheet, summary)
+    upper = [picture for picture in (*pictures.inputs, pictures.restored) if picture is not None]
+    for column, picture in enumerate(upper):
+        _panel(sheet, picture, _MARGIN + column * (_LARGE + _GAP), _UPPER, _LARGE, summary.origin)
+    if len(upper) < 3:
+        left = _MARGIN + len(upper) * (_LARGE + _GAP)
+        _caption(sheet, left + 0.1, _UPPER, "Modulation transfer", "mean over direction")
+        mtf_chart(sheet.place(left + 0.7, _UPPER + 0.1, _WIDTH - _MARGIN - left - 0.8, _LARGE - 0.6), summary)
+    for column, picture in enumerate((pictures.wavefront, pictures.psf)):
+        _panel(sheet, picture, _MARGIN + column * (_SMALL + _GAP), _LOWER, _SMALL, summary.origin)
+    left = _MARGIN + 2 * (_SMALL + _GAP) + 0.15
+    _caption(sheet, left, _LOWER, "Coefficients", f"{modes_title(summary)}, ± 1 σ")
+    coefficient_chart(
+        sheet.place(left + 0.65, _LOWER + 0.05, _WIDTH - _MARGIN - left - 0.65, _SMALL - 0.15), summary
+    )
+    sheet.write(_MARGIN, _HEIGHT - 0.18, summary.sign_note, 8.5)
+    return sheet
+
+
+def _heading(sheet: Sheet, summary: Summary) -> None:
+    lead = "Median wavefront error" if summary.frames else "Wavefront error"
+    sheet.write(_MARGIN, 0.58, f"{lead} {summary.rms} RMS,  Strehl {summary.strehl}", 19, INK, weight="bold")
+    sheet.write(_MARGIN, 0.87, f"{summary.data}  ·  {summary.instrument}", 10)
+    colour = GREEN if summary.reliable else RED
+    pill = {"boxstyle": "round,pad=0.45,rounding_size=0.9", "facecolor": colour, "linewidth": 0}
+    sheet.write(
+        _WIDTH - _MARGIN - 0.07, 0.53, summary.headline, 11, "white", weight="bold", ha="right", bbox=pill
+    )
+    if not summary.reliable:
+        sheet.write(
+            _WIDTH - _MARGIN, 0.87, next(iter(summary.doubts), summary.doubts).words, 9, RED, ha="right"
+        )
+
+
+def _caption(sheet: Sheet, left: float, top: float, title: str, caption: str) -> None:
+    sheet.write(left, top - 0.3, title, 11.5, INK, weight="bold")
+    sheet.write(left, top - 0.1, caption, 9)
+
+
+def _panel(sheet: Sheet, picture: Picture, left: float, top: float, side: float, origin: Any) -> None:
+    _caption(sheet, left, top, picture.title, picture.caption)
+    axes = sheet.place(left, top, side, side)
+    # Enlarged pixels stay square; reduced ones are smoothed.
+    smoothing = "nearest" if max(picture.values.shape) < 0.25 * side * _DPI else "bilinear"
+    axes.imshow(picture.rgba(), origin=origin, interpolation=smoothing)
+    axes.set_anchor("NW")
+    axes.set_axis_off()
+    if picture.scale:
+        bar = sheet.place(left, top + side + 0.09, side, 0.09)
+        bar.imshow([np.linspace(0, 1, 256)], cmap=picture.colours, aspect="auto", interpolation="nearest")
+        bar.set_axis_off()
+        sheet.write(left, top + side + 0.35, picture.scale[0], 9)
+        sheet.write(left + side, top + side + 0.35, picture.scale[1], 9, ha="right")

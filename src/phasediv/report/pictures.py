@@ -1,0 +1,180 @@
+"""The pictures of a result, cut and scaled once for the figure and the report alike."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from numpy.typing import NDArray
+
+from phasediv.io.text import printable
+from phasediv.optics import PupilGrid, psf, wavefront_map
+from phasediv.report.summary import Summary
+
+_MAX_SIDE = 1024  # pixels kept of a larger image
+_PSF_REACH = 8  # λ/D from the axis
+_PSF_SIZE = 128
+_PSF_DECADES = 3.5
+_MAX_RESIDUALS = 6
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An array with its colour scale and its words."""
+
+    title: str
+    caption: str
+    values: NDArray[Any]
+    low: float
+    high: float
+    colours: str = "gray"
+    scale: tuple[str, str] | None = None  # the labels at the ends of a colour bar
+
+    def rgba(self) -> NDArray[np.uint8]:
+        """(rows, columns, 4) colours, transparent at NaN."""
+        span = (self.high - self.low) or 1.0
+        return np.asarray(colormaps[self.colours]((self.values - self.low) / span, bytes=True))
+
+
+class Pictures:
+    """Makes each picture of a summary when it is first asked for."""
+
+    def __init__(self, summary: Summary) -> None:
+        self.summary = summary
+        self._result = summary.result
+        self._point = self._result.position is not None
+        self._first_frame = ", first frame" if summary.frames else ""
+        self._coefficients = np.atleast_2d(self._result.coefficients)[0]
+
+    @cached_property
+    def inputs(self) -> list[Picture]:
+        """The channel with the least diversity, and the one with the most."""
+        if self.summary.images is None:
+            return []
+        return [
+            self._input(channel) for channel in dict.fromkeys([self._by_diversity[0], self._by_diversity[-1]])
+        ]
+
+    @cached_property
+    def restored(self) -> Picture | None:
+        if self._result.image is None:
+            return None
+        image = self._cut(self._result.image, 0)
+        if self._point:
+            return Picture("Restored", "square-root scale", *_root_scaled(image), "magma")
+        return Picture("Restored", _contrast(image), image, *self._grey_range)
+
+    @cached_property
+    def wavefront(self) -> Picture:
+        result, unit = self._result, self.summary.table.phase_unit
+        values = wavefront_map(result.optics, self._coefficients, modes=result.basis, size=256)
+        values /= self.summary.table.radians
+        reach = float(np.nanmax(abs(values))) or 1.0
+        caption = f"{np.nanmax(values) - np.nanmin(values):.3g} {unit} peak to valley{self._first_frame}"
+        scale = (f"−{reach:.3g}", f"+{reach:.3g} {unit}")
+        return Picture("Wavefront", caption, values, -reach, reach, "RdBu_r", scale)
+
+    @cached_property
+    def psf(self) -> Picture:
+        return self._psf("Point spread function", self._coefficients, self._first_frame)
+
+    @cached_property
+    def flawless_psf(self) -> Picture:
+        return self._psf("The same for flawless optics", 0 * self._coefficients, "")
+
+    @cached_property
+    def amplitude(self) -> Picture | None:
+        if self._result.amplitude is None:
+            return None
+        values = self._result.amplitude
+        top = float(np.nanmax(values))
+        return Picture("Pupil amplitude", "fitted", values, 0, top, "viridis", ("0", f"{top:.3g}"))
+
+    @cached_property
+    def residuals(self) -> list[Picture]:
+        """Image less model in units of the noise, for channels spread evenly over all."""
+        residuals = self._result.residuals
+        if residuals is None:
+            return []
+        planes = residuals[(0,) * (residuals.ndim - 3)]
+        pictures = []
+        for channel in np.unique(np.linspace(0, len(planes) - 1, _MAX_RESIDUALS).round().astype(int)):
+            values = self._cut(planes[channel], channel) / (float(self._result.noise[channel]) or 1.0)
+            words = (f"Channel {channel}", self._label(channel))
+            pictures.append(Picture(*words, values, -4, 4, "RdBu_r", ("−4", "+4 × noise")))
+        return pictures
+
+    def _psf(self, title: str, coefficients: NDArray[Any], remark: str) -> Picture:
+        optics, basis = self._result.optics, self._result.basis
+        oversampling = max(1, round(_PSF_SIZE / (2 * _PSF_REACH * optics.sampling)))
+        values = psf(optics, coefficients, modes=basis, size=_PSF_SIZE, oversampling=oversampling)
+        decades = np.log10(np.maximum(values / values.max(), 1e-12))
+        caption = f"{_PSF_SIZE / (oversampling * optics.sampling):.0f} λ/D wide, log scale{remark}"
+        return Picture(
+            title, caption, decades, -_PSF_DECADES, 0, "magma", (f"{10**-_PSF_DECADES:.2%}", "peak")
+        )
+
+    @cached_property
+    def _by_diversity(self) -> list[int]:
+        strength = (self._result.diversity.sample(PupilGrid.across(16)) ** 2).sum(axis=(1, 2))
+        return [int(channel) for channel in np.argsort(strength.round(6), kind="stable")]
+
+    @cached_property
+    def _grey_range(self) -> tuple[float, float]:
+        """One scale for before and after, so that the gain in contrast is real."""
+        image = self._result.image
+        if image is None and self.summary.images is not None:
+            image = self.summary.images[0]
+        return _range(self._cut(np.asarray(image), 0))
+
+    def _input(self, channel: int) -> Picture:
+        assert self.summary.images is not None
+        image, title = self._cut(self.summary.images[channel], channel), f"Channel {channel}"
+        if self._point:
+            return Picture(title, f"{self._label(channel)}, square-root scale", *_root_scaled(image), "magma")
+        low, high = self._grey_range
+        if channel:  # Its own gain and offset are taken out of the display.
+            gain = float(self._result.gain[channel]) or 1.0
+            offset = _finite(image).mean() - gain * _finite(self._cut(self.summary.images[0], 0)).mean()
+            low, high = low * gain + offset, high * gain + offset
+        return Picture(title, f"{self._label(channel)}, {_contrast(image)}".rstrip(", "), image, low, high)
+
+    def _label(self, channel: int) -> str:
+        label = printable(self._result.diversity.labels[channel])
+        label = label if len(label) <= 28 else f"{label[:27]}…"
+        return f"diversity {label}{self._first_frame}"
+
+    def _cut(self, image: NDArray[Any], channel: int) -> NDArray[np.float64]:
+        """The part worth seeing: the neighbourhood of a point source, or a large scene thinned out."""
+        if self._point:
+            reach = math.ceil(
+                (self._result.diversity.reach(self._result.optics) + 4) * self._result.optics.sampling
+            )
+            centre = np.nan_to_num(np.asarray(self._result.position)[channel]).round().astype(int)
+            starts = np.clip(centre - reach, 0, np.maximum(np.array(image.shape) - 2 * reach - 1, 0))
+            image = image[tuple(slice(start, start + 2 * reach + 1) for start in starts)]
+        step = math.ceil(max(image.shape) / _MAX_SIDE)
+        part = np.asarray(image[::step, ::step], np.float64)
+        return np.where(np.isfinite(part), part, np.nan)
+
+
+def _finite(image: NDArray[np.float64]) -> NDArray[np.float64]:
+    values = image[np.isfinite(image)]
+    return values if values.size else np.zeros(1)
+
+
+def _range(image: NDArray[np.float64]) -> tuple[float, float]:
+    low, high = np.percentile(_finite(image), [0.1, 99.9])
+    return float(low), float(high)
+
+
+def _root_scaled(image: NDArray[np.float64]) -> tuple[NDArray[np.float64], float, float]:
+    roots = np.sqrt(np.maximum(image - np.percentile(_finite(image), 5), 0))
+    return roots, 0.0, float(_finite(roots).max())
+
+
+def _contrast(image: NDArray[np.float64]) -> str:
+    values = _finite(image)
+    return f"contrast {values.std() / values.mean():.1%}" if values.mean() > 0 else ""

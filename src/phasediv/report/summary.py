@@ -1,0 +1,203 @@
+"""What every presentation of a result shares: its figures and its verdict in words."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phasediv.errors import InputError
+from phasediv.io.coefficients import SIGN_NOTE, ModeTable, has_even_diversity, mode_table
+from phasediv.io.text import printable
+from phasediv.solver.result import Doubt, Result
+
+_ADVICE = {
+    Doubt.NO_SIGNAL: "Choose a region with more detail, or expose longer.",
+    Doubt.NOT_CONVERGED: "Try fewer modes, or start from an earlier result.",
+    Doubt.RESIDUAL: "Check the optics, the size of the defocus and the calibration, or fit more modes.",
+    Doubt.AMBIGUOUS: "Add a channel with another diversity, or use a larger defocus.",
+    Doubt.MASKED: "Shorten the exposure, or choose another region.",
+    Doubt.UNCERTAIN: "Use a larger region, more light or fewer modes.",
+}
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One problem's result, on the host, with what is needed to show it."""
+
+    result: Result
+    table: ModeTable
+    images: NDArray[Any] | None = None  # (channel, row, column); of the first frame, in a burst
+    origin: str = "lower"  # where row 0 is drawn
+    truth: NDArray[np.float64] | None = None  # (J,) in the table's unit
+    problems: int = 1  # in the batch of which this is the first
+
+    @classmethod
+    def of(
+        cls,
+        result: Result,
+        images: Any = None,
+        *,
+        order: str | None = None,
+        unit: str = "rad",
+        **options: Any,
+    ) -> "Summary":
+        """The summary of a result, or of the first problem of a batch."""
+        problems = math.prod(result.shape)
+        if not problems:
+            raise InputError("this result is an empty batch, so there is nothing to show")
+        first = result[(0,) * len(result.shape)].to_host() if result.shape else result.to_host()
+        if images is not None:
+            images = images[(0,) * (np.ndim(images) - 3)]
+            if not isinstance(images, np.ndarray):
+                from phasediv.device import to_host
+
+                images = to_host(images)
+        return cls(first, mode_table(first, order, unit), images, problems=problems, **options)
+
+    @property
+    def frames(self) -> int:
+        """The number of frames in a burst, and 0 for a single wavefront."""
+        return len(self.result.reliable) if np.ndim(self.result.reliable) else 0
+
+    @property
+    def reliable(self) -> bool:
+        return bool(np.all(self.result.reliable))
+
+    @cached_property
+    def values(self) -> NDArray[np.float64]:
+        """(J,) coefficients; in a burst, their means over the frames."""
+        return np.asarray(np.atleast_2d(self.table.coefficients).mean(axis=0))
+
+    @cached_property
+    def errors(self) -> NDArray[np.float64]:
+        """(J,) standard errors; in a burst, the median over the frames."""
+        return np.asarray(np.median(np.atleast_2d(self.table.sigma), axis=0))
+
+    @cached_property
+    def scatter(self) -> NDArray[np.float64]:
+        """(J,) standard deviations from frame to frame."""
+        return np.asarray(np.atleast_2d(self.table.coefficients).std(axis=0))
+
+    @cached_property
+    def decimals(self) -> int:
+        """Decimal places that show two digits of a typical error."""
+        return _decimals(max(float(np.median(self.errors)), 1e-4 * float(abs(self.values).max())))
+
+    @cached_property
+    def rms(self) -> str:
+        """The RMS wavefront error with its unit; in a burst, the median over the frames."""
+        return (
+            f"{np.median(self.result.rms) / self.table.radians:#.3g}".rstrip(".")
+            + f" {self.table.phase_unit}"
+        )
+
+    @property
+    def rms_in_other_units(self) -> str:
+        radians, wavelength = float(np.median(self.result.rms)), self.result.optics.wavelength
+        amounts = {"rad": f"{radians:.3f}", "waves": f"{radians / math.tau:.3f}"}
+        if wavelength is not None:
+            amounts["nm"] = f"{radians / math.tau * wavelength * 1e9:.1f}"
+        return ", ".join(
+            f"{amount} {unit}" for unit, amount in amounts.items() if unit != self.table.phase_unit
+        )
+
+    @property
+    def strehl(self) -> str:
+        return f"{np.median(self.result.strehl):.3f}"
+
+    @property
+    def uncertainty(self) -> str:
+        """The expected RMS error of the wavefront itself, with its unit."""
+        variance = np.einsum("...ij,ij->...", self.result.covariance, self.result.basis.overlap)
+        error = math.sqrt(max(float(np.median(variance)), 0)) / self.table.radians
+        return f"{error:.{_decimals(error)}f} {self.table.phase_unit}"
+
+    @property
+    def headline(self) -> str:
+        if self.reliable:
+            return "Reliable"
+        doubtful = np.size(self.result.reliable) - np.count_nonzero(self.result.reliable)
+        return f"Not reliable in {doubtful} of {self.frames} frames" if self.frames else "Not reliable"
+
+    @property
+    def doubts(self) -> Doubt:
+        return Doubt(int(np.bitwise_or.reduce(np.ravel(self.result.flags))))
+
+    @property
+    def verdict(self) -> str:
+        """Why the result can or cannot be trusted, and what to try, in whole sentences."""
+        if self.reliable:
+            return f"The fit converged, and its residual is {float(self.result.misfit):.2f} times the noise power."
+        words = self.doubts.words
+        return " ".join(
+            [f"{words[:1].upper()}{words[1:]}.", *(_ADVICE.get(doubt, "") for doubt in self.doubts)]
+        )
+
+    @property
+    def sign_note(self) -> str:
+        """What the data cannot tell about signs, or nothing."""
+        if not self.result.diversity.distinct:
+            return "Without diversity the images cannot tell the sign of each frame's even modes."
+        return SIGN_NOTE if has_even_diversity(self.result) else ""
+
+    @property
+    def instrument(self) -> str:
+        """The optics in a line."""
+        optics = self.result.optics
+        parts = [
+            optics.wavelength and f"{optics.wavelength * 1e9:g} nm",
+            optics.na and f"NA {optics.na:.3g}",
+            f"{optics.sampling:.2f} pixels per λ/D",
+            optics.obscuration and f"obscuration {optics.obscuration:g}",
+            optics.spiders and f"{optics.spiders} spiders",
+            optics.pupil is not None and "own pupil map",
+            optics.band is not None and "broad band",
+        ]
+        return ", ".join(part for part in parts if isinstance(part, str))
+
+    @property
+    def data(self) -> str:
+        """What was solved, in a line."""
+        channels = len(self.result.diversity)
+        text = f"{channels} channel{'s' * (channels > 1)}"
+        pixels = self.images if self.images is not None else self.result.image
+        if pixels is not None:
+            text += f" of {pixels.shape[-2]} × {pixels.shape[-1]} pixels"
+        if self.frames:
+            text = f"{self.frames} frames in {text}"
+        return text if self.problems == 1 else f"the first of {self.problems} problems, {text}"
+
+    def facts(self) -> list[tuple[str, str]]:
+        """(label, value) for what else was fitted and set."""
+        result, labels = self.result, self.result.diversity.labels
+        shift = np.reshape(result.shift, (-1, len(labels), 2))[0]
+        facts = [
+            ("Images", self.data),
+            ("Optics", self.instrument),
+            ("Diversity", _abridged(list(labels))),
+            (
+                "Shift (row, column)",
+                _abridged([f"({row:+.2f}, {column:+.2f})" for row, column in shift]) + " pixels",
+            ),
+            ("Gain", _abridged([f"{gain:.3f}" for gain in result.gain])),
+            ("Noise", _abridged([f"{noise:.3g}" for noise in result.noise]) + " counts RMS"),
+            ("Pixels left out", f"{int(result.masked):,}"),
+            ("Fit", f"{int(result.iterations)} steps on the {result.device.upper()}"),
+        ]
+        if result.defocus_scale is not None:
+            facts.append(("Defocus scale", f"{float(result.defocus_scale):.3f}"))
+        for label, values in (("Flux", result.flux), ("Background", result.background)):
+            if values is not None:
+                facts.append((label, _abridged([f"{value:.4g}" for value in values]) + " counts"))
+        return [(label, printable(value)) for label, value in facts]
+
+
+def _abridged(items: list[str]) -> str:
+    return ", ".join(items if len(items) <= 5 else [*items[:2], "…", items[-1]])
+
+
+def _decimals(error: float) -> int:
+    return min(max(1 - math.floor(math.log10(error)), 0), 8) if 0 < error < math.inf else 3

@@ -1,0 +1,69 @@
+"""A result as plain text, for a terminal or a log."""
+
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+
+from phasediv.io.text import printable
+from phasediv.report.summary import Summary
+
+_WIDTH = 100
+
+
+def aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = ()) -> str:
+    """Rows of text in columns, flush right except for the columns in `left`."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if index in left else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    )
+
+
+def mode_rows(summary: Summary) -> list[list[str]]:
+    """A heading, then a row a mode: index, name, value, error, and the scatter or the truth if there is one."""
+    table, places = summary.table, summary.decimals
+    columns = {
+        table.order_name if table.noll else "No.": [str(index) for index in table.indices],
+        "Mode": list(table.names),
+        "Mean" if summary.frames else "Found": [f"{value:+.{places}f}" for value in summary.values],
+        "Error": [f"± {error:.{places}f}" for error in summary.errors],
+    }
+    if summary.frames:
+        columns["Scatter"] = [f"{value:.{places}f}" for value in summary.scatter]
+    if summary.truth is not None:
+        columns["True"] = [f"{value:+.{places}f}" for value in summary.truth]
+    return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+
+
+def modes_title(summary: Summary) -> str:
+    """The ordering and the unit of the coefficients."""
+    table = summary.table
+    kind = f"Zernike modes in {table.order_name} order" if table.noll else f"{table.order_name} modes"
+    return f"{kind}, {table.measure}" + (f", over {summary.frames} frames" if summary.frames else "")
+
+
+def result_text(summary: Summary) -> str:
+    """The table of modes, the totals and the verdict."""
+    median = " (median)" if summary.frames else ""
+    totals = [
+        [f"RMS wavefront error{median}", f"{summary.rms} ({summary.rms_in_other_units})"],
+        [f"Strehl ratio{median}", summary.strehl],
+    ]
+    if summary.truth is not None:
+        distance = np.linalg.norm(summary.values - summary.truth)
+        totals.append(
+            ["Found less true", f"{distance:.3f} {summary.table.measure}, expected {summary.uncertainty}"]
+        )
+    paragraphs = [f"{summary.headline}. {summary.verdict}", summary.sign_note]
+    return "\n\n".join(
+        [
+            f"{modes_title(summary)}\n{aligned(mode_rows(summary), left=[1])}",
+            aligned([*totals, *summary.facts()], left=[0, 1]),
+            "\n".join(textwrap.fill(paragraph, _WIDTH) for paragraph in paragraphs if paragraph),
+        ]
+    )
