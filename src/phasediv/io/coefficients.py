@@ -124,7 +124,7 @@ def result_document(result: Result, table: ModeTable) -> dict[str, Any]:
 
 
 def has_even_diversity(result: Result) -> bool:
-    """Whether the diversity is symmetric about the axis, as defocus is, so that the data cannot tell its sign."""
+    """Whether the diversity is symmetric about the axis, as defocus is, which hides its sign."""
     x, y = np.array([[0.1, 0.4, -0.5, 0.7, 0.2], [0.3, -0.6, -0.2, 0.5, 0.9]])
     phases = result.diversity.evaluate(x, y)
     return bool(phases.any() and np.allclose(phases, result.diversity.evaluate(-x, -y), atol=0.01))

@@ -87,10 +87,12 @@ def load_result(path: str | os.PathLike[str]) -> Result:
 
 def _packed(value: Any, name: str, arrays: dict[str, Any]) -> Any:
     """`value` as JSON, with each array moved to `arrays` and each other type under a tag."""
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray):
         name = name if name not in arrays else f"{name}.{len(arrays)}"
-        arrays[name] = np.asarray(value)
-        return {"$scalar" if isinstance(value, np.generic) else "$array": name}
+        arrays[name] = value
+        return {"$array": name}
     for tag, kind in _OBJECTS.items():
         if isinstance(value, kind):
             return {tag: _packed(value.to_dict(), name, arrays)}
@@ -113,10 +115,9 @@ def _unpacked(value: Any, archive: zipfile.ZipFile) -> Any:
         return value
     contents = {key: _unpacked(item, archive) for key, item in value.items()}
     tag, content = next(iter(contents.items()), (None, None))
-    if tag in ("$array", "$scalar"):
+    if tag == "$array":
         with archive.open(f"{content}.npy") as member:
-            array = npy.read_array(member, allow_pickle=False)
-        return array[()] if tag == "$scalar" else array
+            return npy.read_array(member, allow_pickle=False)
     if tag in _OBJECTS:
         return _OBJECTS[tag].from_dict(content)
     if tag in ("$tuple", "$pairs"):

@@ -34,7 +34,8 @@ def modes_table(summary: Summary) -> str:
         faint = abs(value) < _SIGNIFICANT * error
         bar = _bar(50 * value / reach, 50 * error / reach, _BAR_COLOURS[int(faint)])
         body.append(f'<tr class="{"faint" if faint else "clear"}">{cells(row)}<td>{bar}</td></tr>')
-    return f'<table class="modes"><thead><tr>{cells([*heading, ""], "th")}</tr></thead><tbody>{"".join(body)}</tbody></table>'
+    head = f"<thead><tr>{cells([*heading, ''], 'th')}</tr></thead>"
+    return f'<table class="modes">{head}<tbody>{"".join(body)}</tbody></table>'
 
 
 def _bar(value: float, error: float, colour: str) -> str:
@@ -44,9 +45,11 @@ def _bar(value: float, error: float, colour: str) -> str:
     caps = "".join(f'<line x1="{end:.2f}%" x2="{end:.2f}%" y1="5" y2="13"/>' for end in ends)
     return (
         '<svg width="100%" height="18" style="display:block;min-width:180px" aria-hidden="true">'
-        f'<rect x="{50 + min(value, 0):.2f}%" y="2" width="{abs(value):.2f}%" height="14" rx="2" fill="{colour}"/>'
+        f'<rect x="{50 + min(value, 0):.2f}%" y="2" width="{abs(value):.2f}%" height="14" '
+        f'rx="2" fill="{colour}"/>'
         '<line x1="50%" x2="50%" y2="18" stroke="#9aa4b0"/>'
-        f'<g stroke="currentColor"><line x1="{ends[0]:.2f}%" x2="{ends[1]:.2f}%" y1="9" y2="9"/>{caps}</g></svg>'
+        f'<g stroke="currentColor"><line x1="{ends[0]:.2f}%" x2="{ends[1]:.2f}%" y1="9" y2="9"/>'
+        f"{caps}</g></svg>"
     )
 
 

@@ -122,7 +122,8 @@ def _plot(stream: BinaryIO, mean: Mean, plot_format: str) -> None:
 
 
 def _reduction(mean: Mean) -> str:
-    return f"{mean.cube.describe()}, mean over {'axis' if len(mean.axes) == 1 else 'axes'} {', '.join(map(str, mean.axes))}"
+    noun = "axis" if len(mean.axes) == 1 else "axes"
+    return f"{mean.cube.describe()}, mean over {noun} {', '.join(map(str, mean.axes))}"
 
 
 def _title(mean: Mean) -> str:

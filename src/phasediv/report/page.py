@@ -97,9 +97,11 @@ def _figure(picture: Picture, origin: str) -> str:
             for colour in colormaps[picture.colours](np.linspace(0, 1, 17), bytes=True)
         )
         ends = "".join(f"<span>{text(end)}</span>" for end in picture.scale)
-        bar = f'<div class="ramp" style="background:linear-gradient(90deg,{stops})"></div><div class="ends">{ends}</div>'
+        bar = f'<div class="ramp" style="background:linear-gradient(90deg,{stops})"></div>'
+        bar += f'<div class="ends">{ends}</div>'
     return (
-        f"<figure><figcaption>{text(picture.title)}<span>{text(picture.caption) or '&nbsp;'}</span></figcaption>"
+        f"<figure><figcaption>{text(picture.title)}"
+        f"<span>{text(picture.caption) or '&nbsp;'}</span></figcaption>"
         f"{_image(png_of(pixels), picture.title, coarse)}{bar}</figure>"
     )
 

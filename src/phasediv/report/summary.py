@@ -130,7 +130,8 @@ class Summary:
     def verdict(self) -> str:
         """Why the result can or cannot be trusted, and what to try, in whole sentences."""
         if self.reliable:
-            return f"The fit converged, and its residual is {float(self.result.misfit):.2f} times the noise power."
+            misfit = float(self.result.misfit)
+            return f"The fit converged, and its residual is {misfit:.2f} times the noise power."
         words = self.doubts.words
         return " ".join(
             [f"{words[:1].upper()}{words[1:]}.", *(_ADVICE.get(doubt, "") for doubt in self.doubts)]

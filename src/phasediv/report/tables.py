@@ -25,7 +25,7 @@ def aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = ()) -> str:
 
 
 def mode_rows(summary: Summary) -> list[list[str]]:
-    """A heading, then a row a mode: index, name, value, error, and the scatter or the truth if there is one."""
+    """A heading, then a row a mode: index, name, value, error, and any scatter or truth."""
     table, places = summary.table, summary.decimals
     columns = {
         table.order_name if table.noll else "No.": [str(index) for index in table.indices],
