@@ -1,0 +1,121 @@
+"""What every device can do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from phasediv.errors import InputError
+
+if TYPE_CHECKING:
+    from phasediv.device.compiler.program import Program
+
+# A NumPy or a CuPy array. The two share no base class.
+Array: TypeAlias = Any
+Step: TypeAlias = Callable[[], object]
+Shape: TypeAlias = int | Sequence[int]
+
+
+class Device(ABC):
+    """The CPU or one GPU. On a GPU, every operation is queued on the calling thread's current stream."""
+
+    name: str  # "cpu" or "gpu"
+    xp: ModuleType  # numpy or cupy
+
+    def __repr__(self) -> str:
+        return f"<device {self.name}>"
+
+    def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
+        """A new uninitialised C-contiguous array."""
+        return self.xp.empty(shape, dtype)
+
+    def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
+        """A new C-contiguous array of zeros."""
+        return self.xp.zeros(shape, dtype)
+
+    @abstractmethod
+    def asarray(self, source: Any, dtype: DTypeLike | None = None) -> Array:
+        """The values as a C-contiguous array of this device in native byte order, copied only if need be."""
+
+    @abstractmethod
+    def copy_into(self, target: Array, source: Any) -> None:
+        """Assign to `target`, with broadcasting and casting, from and to any layout, host or device.
+
+        A host source may be reused as soon as the call returns, unless it is `pinned`. A host target is
+        complete on return, unless it is `pinned`. Both exceptions last until `synchronize`.
+        """
+
+    @abstractmethod
+    def pinned(self, shape: Shape, dtype: DTypeLike) -> np.ndarray:
+        """An uninitialised host array that the device copies to and from without making the host wait."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for the work on the current stream."""
+
+    @abstractmethod
+    def free_memory(self) -> int:
+        """The bytes that can still be allocated, within any budget."""
+
+    @abstractmethod
+    def stream(self) -> AbstractContextManager[Any]:
+        """A queue of its own, for one thread at a time to enter, as often as it likes.
+
+        Its work follows what the creator has queued so far. Whenever the block is left, the creator's
+        further work follows it in turn.
+        """
+
+    @abstractmethod
+    def bind_fft(self, array: Array, inverse: bool) -> Step:
+        """An in-place transform of the last two axes of a complex array, unnormalised both ways."""
+
+    @abstractmethod
+    def bind_copy(self, target: Array, source: Array) -> Step:
+        """A copy between contiguous arrays of one type and size, on the device or `pinned`."""
+
+    @abstractmethod
+    def record(self, steps: Iterable[Step]) -> Step:
+        """The steps as one, which owns them: a CUDA graph on the GPU. Recording runs nothing."""
+
+    @abstractmethod
+    def fork(self, first: Iterable[Step], second: Iterable[Step]) -> Step:
+        """Two sequences that do not depend on each other, side by side where the device can."""
+
+    @abstractmethod
+    def address(self, array: Array) -> int | None:
+        """Where an array starts, or None if it is not a contiguous, aligned array of this device."""
+
+    @abstractmethod
+    def load(self, program: "Program") -> Callable[[int, bytes], None]:
+        """Compile a program into a function of a number of GPU blocks and the packed arguments."""
+
+    def _check_fft(self, array: Array) -> None:
+        if self.address(array) is None or array.dtype.kind != "c" or array.ndim < 2:
+            raise InputError(f"an FFT needs a contiguous complex array of images on the {self.name}")
+
+    @staticmethod
+    def _check_copy(target: Array, source: Array) -> None:
+        contiguous = target.flags.c_contiguous and source.flags.c_contiguous
+        if not contiguous or target.dtype != source.dtype or target.size != source.size:
+            raise InputError("a bound copy needs contiguous arrays of one type and size")
+
+
+def in_order(steps: Iterable[Step]) -> Step:
+    """One step that runs the given ones in turn."""
+    sequence = tuple(steps)
+
+    def run() -> None:
+        for step in sequence:
+            step()
+
+    return run
+
+
+def native(dtype: DTypeLike) -> np.dtype:
+    """The same type in this machine's byte order."""
+    given = np.dtype(dtype)
+    return given if given.isnative else np.dtype(given.type)

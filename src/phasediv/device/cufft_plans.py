@@ -1,0 +1,84 @@
+"""cuFFT plans. A plan and its workspace serve one array at a time, so no two streams ever share them."""
+
+import math
+import threading
+import weakref
+from collections import deque
+from typing import Any
+
+import cupy
+from cupy.cuda import cufft
+
+from phasediv.device.base import Array
+from phasediv.errors import DeviceError
+
+_MOST_IDLE_PLANS = 64
+_MOST_IDLE_BYTES = 256 * 2**20
+
+
+class Lease:
+    """A plan on loan to the steps that transform one array."""
+
+    def __init__(self, plan: Any, array: Array) -> None:
+        self.plan, self.array = plan, array
+
+    def transform(self, inverse: bool) -> None:
+        self.plan.fft(self.array, self.array, cufft.CUFFT_INVERSE if inverse else cufft.CUFFT_FORWARD)
+
+
+class Plans:
+    """The plans of one GPU. Planning takes milliseconds, so a bounded number of idle ones are kept."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()  # a finaliser may run while it is held
+        self._leases: weakref.WeakValueDictionary[Any, Lease] = weakref.WeakValueDictionary()
+        self._idle: deque[tuple[Any, Any]] = deque(maxlen=_MOST_IDLE_PLANS)
+
+    def lease(self, array: Array) -> Lease:
+        """The plan for a batch of images. Its workspace comes from the memory pool, like any array."""
+        # The last user's work may still be queued, so a plan is only reused on the same stream.
+        form = (
+            math.prod(array.shape[:-2]),
+            array.shape[-2:],
+            array.dtype,
+            cupy.cuda.get_current_stream().ptr,
+        )
+        with self._lock:
+            lease = self._leases.get((array.data.ptr, form))
+            if lease is None:
+                entry = next((entry for entry in tuple(self._idle) if entry[0] == form), None)
+                if entry in self._idle:
+                    self._idle.remove(entry)
+                entry = entry or (form, _plan(*form[:3]))
+                lease = self._leases[array.data.ptr, form] = Lease(entry[1], array)
+                weakref.finalize(lease, self._retire, entry).atexit = False
+            return lease
+
+    def _retire(self, entry: tuple[Any, Any]) -> None:
+        with self._lock:
+            self._idle.append(entry)
+            while self.idle_bytes() > _MOST_IDLE_BYTES:
+                self._idle.popleft()
+
+    def idle_bytes(self) -> int:
+        """The workspace held by plans that nothing uses."""
+        return sum(plan.work_area.mem.size for _, plan in tuple(self._idle))
+
+    def clear(self) -> None:
+        """Drop the plans that nothing uses."""
+        with self._lock:
+            self._idle.clear()
+
+
+def _plan(batch: int, shape: tuple[int, int], dtype: Any) -> Any:
+    # CuPy 14.3 moved the constructor; its public route can return a plan that others hold too.
+    create = getattr(cufft.PlanNd, "_create", cufft.PlanNd)
+    kind = cufft.CUFFT_C2C if dtype == "complex64" else cufft.CUFFT_Z2Z
+    size = math.prod(shape)
+    try:
+        return create(shape, None, 1, size, None, 1, size, kind, batch, "C", -1, None)
+    except cufft.CuFFTError as error:
+        raise DeviceError(
+            f"cuFFT cannot plan {batch} transforms of {shape[0]} × {shape[1]} ({error}): "
+            "use a smaller batch or free GPU memory"
+        ) from None

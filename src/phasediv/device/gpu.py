@@ -1,0 +1,201 @@
+"""An NVIDIA GPU as a device, through CuPy."""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import cupy
+import numpy as np
+from cupy.cuda import driver, get_current_stream, runtime
+from numpy.typing import DTypeLike
+
+from phasediv.device.base import Array, Device, Shape, Step, native
+from phasediv.device.cuda_errors import CUDA_ERRORS, explain, explained
+from phasediv.device.foreign import is_gpu_array, plain
+from phasediv.device.streams import Fork, Graph, Stream
+
+if TYPE_CHECKING:
+    from phasediv.device.compiler.program import Program
+
+T = TypeVar("T")
+_LARGEST_ARGUMENTS = 4096  # bytes, CUDA's limit
+_NO_CONTEXT = 201
+
+
+def probe() -> None:
+    """Raise what CuPy raises if it cannot reach a GPU, its compiler or its transforms."""
+    from cupy.cuda import cufft, nvrtc
+
+    runtime.getDeviceCount()
+    nvrtc.getVersion()
+    cufft.getVersion()
+
+
+def current_gpu() -> "Gpu":
+    """The GPU that is current in this thread."""
+    return _gpu(runtime.getDevice())
+
+
+@functools.cache
+def _gpu(index: int) -> "Gpu":
+    return Gpu(index)
+
+
+def adopt(array: Any) -> Array:
+    """A GPU array of any library as a CuPy array on the same memory, ordered after its producer."""
+    return array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(plain(array))
+
+
+@explained
+def download(array: Any) -> np.ndarray:
+    return np.asarray(adopt(array).get())
+
+
+class Gpu(Device):
+    name = "gpu"
+    xp = cupy
+
+    def __init__(self, index: int) -> None:
+        from phasediv.device.cufft_plans import Plans
+
+        self.index = index
+        self.properties = runtime.getDeviceProperties(index)
+        self.architecture = f"sm_{self.properties['major']}{self.properties['minor']}"
+        self.plans = Plans()
+        self._idle_streams: list[Any] = []
+
+    def _allocating(self, allocate: Callable[..., T], *arguments: Any) -> T:
+        """Call a function that takes memory, giving up idle FFT plans before failing for want of it."""
+        try:
+            try:
+                return allocate(*arguments)
+            except cupy.cuda.memory.OutOfMemoryError:
+                self.plans.clear()
+                return allocate(*arguments)
+        except CUDA_ERRORS as error:
+            raise explain(error) from None
+
+    def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
+        return self._allocating(cupy.ndarray, shape, dtype)
+
+    def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
+        return self._allocating(cupy.zeros, shape, dtype)
+
+    @explained
+    def asarray(self, source: Any, dtype: DTypeLike | None = None) -> Array:
+        source = adopt(source) if is_gpu_array(source) else np.asarray(plain(source))
+        wanted = native(source.dtype if dtype is None else dtype)
+        if source.dtype == wanted and self.address(source) is not None:
+            return source
+        array = self.empty(source.shape, wanted)
+        self.copy_into(array, source)
+        return array
+
+    @explained
+    def copy_into(self, target: Array, source: Any) -> None:
+        source = adopt(source) if is_gpu_array(source) else np.asarray(plain(source))
+        alike = source.shape == target.shape and native(source.dtype) == target.dtype
+        direct = alike and target.flags.c_contiguous
+        if isinstance(target, np.ndarray):
+            if direct and self.address(source) is not None:
+                _copy(target, source)
+            else:
+                np.copyto(target, cupy.asnumpy(source), casting="unsafe")
+            return
+        if isinstance(source, np.ndarray):
+            # The narrower type crosses the bus, and the cast happens on the side where that allows.
+            narrow = source.dtype.itemsize <= target.dtype.itemsize and source.dtype.kind in "biufc"
+            host = np.asarray(source, native(source.dtype) if narrow else target.dtype, order="C")
+            direct = host.shape == target.shape and host.dtype == target.dtype and target.flags.c_contiguous
+            source = target if direct else self.empty(host.shape, host.dtype)
+            _copy(source, host)
+        if source is not target:
+            cupy.copyto(target, source, casting="unsafe")
+
+    @explained
+    def pinned(self, shape: Shape, dtype: DTypeLike) -> np.ndarray:
+        import cupyx
+
+        return np.asarray(cupyx.empty_pinned(shape, dtype))
+
+    @explained
+    def synchronize(self) -> None:
+        get_current_stream().synchronize()
+
+    @explained
+    def free_memory(self) -> int:
+        pool = getattr(cupy.cuda.get_allocator(), "__self__", cupy.get_default_memory_pool())
+        free = runtime.memGetInfo()[0] + pool.free_bytes()
+        if limit := pool.get_limit():
+            free = min(free, limit - pool.used_bytes())
+        return int(max(free, 0))
+
+    @explained
+    def stream(self) -> AbstractContextManager[Any]:
+        return Stream(self.index, self._idle_streams)
+
+    def bind_fft(self, array: Array, inverse: bool) -> Step:
+        self._check_fft(array)
+        return functools.partial(self._allocating(self.plans.lease, array).transform, inverse)
+
+    def bind_copy(self, target: Array, source: Array) -> Step:
+        self._check_copy(target, source)
+        return functools.partial(_copy, target, source)
+
+    @explained
+    def record(self, steps: Iterable[Step]) -> Step:
+        return Graph(steps)
+
+    @explained
+    def fork(self, first: Iterable[Step], second: Iterable[Step]) -> Step:
+        return Fork(first, second)
+
+    def address(self, array: Array) -> int | None:
+        if isinstance(array, cupy.ndarray) and array._c_contiguous:
+            start = array.data
+            if start.device_id == self.index and not start.ptr % array.itemsize:
+                return int(start.ptr)
+        return None
+
+    @explained
+    def load(self, program: "Program") -> Callable[[int, bytes], None]:
+        from phasediv.device.compiler import for_gpu
+
+        module = cupy.cuda.function.Module()
+        module.load(for_gpu.build(program, self.architecture))
+        return _launcher(module.get_function(for_gpu.entry_name(program)), program.target.lanes, self.index)
+
+
+def _launcher(function: Any, threads: int, index: int) -> Callable[[int, bytes], None]:
+    """Launch through the driver itself: CuPy's launchers convert every argument on every call."""
+    arguments = ctypes.create_string_buffer(_LARGEST_ARGUMENTS)
+    table = (ctypes.c_void_p * 1)(ctypes.addressof(arguments))
+    handle, table_address, lock = function.ptr, ctypes.addressof(table), threading.Lock()
+    launch_kernel = driver.launchKernel
+
+    def launch(blocks: int, packed: bytes) -> None:
+        try:
+            with lock:
+                arguments.raw = packed
+                launch_kernel(
+                    handle, blocks, 1, 1, threads, 1, 1, 0, get_current_stream().ptr, table_address, 0
+                )
+        except CUDA_ERRORS as error:
+            if error.status != _NO_CONTEXT or driver.ctxGetCurrent():
+                raise explain(error) from None
+            runtime.setDevice(index)  # this thread has not used CUDA before
+            launch(blocks, packed)
+
+    launch.keeps = (function, table)  # type: ignore[attr-defined]
+    return launch
+
+
+def _copy(target: Array, source: Array) -> None:
+    """Queue a copy of contiguous bytes. CUDA itself finishes with pageable memory before returning."""
+    start = [
+        array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr for array in (target, source)
+    ]
+    runtime.memcpyAsync(*start, target.nbytes, runtime.memcpyDefault, get_current_stream().ptr)

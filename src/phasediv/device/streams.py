@@ -1,0 +1,101 @@
+"""CUDA streams, graphs and parallel branches."""
+
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import cupy
+
+from phasediv.device.base import Step, in_order
+from phasediv.device.cuda_errors import CUDA_ERRORS, explain
+
+
+def follow(waiting: Any, leading: Any) -> None:
+    """Make one stream's further work wait for what another has queued so far."""
+    waiting.wait_event(leading.record(cupy.cuda.Event(disable_timing=True)))
+
+
+class Stream:
+    """A stream ordered after its creator's on creation, and before it on each exit.
+
+    CuPy's pool keeps freed memory apart for each stream, so a finished stream goes back to `idle` for
+    the next user, along with that memory.
+    """
+
+    def __init__(self, index: int, idle: list[Any]) -> None:
+        self._index, self._idle = index, idle
+        self._creator = cupy.cuda.get_current_stream()
+        try:
+            self._stream = idle.pop()
+        except IndexError:
+            self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._devices: list[int] = []
+        follow(self._stream, self._creator)
+
+    def __enter__(self) -> "Stream":
+        self._devices.append(cupy.cuda.runtime.getDevice())
+        cupy.cuda.runtime.setDevice(self._index)
+        self._stream.__enter__()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stream.__exit__(*error)
+        if not isinstance(error[1], CUDA_ERRORS):
+            follow(self._creator, self._stream)
+        cupy.cuda.runtime.setDevice(self._devices.pop())
+        if isinstance(error[1], CUDA_ERRORS):
+            raise explain(error[1]) from None
+
+    def __del__(self) -> None:
+        if hasattr(self, "_stream"):
+            self._idle.append(self._stream)
+
+
+class _Recording(threading.local):
+    active = False
+
+
+_recording = _Recording()
+
+
+class Graph:
+    """Steps captured once and replayed in one launch. It owns them, and so their arrays and plans."""
+
+    def __init__(self, steps: Iterable[Step]) -> None:
+        self._steps = in_order(steps)
+        # Capture on a non-blocking stream of its own leaves other threads free to use the GPU.
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture(cupy.cuda.runtime.streamCaptureModeRelaxed)
+            _recording.active = True
+            try:
+                self._steps()
+            finally:
+                _recording.active = False
+                self._graph = stream.end_capture()
+
+    def __call__(self) -> None:
+        if _recording.active:
+            self._steps()
+            return
+        try:
+            self._graph.launch()
+        except CUDA_ERRORS as error:
+            raise explain(error) from None
+
+
+class Fork:
+    """Runs one sequence of steps on the current stream and another beside it, then joins them."""
+
+    def __init__(self, first: Iterable[Step], second: Iterable[Step]) -> None:
+        self._first, self._second = in_order(first), in_order(second)
+        self._side = cupy.cuda.Stream(non_blocking=True)
+
+    def __call__(self) -> None:
+        main = cupy.cuda.get_current_stream()
+        follow(self._side, main)
+        try:
+            self._first()
+            with self._side:
+                self._second()
+        finally:
+            follow(main, self._side)

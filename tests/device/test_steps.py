@@ -1,0 +1,176 @@
+"""Transfers, transforms, graphs and streams."""
+
+import gc
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from phasediv import DeviceError, InputError
+from phasediv.device import device_of, is_gpu_array, map_kernel, resolve_device, to_host
+from phasediv.device.choice import gpu_problem
+from phasediv.device.compiler.drivers import magic
+
+VALUES = np.arange(24).reshape(2, 3, 4)
+
+
+@map_kernel
+def scale(i, values, factor):
+    values[i] *= factor
+
+
+def scaling(on, array, factor):
+    return scale.bind(on, (array.size,), array.reshape(-1), factor)
+
+
+def images(*shape):
+    rng = np.random.default_rng(1)
+    return (rng.normal(size=shape) + 1j * rng.normal(size=shape)).astype(np.complex64)
+
+
+@pytest.mark.parametrize("dtype", [None, np.float32])
+@pytest.mark.parametrize(
+    "source",
+    [
+        VALUES.astype(">i2"),
+        VALUES.astype(">f8").T,
+        VALUES[::-1, :, ::2],
+        np.broadcast_to(2.0, (2, 3)),
+        VALUES[:0],
+    ],
+)
+def test_any_layout_goes_there_and_back(on, source, dtype):
+    array = on.asarray(source, dtype)
+    assert array.flags.c_contiguous
+    assert array.dtype == (dtype or source.dtype.newbyteorder("="))
+    assert device_of(array) is on
+    assert is_gpu_array(array) == (on.name == "gpu")
+    assert on.asarray(array) is array
+    np.testing.assert_array_equal(to_host(array), source)
+
+
+def test_copy_into_casts_and_broadcasts(on):
+    target, host = on.zeros((2, 3, 4), np.float32), np.zeros((4, 3, 2))
+    on.copy_into(target, VALUES.astype(">u2"))
+    on.copy_into(target[:, 0], [1.5, 2, 3, 4])
+    on.copy_into(target[0, 1], on.asarray(VALUES[1, 1]))
+    on.copy_into(host.T, target)
+    expected = VALUES.astype(float)
+    expected[:, 0], expected[0, 1] = [1.5, 2, 3, 4], VALUES[1, 1]
+    np.testing.assert_array_equal(host.T, expected)
+
+
+@pytest.mark.parametrize("shape", [(16, 16), (3, 2, 20, 31), (2, 131, 257)])
+def test_transforms_are_in_place_and_unnormalised(on, shape):
+    source = images(*shape)
+    array, pixels = on.asarray(source.copy()), shape[-1] * shape[-2]
+    on.bind_fft(array, inverse=False)()
+    np.testing.assert_allclose(to_host(array), np.fft.fft2(source), atol=1e-5 * pixels**0.5)
+    on.bind_fft(array, inverse=True)()
+    np.testing.assert_allclose(to_host(array) / pixels, source, atol=1e-5)
+
+
+def round_trip(on, source):
+    """A graph, with a fork and another graph inside it, that is the only owner of its buffers."""
+    given = on.asarray(source)
+    first, second = (on.empty(source.shape, source.dtype) for _ in range(2))
+    results = [on.pinned(source.shape, source.dtype) for _ in range(2)]
+
+    def branch(array, result, factor):
+        inner = on.record([on.bind_fft(array, False), scaling(on, array, factor / source[0].size)])
+        return [on.bind_copy(array, given), inner, on.bind_fft(array, True), on.bind_copy(result, array)]
+
+    return on.record([on.fork(branch(first, results[0], 2), branch(second, results[1], 3))]), results
+
+
+def test_a_graph_outlives_every_cache(on):
+    source = images(4, 40, 48)
+    graph, results = round_trip(on, source)
+    gc.collect()
+    if on.name == "gpu":
+        on.plans.clear()
+        on.xp.fft.config.get_plan_cache().clear()
+        on.xp.get_default_memory_pool().free_all_blocks()
+    litter = [on.zeros(source.shape, source.dtype) for _ in range(8)]
+    for _ in range(3):
+        graph()
+    on.synchronize()
+    np.testing.assert_allclose(results, [2 * source, 3 * source], atol=1e-4)
+    assert not any(to_host(array).any() for array in litter)
+
+
+def test_threads_record_and_replay_side_by_side(on):
+    source = images(8, 64, 64)
+
+    def work(factor):
+        for _ in range(10):
+            with on.stream():
+                graph, results = round_trip(on, source * factor)
+                graph()
+                on.synchronize()
+            np.testing.assert_allclose(results[1], 3 * factor * source, atol=1e-3)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(1, 5)))
+
+
+def test_a_step_runs_in_a_fresh_thread(on):
+    array = on.asarray(np.ones(5, np.float32))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(scaling(on, array, 2.0)).result()
+    assert (to_host(array) == 2).all()
+
+
+def test_a_stream_is_ordered_with_its_creator(on):
+    array = on.asarray(np.ones(1 << 22, np.float32))
+    slow = on.record([scaling(on, array, factor) for factor in (2.0, 0.5) * 20] + [scaling(on, array, 3.0)])
+    slow()
+    with on.stream():
+        slow()
+    assert (to_host(array) == 9).all()
+
+
+def test_division_by_multiplication_is_exact():
+    rng = np.random.default_rng(2)
+    for divisor in [1, 2, 3, 7, 256, 641, 2**31 - 1, *map(int, rng.integers(1, 2**20, 200))]:
+        _, multiplier, shift = magic(divisor)
+        numbers = np.r_[rng.integers(0, 2**31, 500), 2**31 - 1, divisor - 1, divisor]
+        assert (((numbers * (multiplier % 2**32) >> 32) + numbers) >> shift == numbers // divisor).all()
+
+
+def test_choosing_a_device():
+    assert resolve_device("auto").name == ("cpu" if gpu_problem() else "gpu")
+    with pytest.raises(InputError, match="'cuda'"):
+        resolve_device("cuda")
+
+
+@pytest.mark.skipif(not gpu_problem(), reason="there is a GPU")
+def test_asking_for_a_missing_gpu_says_what_to_do():
+    with pytest.raises(DeviceError, match=r"pip install 'phasediv\[cuda12\]'|nvidia-smi"):
+        resolve_device("gpu")
+
+
+SCRIPT = """
+import sys, numpy as np
+from phasediv.device import map_kernel, resolve_device
+@map_kernel
+def fill(i, out):
+    out[i] = {}
+out = np.zeros(3)
+fill.bind(resolve_device("cpu"), (3,), out)()
+print(out.sum(), "numba" in sys.modules, "cupy" in sys.modules)
+"""
+
+
+def test_the_disk_cache_spares_a_second_process_the_compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("PHASEDIV_CACHE", str(tmp_path / "cache"))
+
+    def run(value):
+        (tmp_path / "script.py").write_text(SCRIPT.format(value))
+        return subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True).split()
+
+    assert run(1) == ["3.0", "True", "False"]
+    assert run(1) == ["3.0", "False", "False"]
+    assert run(2) == ["6.0", "True", "False"]

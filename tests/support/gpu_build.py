@@ -1,0 +1,29 @@
+"""Compiles for the GPU, with no GPU, whatever kernels some code runs on the CPU."""
+
+from contextlib import contextmanager
+from unittest import mock
+
+import pytest
+
+from phasediv.device import Kernel
+
+
+@contextmanager
+def compiled_for_gpu(arch="sm_90"):
+    """On leaving the block, build a cubin of every kernel variant that was bound inside it.
+
+    Yields a set that by then holds their names. Skips the test if CuPy is not installed.
+    """
+    pytest.importorskip("cupy")
+    prepare, launches, names = Kernel._prepare, {}, set()
+
+    def recording(kernel, device, grid, arguments, lanes, work):
+        variant = kernel._describe(True, grid, arguments, lanes, work)[0]
+        launches[kernel, variant] = (grid, arguments, lanes, work)
+        return prepare(kernel, device, grid, arguments, lanes, work)
+
+    with mock.patch.object(Kernel, "_prepare", recording):
+        yield names
+    for (kernel, _), (grid, arguments, lanes, work) in launches.items():
+        assert kernel.build(grid, *arguments, arch=arch, lanes=lanes, work=work).startswith(b"\x7fELF")
+        names.add(kernel.name)
