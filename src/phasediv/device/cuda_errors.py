@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from cupy.cuda.driver import CUDADriverError
+from cupy.cuda import driver
 from cupy.cuda.memory import OutOfMemoryError
 from cupy.cuda.runtime import CUDARuntimeError
 
@@ -13,7 +13,7 @@ from phasediv.errors import DeviceError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-CUDA_ERRORS = (OutOfMemoryError, CUDARuntimeError, CUDADriverError)
+CUDA_ERRORS = (OutOfMemoryError, CUDARuntimeError, driver.CUDADriverError)
 _SMALLER = "use a smaller batch, free other arrays or raise the budget"
 _RESTART = "a kernel in this process failed and CUDA cannot recover; restart the process"
 # The runtime and the driver use the same numbers.

@@ -47,7 +47,7 @@ class Plans:
             lease = self._leases.get((array.data.ptr, form))
             if lease is None:
                 entry = next((entry for entry in tuple(self._idle) if entry[0] == form), None)
-                if entry in self._idle:
+                if entry is not None and entry in self._idle:
                     self._idle.remove(entry)
                 entry = entry or (form, _plan(*form[:3]))
                 lease = self._leases[array.data.ptr, form] = Lease(entry[1], array)

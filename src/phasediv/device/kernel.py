@@ -25,7 +25,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 Body = Callable[..., None]
 
 BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)
-_ELEMENTS = {np.dtype(name): name for name in ELEMENT_KINDS}
+_ELEMENTS: dict[object, str] = {np.dtype(name): name for name in ELEMENT_KINDS}
 _WIDE_ELEMENTS = {"int64", "uint32"}
 # Beyond this the GPU uses 64-bit integers. The margin lets a loop counter step past its end.
 _LARGEST_NARROW = 2**31 - 2**24

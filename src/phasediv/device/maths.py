@@ -274,13 +274,13 @@ def whole_power(base: Any, exponent: int) -> Any:
     return root * root * base if exponent % 2 else root * root
 
 
+_COMMON = (angle, atan2, ceil, conj, cos, exp, floor, hypot, isfinite, isnan, log, rint, sin, sqrt, tan, tanh)
 # Functions of other libraries that a formula may call, and what stands in for each.
 STAND_INS: dict[Any, Callable[..., Any]] = {
     **{
         getattr(library, function.__name__): function
         for library in (math, cmath, np)
-        for function in (angle, atan2, ceil, conj, cos, exp, floor, hypot, isfinite, isnan)
-        + (log, rint, sin, sqrt, tan, tanh)
+        for function in _COMMON
         if hasattr(library, function.__name__)
     },
     **dict.fromkeys((abs, np.abs, math.fabs), _absolute),

@@ -57,7 +57,7 @@ class Expressions(ABC):
     scope: Scope
 
     @abstractmethod
-    def inline(self, function: FunctionType, node: ast.AST, *values: Value, **named: Value) -> Value:
+    def inline(self, function: FunctionType, node: ast.AST, /, *values: Value, **named: Value) -> Value:
         """Lower a call to a Python function."""
 
     @abstractmethod

@@ -303,9 +303,9 @@ def _is_known(value: Value) -> bool:
 def _match(function: FunctionType, values: tuple[Value, ...], named: dict[str, Value]) -> dict[str, Value]:
     """The value of each parameter in a call."""
     code = function.__code__
-    if not named and len(values) == code.co_argcount and not code.co_kwonlyargcount:
-        if not code.co_flags & inspect.CO_VARARGS:
-            return dict(zip(code.co_varnames, values, strict=False))
+    positional = not (named or code.co_kwonlyargcount or code.co_flags & inspect.CO_VARARGS)
+    if positional and len(values) == code.co_argcount:
+        return dict(zip(code.co_varnames, values, strict=False))
     try:
         bound = inspect.signature(function).bind(*values, **named)
     except TypeError as error:
