@@ -30,10 +30,15 @@ if TYPE_CHECKING:
     )
     from phasediv.report.figure import plot_result
     from phasediv.report.markup import result_html
+    from phasediv.solver.api import restore, solve, solve_burst
+    from phasediv.solver.pool import release_plans
+    from phasediv.solver.request import Camera
     from phasediv.solver.result import Doubt, Result
+    from phasediv.solver.sensor import Sensor
 
 __all__ = [
     "Basis",
+    "Camera",
     "CoefficientTable",
     "CustomBasis",
     "DeviceError",
@@ -44,6 +49,7 @@ __all__ = [
     "Optics",
     "PhasedivError",
     "Result",
+    "Sensor",
     "Zernike",
     "convert_coefficients",
     "convert_index",
@@ -56,9 +62,13 @@ __all__ = [
     "psf",
     "random_wavefront",
     "read",
+    "release_plans",
+    "restore",
     "result_html",
     "save_result",
     "simulate",
+    "solve",
+    "solve_burst",
     "strehl",
     "to_noll",
 ]
@@ -87,6 +97,12 @@ _HOMES: dict[str, str] = {
     "strehl": "optics",
     "to_noll": "optics",
     "Doubt": "solver.result",
+    "restore": "solver.api",
+    "solve": "solver.api",
+    "solve_burst": "solver.api",
+    "release_plans": "solver.pool",
+    "Camera": "solver.request",
+    "Sensor": "solver.sensor",
     "Result": "solver.result",
     "read": "io.reading",
 }

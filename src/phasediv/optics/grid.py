@@ -24,10 +24,13 @@ class PupilGrid:
     sampling : float
         The pupil is columns / sampling samples wide and rows / sampling high, so it is round
         in the coordinates `x` and `y` on an oblong grid too.
+    aspect : float
+        The sampling along the rows over that along the columns.
     """
 
     shape: tuple[int, int]
     sampling: float
+    aspect: float = 1.0
 
     def __post_init__(self) -> None:
         if len(self.shape) != 2 or min(self.shape) < 1 or as_number(self.sampling, "sampling") <= 0:
@@ -43,7 +46,7 @@ class PupilGrid:
     @property
     def step(self) -> tuple[float, float]:
         """The spacing of rows and of columns, in pupil radii."""
-        return 2 * self.sampling / self.shape[0], 2 * self.sampling / self.shape[1]
+        return 2 * self.sampling * self.aspect / self.shape[0], 2 * self.sampling / self.shape[1]
 
     @property
     def x(self) -> Floats:

@@ -1,0 +1,161 @@
+"""The solvers that users call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from phasediv.device import Array, to_host
+from phasediv.optics import Optics, as_wavefront
+from phasediv.solver.arguments import as_array, as_memory
+from phasediv.solver.batch import Progress, solve_all
+from phasediv.solver.request import Camera, Request
+from phasediv.solver.result import Result
+
+
+def solve(
+    images: Any,
+    optics: Optics,
+    diversity: Any,
+    *,
+    modes: Any = 21,
+    scene: str = "extended",
+    aligned: bool = False,
+    device: str = "auto",
+    mask: Any = None,
+    saturation: float | None = None,
+    start: Any = None,
+    fit_defocus_scale: bool = False,
+    source_diameter: float = 0.0,
+    fit_amplitude: bool = False,
+    image: bool = True,
+    memory: int | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    """The wavefront, its error bars and the restored scene, from images that differ by a known phase.
+
+    Parameters
+    ----------
+    images : (..., channel, row, column) array
+        Counts, of any real type. Leading axes are independent problems. A CuPy, PyTorch or JAX array
+        on the GPU gives CuPy arrays back. NaN, hot, dead and saturated pixels are left out.
+    optics : Optics
+    diversity : sequence or str
+        An entry a channel: a number (Noll 4, radians RMS), {noll: radians}, a phase map, an amount such
+        as "1 wave pv", or a distance along the axis such as "300 nm". Reversing the sign of a pure
+        defocus negates every even mode and fits just as well, so check it once against a known aberration.
+    modes : int, list of int, (J, rows, columns) array or Basis
+        The last Noll index, a list of them, your own maps, or a basis such as ``KarhunenLoeve(44)``.
+    scene : {"extended", "point"}
+        Any scene, or one star or bead: the brightest in the field.
+    aligned : bool
+        A promise that the channels share position and gain. Otherwise both are fitted.
+    device : {"auto", "cpu", "gpu"}
+    mask : bool array, optional
+        True for pixels to leave out. It is broadcast against `images`.
+    saturation : float, optional
+        Counts from which a pixel is clipped. The largest value of an integer type, and any flat top,
+        are found without it.
+    start : (..., J) array or Result, optional
+        Coefficients near the answer. If they lead to a poor fit, the search begins again from zero.
+    fit_defocus_scale : bool
+        Fit one factor on the diversity of all channels.
+    source_diameter : float
+        For a point source: the width of its uniform disc, in pixels.
+    fit_amplitude : bool
+        For a point source: also fit a smooth variation of the pupil's amplitude.
+    image : bool
+        False leaves out the restored image and the residuals.
+    memory : int, optional
+        Bytes of working memory, beyond the inputs and results. By default half of what is free, up to 8 GiB.
+    progress : callable, optional
+        Called with (problems done, problems in all), one call at a time, from any thread.
+    """
+    budget = as_memory(memory)
+    request = Request.of(
+        [Camera(images, optics, diversity, mask, saturation)], False, modes, device, start,
+        scene=scene, aligned=aligned, fit_defocus_scale=fit_defocus_scale, source_diameter=source_diameter,
+        fit_amplitude=fit_amplitude, image=image,
+    )  # fmt: skip
+    return request.result(solve_all(request, budget, progress))
+
+
+def solve_burst(
+    images: Any,
+    optics: Optics,
+    diversity: Any = (0.0,),
+    *,
+    modes: Any = 21,
+    scene: str = "extended",
+    aligned: bool = False,
+    device: str = "auto",
+    cameras: Sequence[Camera] = (),
+    mask: Any = None,
+    saturation: float | None = None,
+    start: Any = None,
+    fit_defocus_scale: bool = False,
+    image: bool = True,
+    memory: int | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    """One scene, and one wavefront a frame, from many frames through changing aberrations.
+
+    Each frame's position and brightness are fitted. The other parameters are those of `solve`.
+
+    Parameters
+    ----------
+    images : (..., frame, channel, row, column) array
+    diversity : sequence or str
+        A single channel is allowed. The scene is then restored, but the sign of the even modes is
+        unknown, so no wavefront is called reliable.
+    cameras : sequence of Camera
+        Further cameras that share the wavefronts. Their scenes come back as `Result.camera_images`.
+        Radians are at the first camera's wavelength.
+    """
+    budget = as_memory(memory)
+    request = Request.of(
+        [Camera(images, optics, diversity, mask, saturation), *cameras], True, modes, device, start,
+        scene=scene, aligned=aligned, fit_defocus_scale=fit_defocus_scale, image=image,
+    )  # fmt: skip
+    return request.result(solve_all(request, budget, progress))
+
+
+def restore(
+    images: Any,
+    optics: Optics,
+    diversity: Any,
+    coefficients: Any,
+    *,
+    modes: Any = None,
+    aligned: bool = False,
+    device: str = "auto",
+    burst: bool | None = None,
+    mask: Any = None,
+    saturation: float | None = None,
+    memory: int | None = None,
+    progress: Progress | None = None,
+) -> Array:
+    """The (..., row, column) scene, in the first channel's counts, for a wavefront that is known.
+
+    The other parameters are those of `solve`. Shifts and gains are still fitted, unless `aligned`.
+
+    Parameters
+    ----------
+    images : (..., channel, row, column) array
+        One channel is enough, and then a plain (row, column) image will do.
+    coefficients : (..., J) array or Result
+        They are broadcast against the leading axes of `images`.
+    modes : optional
+        By default the result's own, or Noll 4 onward.
+    burst : bool, optional
+        Whether `images` and `coefficients` have a frame axis, and the frames show one scene. By default
+        only a burst's result is taken so.
+    """
+    if isinstance(coefficients, Result):
+        modes = coefficients.basis if modes is None else modes
+        burst = bool(coefficients.settings.get("burst")) if burst is None else burst
+        coefficients = coefficients.coefficients
+    values, basis = as_wavefront(to_host(coefficients), modes)
+    array, budget = as_array(images, "images"), as_memory(memory)
+    camera = Camera(array[None] if array.ndim == 2 else array, optics, diversity, mask, saturation)
+    request = Request.of([camera], bool(burst), basis, device, values, aligned=aligned, fit_modes=False)
+    restored = solve_all(request, budget, progress)["image"]
+    return restored.reshape(request.leading + restored.shape[1:])

@@ -1,0 +1,77 @@
+"""Checks on what users pass, each with a message that names the parameter and what it takes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from phasediv import limits
+from phasediv.device import Array, Device, device_of, is_gpu_array, resolve_device, to_host
+from phasediv.errors import InputError
+from phasediv.optics.values import as_number, shown
+
+
+def as_array(value: Any, name: str) -> Array:
+    """A NumPy or CuPy array of real numbers, without a copy where it already is one."""
+    if isinstance(value, list | tuple) and value and not np.isscalar(value[0]):
+        parts = [as_array(part, name) for part in value]
+        shapes = list(dict.fromkeys(part.shape for part in parts))
+        if len(shapes) > 1:
+            raise InputError(f"{name} must all have one shape, not {shapes[0]} and {shapes[1]}")
+        device = device_of(parts[0])
+        return device.xp.stack([device.asarray(part) for part in parts])
+    if isinstance(value, np.ma.MaskedArray):
+        value = value.astype(np.float32).filled(np.nan)
+    if is_gpu_array(value):
+        device = device_of(value)
+        array = value if isinstance(value, device.xp.ndarray) else device.asarray(value)
+    else:
+        array = to_host(value)
+    if array.dtype.kind not in "biuf":
+        found = f"values of type {array.dtype}" if array.ndim else shown(value)
+        raise InputError(f"{name} takes an array of real numbers, not {found}; `phasediv.read` opens a file")
+    return array
+
+
+def check_shape(shape: tuple[int, ...], burst: bool, name: str = "images") -> None:
+    axes = "(..., frame, channel, row, column)" if burst else "(..., channel, row, column)"
+    if len(shape) < 3 + burst:
+        raise InputError(f"{name} has shape {shape} but takes {axes}, with an image for each diversity")
+    if min(shape[-2:]) < limits.MIN_SIDE or max(shape[-2:]) > limits.MAX_SIDE:
+        raise InputError(
+            f"{name} has shape {shape} and takes {axes}, with rows and columns of {limits.MIN_SIDE} to"
+            f" {limits.MAX_SIDE:,} pixels"
+        )
+    for what, count, most in [("channels", shape[-3], limits.MAX_CHANNELS)] + [
+        ("frames", shape[-3 - burst], limits.MAX_FRAMES)
+    ] * burst:
+        if not 1 <= count <= most:
+            raise InputError(f"{name} has {count:,} {what} in {axes} = {shape}; it takes 1 to {most:,}")
+
+
+def as_mask(mask: Any, shape: tuple[int, ...]) -> Array | None:
+    """True where a pixel is left out, broadcast to the images' shape."""
+    if mask is None:
+        return None
+    array = as_array(mask, "mask")
+    try:
+        return device_of(array).xp.broadcast_to(array if array.dtype == bool else array != 0, shape)
+    except ValueError:
+        raise InputError(
+            f"mask has shape {array.shape}, which does not fit images of shape {shape}"
+        ) from None
+
+
+def as_saturation(saturation: object, dtype: np.dtype | None) -> float:
+    if saturation is not None:
+        return as_number(saturation, "saturation (in counts)")
+    return float(np.iinfo(dtype).max) if dtype is not None and dtype.kind in "iu" else math.inf
+
+
+def as_memory(memory: object) -> int | None:
+    return None if memory is None else int(as_number(memory, "memory (in bytes)", 1))
+
+
+def device_for(choice: str, images: Array) -> Device:
+    """Images that are on a GPU are solved there, unless the CPU is asked for."""
+    return device_of(images) if choice in ("auto", "gpu") and is_gpu_array(images) else resolve_device(choice)

@@ -1,0 +1,178 @@
+"""The cost and its gradient.
+
+The best scene is eliminated at each frequency. What is left of the images is weighted, brought back
+to the pixels and windowed there, since a window on the images themselves would break the model.
+
+A packed plane at f and its conjugate at −f are a rotation of its two images' spectra. Sums over images
+do not notice a rotation, so nothing here is unpacked.
+"""
+
+from phasediv.device import Array, Step, formula, map_kernel, team_kernel
+from phasediv.device import maths as m
+from phasediv.kernels.formulas import cross_terms
+from phasediv.solver.extended.weights import Weights
+from phasediv.solver.fit import BAND, DATA_COST, NOISE_POWER, RESIDUAL_POWER
+from phasediv.solver.formulas import low_pass, mirror, regrid, repeats, signed, strip_rows
+from phasediv.solver.propagation import Propagation
+from phasediv.solver.workspace import strips_of
+
+TINY = 1e-6  # keeps the scene finite where every transfer function vanishes
+
+
+@formula
+def pair_terms(
+    here: complex, there: complex, transfer_here: complex, transfer_there: complex
+) -> tuple[complex, float]:
+    """The cross-spectra t1 and t2 of one packed pair, from its values at f and at −f."""
+    cross_here, power_here = cross_terms(here, transfer_here)
+    cross_there, power_there = cross_terms(there, transfer_there)
+    return (cross_here + m.conj(cross_there)) * 0.5, 0.5 * (power_here + power_there)
+
+
+@formula
+def _weight(
+    weights: Array,
+    state: Array,
+    problem: int,
+    y: int,
+    x: int,
+    rows: int,
+    columns: int,
+    step_y: float,
+    step_x: float,
+) -> tuple[float, int]:
+    """The weight of a frequency of the working grid, and its column in the images' spectra."""
+    down, across = y * step_y, signed(x, columns) * step_x
+    weight, column = (
+        low_pass(down * down + across * across, state[problem, BAND]),
+        regrid(x, columns, weights.shape[2]),
+    )
+    if weight > 0.0 and column >= 0 and y < weights.shape[1] and 2 * y < rows:
+        return weight * weights[problem, y, column], column
+    return 0.0, column
+
+
+@map_kernel
+def _residual(
+    slot: int, y: int, x: int, active: Array, state: Array, weights: Array, step_y: float, step_x: float,
+    spectra: Array, transfer: Array, residual: Array,
+) -> None:  # fmt: skip
+    problem, pairs, rows, columns = active[slot], transfer.shape[1], transfer.shape[2], transfer.shape[3]
+    if problem < 0 or repeats(y, x, rows, columns):
+        return
+    v, u = mirror(y, rows), mirror(x, columns)
+    weight, column = _weight(weights, state, problem, y, x, rows, columns, step_y, step_x)
+    if weight == 0.0:
+        for pair in range(pairs):
+            residual[slot, pair, y, x] = m.cplx(0.0, 0.0)
+            residual[slot, pair, v, u] = m.cplx(0.0, 0.0)
+        return
+    row, opposite = mirror(y, spectra.shape[2]), mirror(column, spectra.shape[3])
+    t1, t2 = m.cplx(0.0, 0.0), TINY
+    for pair in range(pairs):
+        here, there = spectra[problem, pair, y, column], spectra[problem, pair, row, opposite]
+        cross, power = pair_terms(here, there, transfer[slot, pair, y, x], transfer[slot, pair, v, u])
+        t1, t2 = t1 + cross, t2 + power
+    scene = t1 * (1.0 / t2)
+    for pair in range(pairs):
+        here = spectra[problem, pair, y, column] - transfer[slot, pair, y, x] * scene
+        there = spectra[problem, pair, row, opposite] - transfer[slot, pair, v, u] * m.conj(scene)
+        residual[slot, pair, y, x] = here * weight
+        residual[slot, pair, v, u] = there * weight
+
+
+@team_kernel
+def _window(
+    slot: int, strip: int, active: Array, window: Array, expected: Array, fill: Array, freedom: float,
+    strips: int, view: int, residual: Array, sums: Array,
+) -> None:  # fmt: skip
+    problem, rows, columns = active[slot], residual.shape[2], residual.shape[3]
+    if problem < 0:
+        return
+    first, height = strip_rows(strip, strips, rows)
+    unit, total = 1.0 / (m.real(rows) * columns), 0.0
+    for pair in range(residual.shape[1]):
+        for row, x in m.spread(height, columns):
+            weight = window[problem, first + row, x] * window[problem, first + row, x] * unit
+            value = residual[slot, pair, first + row, x]
+            total += weight * m.abs2(value)
+            residual[slot, pair, first + row, x] = value * weight
+    total = m.team_sum(total)
+    if m.lane() == 0:
+        sums[slot, view, strip, DATA_COST] = 0.5 * total
+        sums[slot, view, strip, RESIDUAL_POWER] = total
+        if strip < expected.shape[1]:
+            sums[slot, view, strip, NOISE_POWER] = expected[problem, strip] * fill[problem] * freedom
+
+
+@map_kernel
+def _slopes(
+    slot: int, y: int, x: int, active: Array, state: Array, weights: Array, step_y: float, step_x: float,
+    spectra: Array, transfer: Array, slopes: Array,
+) -> None:  # fmt: skip
+    """Turns the slopes along the weighted residuals into slopes along the transfer functions."""
+    problem, pairs, rows, columns = active[slot], transfer.shape[1], transfer.shape[2], transfer.shape[3]
+    if problem < 0 or repeats(y, x, rows, columns):
+        return
+    v, u = mirror(y, rows), mirror(x, columns)
+    weight, column = _weight(weights, state, problem, y, x, rows, columns, step_y, step_x)
+    if weight == 0.0:
+        for pair in range(pairs):
+            slopes[slot, pair, y, x] = m.cplx(0.0, 0.0)
+            slopes[slot, pair, v, u] = m.cplx(0.0, 0.0)
+        return
+    row, opposite = mirror(y, spectra.shape[2]), mirror(column, spectra.shape[3])
+    t1, along, t2 = m.cplx(0.0, 0.0), m.cplx(0.0, 0.0), TINY
+    for pair in range(pairs):
+        h, g = transfer[slot, pair, y, x], transfer[slot, pair, v, u]
+        cross, power = pair_terms(
+            spectra[problem, pair, y, column], spectra[problem, pair, row, opposite], h, g
+        )
+        t1, t2 = t1 + cross, t2 + power
+        cross, power = pair_terms(slopes[slot, pair, y, x], slopes[slot, pair, v, u], h, g)
+        along += cross
+    scene, along = t1 * (1.0 / t2), along * (1.0 / t2)
+    # The residual is a projection that itself turns with the transfer functions: hence two terms.
+    both = 2.0 * (along * m.conj(scene)).real
+    for pair in range(pairs):
+        here = transfer[slot, pair, y, x] * both - slopes[slot, pair, y, x] * m.conj(scene)
+        there = transfer[slot, pair, v, u] * both - slopes[slot, pair, v, u] * scene
+        slopes[slot, pair, y, x] = (here - spectra[problem, pair, y, column] * m.conj(along)) * weight
+        slopes[slot, pair, v, u] = (there - spectra[problem, pair, row, opposite] * along) * weight
+
+
+class Objective:
+    def __init__(self, weights: Weights) -> None:
+        spectra, geometry = weights.spectra, weights.spectra.window.geometry
+        self.weights = weights
+        self.propagation = Propagation(
+            spectra.fit, spectra.index, geometry.pupil, geometry.working, spectra.gain
+        )
+        self.residual = spectra.fit.space.planes(*self.propagation.transfer.shape[1:])
+
+    def steps(self, count: int) -> list[Step]:
+        weights, spectra, propagation = self.weights, self.weights.spectra, self.propagation
+        fit, space, geometry = spectra.fit, spectra.fit.space, spectra.window.geometry
+        half = (count, geometry.working[0] // 2 + 1, geometry.working[1])
+        model = (
+            fit.active,
+            fit.state,
+            weights.weights,
+            *geometry.frequency_steps,
+            spectra.plain,
+            propagation.transfer,
+        )
+        strips = max(strips_of(geometry.working), weights.expected.shape[1])
+        noise = (weights.expected, spectra.fill, propagation.pupils.images - 1.0)
+        return [
+            *propagation.forward(fit.active, count),
+            space.bind(_residual, half, *model, self.residual),
+            space.transform(self.residual, count, inverse=True),
+            space.bind(
+                _window, (count, strips), fit.active, spectra.window.working, *noise, strips, spectra.index,
+                self.residual, fit.sums,
+            ),
+            space.transform(self.residual, count),
+            space.bind(_slopes, half, *model, self.residual),
+            *propagation.backward(self.residual, count),
+        ]  # fmt: skip

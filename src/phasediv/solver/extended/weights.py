@@ -1,0 +1,136 @@
+"""How much each frequency counts.
+
+Weak frequencies count by their share of signal. Strong ones are limited not by noise but by what the
+model leaves out, above all light from beyond the edges, which is a fixed small share of their power.
+Counting that share as noise makes the fit twice as accurate, and its error bars right.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phasediv.device import Array, Step, formula, map_kernel, team_kernel
+from phasediv.device import maths as m
+from phasediv.solver.extended.binning import Binning, cell_shares
+from phasediv.solver.extended.spectra import Spectra
+from phasediv.solver.formulas import interpolate, mirror, regrid, repeats, signed, strip_rows
+from phasediv.solver.workspace import strips_of
+
+MODEL_ERROR = 1e-3  # of the power at a frequency
+_USUAL_SHARE = 0.15  # of that allowance, which a good fit leaves in its residual
+_FAINTEST = 0.15  # of the noise power in a single frame: a smoothed excess below it may be chance
+_CELL = 1 / 16  # of the cut-off
+_LEAST_CELL = 4  # frequencies
+_SPILL = 0.2  # of a cell's power into each neighbour
+
+
+@map_kernel
+def _weigh_cells(
+    problem: int, y: int, x: int, power: Array, allowance: Array, threshold: float, cells: Array
+) -> None:
+    level = max(power[problem, y, x], 1e-10)
+    cells[problem, y, x] = m.sqrt(max(1.0 - threshold / level, 0.0) / (1.0 + allowance[y, x] * level))
+
+
+@formula
+def cell_value(cells: Array, problem: int, down: float, across: float) -> float:
+    """A centred map of cells, at a frequency in units of a cell."""
+    return interpolate(cells, problem, down + cells.shape[1] // 2, across + cells.shape[2] // 2)
+
+
+@team_kernel
+def _weigh(
+    problem: int, strip: int, cells: Array, power: Array, rows: int, columns: int, step_y: float, step_x: float,
+    cell: float, cutoff: float, weights: Array, signal: Array, expected: Array,
+) -> None:  # fmt: skip
+    height, width = power.shape[1], power.shape[2]
+    first, count = strip_rows(strip, expected.shape[1], weights.shape[1])
+    total = 0.0
+    for row, x in m.spread(count, width):
+        y = first + row
+        down, across = y * step_y, signed(x, width) * step_x
+        squared, weight = down * down + across * across, 0.0
+        shared = regrid(y, height, rows) >= 0 and regrid(x, width, columns) >= 0
+        if squared > 0.0 and squared < cutoff * cutoff and shared and 2 * y < height and 2 * x != width:
+            weight = cell_value(cells, problem, down / cell, across / cell)
+        weights[problem, y, x] = weight
+        if not repeats(y, x, height, width):
+            excess = power[problem, y, x] - 1.0
+            signal[problem, y, x] = weight * weight * excess
+            signal[problem, mirror(y, height), mirror(x, width)] = weight * weight * excess
+            total += 2.0 * weight * weight * (1.0 + _USUAL_SHARE * MODEL_ERROR * excess)
+    total = m.team_sum(total)
+    if m.lane() == 0:
+        expected[problem, strip] = total
+
+
+def _flawless(frequency: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The transfer function of a clear circular pupil, without its factor 2 / π."""
+    f = np.minimum(frequency, 1)
+    transfer: NDArray[np.float64] = np.arccos(f) - f * np.sqrt(1 - f * f)
+    return transfer
+
+
+def _aliased_share(
+    down: NDArray[np.float64], across: NDArray[np.float64], sampling: float
+) -> NDArray[np.float64]:
+    """The power that coarse pixels fold onto a frequency, over its own, for a scene that falls as 1 / f²."""
+
+    def power(y: NDArray[np.float64], x: NDArray[np.float64]) -> NDArray[np.float64]:
+        radius = np.maximum(np.hypot(y, x), 1e-3)
+        return (_flawless(radius) * np.sinc(y / sampling) * np.sinc(x / sampling) / radius) ** 2
+
+    y, x = np.minimum(abs(down), sampling / 2)[:, None], np.minimum(abs(across), sampling / 2)
+    folded = power(sampling - y, x) + power(y, sampling - x) + power(sampling - y, sampling - x)
+    return folded / np.maximum(power(y, x), 1e-12)
+
+
+class Weights:
+    """Attributes
+    ----------
+    smoothed : Binning
+        Its target is the images' mean power, over the noise, in centred cells that are `cell` wide.
+    weights : (problem, rows // 2 + 1, columns)
+    signal : (problem, rows, columns)
+        The weighted power that stands above the noise.
+    expected : (problem, strip)
+        Partial sums of the weighted power that a good fit leaves in one image.
+    """
+
+    def __init__(self, spectra: Spectra) -> None:
+        space, geometry = spectra.fit.space, spectra.window.geometry
+        rows, columns = geometry.padded
+        self.spectra = spectra
+        self.cutoff = min(1.0, geometry.sampling / math.sqrt(2))
+        self.cell = max(_CELL, _LEAST_CELL * math.sqrt(math.prod(geometry.frequency_steps)))
+        reach = math.ceil(min(1.0, geometry.sampling / 2) / self.cell - 1e-6)
+        centres = np.arange(-reach, reach + 1) * self.cell
+        self.smoothed = Binning(space, *(self._smoothing(side, centres) for side in geometry.padded))
+        self.allowance = space.table(MODEL_ERROR + _aliased_share(centres, centres, geometry.sampling))
+        self.cells = space.array(len(centres), len(centres))
+        self.weights = space.array(rows // 2 + 1, columns)
+        self.signal = space.array(rows, columns)
+        self.expected = space.array(strips_of((rows // 2 + 1, columns)))
+
+    def steps(self) -> list[Step]:
+        spectra, fit, geometry = self.spectra, self.spectra.fit, self.spectra.window.geometry
+        threshold = 1 + _FAINTEST / math.sqrt(fit.setup.frames)
+        grid = (*geometry.working, *geometry.frequency_steps, self.cell, self.cutoff)
+        made = (self.weights, self.signal, self.expected)
+        return [
+            *self.smoothed.steps(spectra.power),
+            fit.space.bind(
+                _weigh_cells, self.cells.shape, self.smoothed.target, self.allowance, threshold, self.cells
+            ),
+            fit.space.bind(_weigh, self.expected.shape, self.cells, spectra.power, *grid, *made),
+        ]
+
+    def _smoothing(self, side: int, centres: NDArray[np.float64]) -> NDArray[np.float64]:
+        frequencies = np.fft.fftfreq(side) * self.spectra.window.geometry.sampling
+        spills = zip((-self.cell, 0, self.cell), (_SPILL, 1 - 2 * _SPILL, _SPILL), strict=True)
+        shares = np.sum(
+            [part * cell_shares(frequencies, centres + at, self.cell) for at, part in spills], axis=0
+        )
+        means: NDArray[np.float64] = shares / shares.sum(axis=1, keepdims=True)
+        return means

@@ -1,0 +1,88 @@
+"""Scalar helpers that the solver's kernels share.
+
+Two real images travel in one complex plane, as its real and imaginary parts, so each FFT does two.
+"""
+
+from phasediv.device import Array, formula
+from phasediv.device import maths as m
+
+
+@formula
+def strip_rows(strip: int, strips: int, rows: int) -> tuple[int, int]:
+    """The first row of a strip, and how many it has."""
+    first = strip * rows // strips
+    return first, (strip + 1) * rows // strips - first
+
+
+@formula
+def mirror(index: int, size: int) -> int:
+    """Where an FFT keeps the opposite frequency."""
+    return size - index if index > 0 else index
+
+
+@formula
+def signed(index: int, size: int) -> int:
+    """The frequency, or the offset from the origin, at an index of an FFT grid."""
+    return index if 2 * index < size else index - size
+
+
+@formula
+def regrid(index: int, size: int, other: int) -> int:
+    """The index of the same frequency or offset on a grid of another size; −1 where that has none."""
+    offset = signed(index, size)
+    if size != other and 2 * abs(offset) >= min(size, other):
+        return -1
+    return offset if offset >= 0 else offset + other
+
+
+@formula
+def repeats(y: int, x: int, rows: int, columns: int) -> bool:
+    """Whether the upper half of a spectrum holds this frequency's opposite at a lower column."""
+    return (y == 0 or 2 * y == rows) and 2 * x > columns
+
+
+@formula
+def unpack(here: complex, opposite: complex, second: int) -> complex:
+    """The spectrum of one of two packed images, from the packed values at f and at −f."""
+    if second:
+        return m.cplx(0.5 * (here.imag + opposite.imag), 0.5 * (opposite.real - here.real))
+    return m.cplx(0.5 * (here.real + opposite.real), 0.5 * (here.imag - opposite.imag))
+
+
+@formula
+def spectrum_of(planes: Array, problem: int, image: int, y: int, x: int) -> complex:
+    """One image's spectrum out of (problem, pair, row, column) packed spectra."""
+    opposite = planes[problem, image // 2, mirror(y, planes.shape[2]), mirror(x, planes.shape[3])]
+    return unpack(planes[problem, image // 2, y, x], opposite, image % 2)
+
+
+@formula
+def part(packed: complex, image: int) -> float:
+    """One image's pixel out of a packed one."""
+    return packed.imag if image % 2 else packed.real
+
+
+@formula
+def low_pass(squared: float, band: float) -> float:
+    """Nearly a Gaussian of width `band` at the frequency √squared, but zero beyond √8 · band."""
+    falling = max(1.0 - squared / (8.0 * band * band), 0.0)
+    return (falling * falling) * (falling * falling)
+
+
+@formula
+def smooth_step(position: float) -> float:
+    """Rises from 0 to 1, with level ends, as the position does."""
+    clipped = min(max(position, 0.0), 1.0)
+    return clipped * clipped * (3.0 - 2.0 * clipped)
+
+
+@formula
+def interpolate(cells: Array, problem: int, y: float, x: float) -> float:
+    """Bilinear value of a (problem, row, column) map, held level beyond its edges."""
+    row = min(max(y, 0.0), cells.shape[1] - 1.001)
+    column = min(max(x, 0.0), cells.shape[2] - 1.001)
+    top, left = int(row), int(column)
+    down, across = row - top, column - left
+    upper = cells[problem, top, left] * (1.0 - across) + cells[problem, top, left + 1] * across
+    lower = cells[problem, top + 1, left] * (1.0 - across) + cells[problem, top + 1, left + 1] * across
+    return upper * (1.0 - down) + lower * down

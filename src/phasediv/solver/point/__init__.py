@@ -1,0 +1,1 @@
+"""The model of one star or bead, fitted pixel by pixel."""

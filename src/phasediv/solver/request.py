@@ -1,0 +1,165 @@
+"""A checked call: what is to be solved, where, and how the answer goes back into the caller's shapes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phasediv.device import Array, Device, is_gpu_array, to_host
+from phasediv.errors import InputError
+from phasediv.limits import MAX_SIDE
+from phasediv.optics import Optics, as_basis, as_diversity
+from phasediv.optics.values import as_number, shown
+from phasediv.solver.arguments import as_array, as_mask, as_saturation, check_shape, device_for
+from phasediv.solver.engine import Inputs
+from phasediv.solver.outputs import camera_field, fields_of
+from phasediv.solver.result import Result
+from phasediv.solver.setup import Setup, View
+
+
+class Camera(NamedTuple):
+    """A further camera of a burst, which sees the same wavefronts in the same instants.
+
+    Attributes
+    ----------
+    images : (..., frame, channel, row, column) array
+        Its scene, size and channels are its own.
+    optics : Optics
+        With a wavelength, as the first camera's must then have.
+    diversity, mask, saturation
+        As for `solve`.
+    """
+
+    images: Any
+    optics: Optics
+    diversity: Any = (0.0,)
+    mask: Any = None
+    saturation: float | None = None
+
+
+def view_of(camera: Camera, shape: tuple[int, ...], dtype: np.dtype | None, burst: bool) -> View:
+    check_shape(shape, burst)
+    diversity = as_diversity(camera.diversity, camera.optics, shape[-3])
+    saturation = as_saturation(camera.saturation, dtype)
+    return View((shape[-2], shape[-1]), camera.optics, diversity, saturation, camera.mask is not None)
+
+
+def setup_of(views: Sequence[View], frames: int, burst: bool, modes: object, **options: Any) -> Setup:
+    setup = Setup(tuple(views), frames, burst, as_basis(modes), **options)
+    if setup.scene not in ("extended", "point"):
+        raise InputError(f'scene takes "extended" or "point", not {shown(setup.scene)}')
+    if setup.scene == "point" and burst:
+        raise InputError(
+            'the frames of a point source are independent problems: use solve(..., scene="point")'
+        )
+    if setup.scene != "point" and (setup.source_diameter or setup.fit_amplitude):
+        raise InputError('source_diameter and fit_amplitude need scene="point"')
+    if len(views) > 1 and any(view.optics.wavelength is None for view in views):
+        raise InputError(
+            "with further cameras all optics need a wavelength; see Optics.telescope and .camera"
+        )
+    if setup.fit_modes and not setup.diverse and frames == 1:
+        if views[0].channels == 1:
+            raise InputError(
+                "images holds one image but takes two or more channels, each with its own diversity"
+            )
+        raise InputError(
+            'diversity is the same in every channel; it takes entries that differ, as "0, 1 wave pv"'
+        )
+    diameter = as_number(setup.source_diameter, "source_diameter (in pixels)", 0, MAX_SIDE)
+    switches = {
+        name: bool(getattr(setup, name))
+        for name in ("aligned", "fit_defocus_scale", "fit_amplitude", "image")
+    }
+    return replace(setup, source_diameter=diameter, **switches)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Request:
+    """`images` and `masks` have the shape (*leading, frame, channel, row, column), for each view."""
+
+    setup: Setup
+    device: Device
+    leading: tuple[int, ...]
+    images: Sequence[Array]
+    masks: Sequence[Array | None]
+    start: Array | None = None
+
+    @classmethod
+    def of(
+        cls, cameras: Sequence[Camera], burst: bool, modes: object, device: str, start: Any, **options: Any
+    ) -> "Request":
+        if not all(isinstance(camera, Camera) for camera in cameras):
+            raise InputError("cameras takes a list of Camera(images, optics, diversity)")
+        arrays = [as_array(camera.images, "images") for camera in cameras]
+        views = [view_of(camera, a.shape, a.dtype, burst) for camera, a in zip(cameras, arrays, strict=True)]
+        wavefronts = arrays[0].shape[:-3]
+        if any(array.shape[:-3] != wavefronts for array in arrays):
+            raise InputError(f"every camera's images must begin with the first one's axes, {wavefronts}")
+        setup = setup_of(views, wavefronts[-1] if burst else 1, burst, modes, **options)
+        masks = [as_mask(camera.mask, array.shape) for camera, array in zip(cameras, arrays, strict=True)]
+        request = cls(setup, device_for(device, arrays[0]), wavefronts[:-1] if burst else wavefronts, (), ())
+        return request.with_data(arrays, masks, start)
+
+    def with_data(self, images: Sequence[Array], masks: Sequence[Array | None], start: Any) -> "Request":
+        """The same request for arrays in the caller's shapes."""
+
+        def framed(array: Array | None) -> Array | None:
+            return array if array is None or self.setup.burst else array[..., None, :, :, :]
+
+        arrays = [framed(array) for array in images], [framed(mask) for mask in masks]
+        return Request(self.setup, self.device, self.leading, *arrays, self._as_start(start))
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.leading)
+
+    @property
+    def resident(self) -> bool:
+        """Whether the images, and so the results, stay on the GPU."""
+        return self.device.name == "gpu" and is_gpu_array(self.images[0])
+
+    def inputs(self, first: int, end: int) -> Inputs:
+        """Some problems, in C order. No more than these are ever copied."""
+
+        def some(array: Array | None) -> Array | None:
+            if array is None:
+                return None
+            if len(self.leading) > 1 and not array.flags.c_contiguous:
+                return array[np.unravel_index(np.arange(first, end), self.leading)]
+            return array.reshape(self.count, *array.shape[len(self.leading) :])[first:end]
+
+        return Inputs(
+            [some(images) for images in self.images], [some(m) for m in self.masks], some(self.start)
+        )
+
+    def result(self, arrays: dict[str, Array]) -> Result:
+        setup, view = self.setup, self.setup.views[0]
+        shaped = {
+            name: arrays[name].reshape(self.leading + field.shape[field.by_frame and not setup.burst :])
+            for name, field in fields_of(setup).items()
+        }
+        further = [shaped.pop(camera_field(index)) for index in range(1, len(setup.views)) if setup.image]
+        if not setup.fit_defocus_scale:
+            del shaped["defocus_scale"]
+        names = ("scene", "aligned", "burst", "fit_defocus_scale", "fit_amplitude", "source_diameter")
+        settings = {name: getattr(setup, name) for name in names}
+        settings["saturation"] = view.saturation if math.isfinite(view.saturation) else None
+        described = {"optics": view.optics, "diversity": view.diversity, "basis": setup.basis}
+        return Result(
+            **shaped, **described, camera_images=tuple(further), device=self.device.name, settings=settings
+        )
+
+    def _as_start(self, start: Any) -> Array | None:
+        if start is None:
+            return None
+        basis, name = self.setup.basis, "start" if self.setup.fit_modes else "coefficients"
+        values = basis.check(to_host(start.coefficients if isinstance(start, Result) else start)) * basis.rms
+        wanted = (*self.leading, *[self.setup.frames] * self.setup.burst, len(basis))
+        try:
+            spread = np.broadcast_to(values.astype(np.float32), wanted)
+        except ValueError:
+            raise InputError(f"{name} has shape {values.shape}, but these images take {wanted}") from None
+        return spread if self.setup.burst else spread[..., None, :]

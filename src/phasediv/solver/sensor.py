@@ -1,0 +1,105 @@
+"""A solver that is planned once and then called frame after frame."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from phasediv.device import resolve_device
+from phasediv.errors import InputError
+from phasediv.optics import Optics, as_diversity
+from phasediv.optics.values import as_integer, shown
+from phasediv.solver.arguments import as_array, as_mask
+from phasediv.solver.batch import check_room, collect
+from phasediv.solver.engine import Engine
+from phasediv.solver.request import Camera, Request, setup_of, view_of
+from phasediv.solver.result import Result
+
+
+class Sensor:
+    """`solve` for images of one shape, with all compiling, planning and working memory done beforehand.
+
+    ``sensor(images)`` gives the same `Result` as `solve`. Its arrays are one copy out of the sensor's own,
+    so later calls do not change it. On a GPU each stage is replayed as a CUDA graph.
+
+    Parameters
+    ----------
+    shape : tuple of int
+        (row, column), or the images' whole shape (..., channel, row, column).
+    warm_start : bool
+        Begin each call from the last reliable answer. A poor fit from there begins again from zero.
+    image : bool
+        False leaves out the restored image and the residuals.
+    burst : bool
+        Solve as `solve_burst` does; `shape` is then (..., frame, channel, row, column).
+    optics, diversity, modes, scene, aligned, device, mask, saturation, fit_defocus_scale, source_diameter,
+    fit_amplitude
+        As for `solve`, except that an integer type's largest value counts as saturation only as a flat top.
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        optics: Optics,
+        diversity: Any,
+        *,
+        modes: Any = 21,
+        scene: str = "extended",
+        aligned: bool = False,
+        device: str = "auto",
+        warm_start: bool = False,
+        image: bool = True,
+        burst: bool = False,
+        mask: Any = None,
+        saturation: float | None = None,
+        fit_defocus_scale: bool = False,
+        source_diameter: float = 0.0,
+        fit_amplitude: bool = False,
+    ) -> None:
+        if not isinstance(shape, tuple | list):
+            raise InputError(f"shape takes (row, column) or (..., channel, row, column), not {shown(shape)}")
+        self.shape = tuple(as_integer(length, "each length in shape", 1, 2**31) for length in shape)
+        if len(self.shape) == 2:
+            self.shape = (len(as_diversity(diversity, optics)), *self.shape)
+        view = view_of(Camera(None, optics, diversity, mask, saturation), self.shape, None, burst)
+        setup = setup_of(
+            [view], self.shape[-4] if burst else 1, burst, modes,
+            scene=scene, aligned=aligned, image=image, fit_defocus_scale=fit_defocus_scale,
+            source_diameter=source_diameter, fit_amplitude=fit_amplitude,
+        )  # fmt: skip
+        self._request = request = Request(setup, resolve_device(device), self.shape[: -3 - burst], (), ())
+        check_room(setup, request.device, request.count)
+        self._lock = threading.Lock()
+        self._engine = Engine(setup, request.device, request.count)
+        self._engine.plan_all()
+        # A first run loads the mask, and whatever the libraries load late.
+        blank = np.broadcast_to(np.float32(0), self.shape)
+        self._engine.load(
+            request.with_data([blank], [as_mask(mask, self.shape)], None).inputs(0, request.count)
+        )
+        self._engine.run()
+        request.device.synchronize()
+        self._warm_start, self._warm = warm_start, False
+
+    @property
+    def device(self) -> str:
+        """ "cpu" or "gpu"."""
+        return self._request.device.name
+
+    def __call__(self, images: Any) -> Result:
+        """Solve images of the planned shape, from the host or the GPU."""
+        array = as_array(images, "images")
+        if array.shape != self.shape:
+            raise InputError(f"images has shape {array.shape}, but this sensor was planned for {self.shape}")
+        request, engine = self._request.with_data([array], [None], None), self._engine
+        with self._lock:
+            engine.load(request.inputs(0, request.count))
+            engine.run(from_last=self._warm)
+            result = request.result(collect(engine, request.resident))
+            request.device.synchronize()
+            self._warm = self._warm_start
+        return result
+
+    def reset(self) -> None:
+        """Forget the last answer, so that the next call begins from zero."""
+        self._warm = False

@@ -1,0 +1,58 @@
+"""The device arrays of one plan, and the shapes in which kernels walk over them."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from phasediv.device import Array, Device, Kernel, Step
+
+MAX_STRIPS = 128
+_STRIP_PIXELS = 2048  # eight a lane keeps a lone problem spread over the GPU
+
+
+class Workspace:
+    """Hands out arrays with a leading axis of `capacity` problems, and adds up their size.
+
+    With a capacity of zero it only measures, which is how a batch is fitted into a memory budget.
+    """
+
+    def __init__(self, device: Device, capacity: int) -> None:
+        self.device = device
+        self.capacity = capacity
+        self.problem_bytes = 0
+        self.table_bytes = 0
+        self.transform_bytes = 0
+
+    def array(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
+        """Zeros of this shape for each problem."""
+        self.problem_bytes += math.prod(shape) * np.dtype(dtype).itemsize
+        return self.device.zeros((self.capacity, *shape), dtype)
+
+    def planes(self, *shape: int) -> Array:
+        """Complex planes that will be transformed."""
+        self.transform_bytes += 8 * math.prod(shape)
+        return self.array(*shape, dtype=np.complex64)
+
+    def table(self, values: ArrayLike, dtype: DTypeLike = np.float32) -> Array:
+        """Constants that all problems share."""
+        host = np.array(values, dtype, order="C")
+        self.table_bytes += host.nbytes
+        return self.device.asarray(host) if self.capacity else host
+
+    def bind(self, kernel: Kernel, grid: tuple[int, ...], *arguments: object, **options: int) -> Step:
+        return kernel.bind(self.device, grid, *arguments, **options)
+
+    def transform(self, planes: Array, count: int, inverse: bool = False) -> Step:
+        """An unnormalised FFT, in place, of the first `count` problems."""
+        return self.device.bind_fft(planes[:count], inverse)
+
+
+def strips_of(shape: tuple[int, int]) -> int:
+    """Into how many bands of rows a sum over an image is cut. It never depends on the batch."""
+    return max(1, min(MAX_STRIPS, shape[0], shape[0] * shape[1] // _STRIP_PIXELS))
+
+
+def flat(planes: Array) -> Array:
+    """The same memory with its last two axes as one."""
+    return planes.reshape(*planes.shape[:-2], planes.shape[-2] * planes.shape[-1])
