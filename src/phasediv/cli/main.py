@@ -52,7 +52,10 @@ class Parser(argparse.ArgumentParser):
         for option in options:
             if option not in self._option_string_actions:
                 self.error(f"unknown option {option}{_suggestion(option, list(self._option_string_actions))}")
-        return self.parse_intermixed_args(words)
+        arguments, extra = self.parse_known_args(words)
+        if extra:  # After --dark darks/*.fits, all but the first dark would otherwise pass for images.
+            self.error(f"stray argument {extra[0]!r}; keep the files together, and quote lists and patterns")
+        return arguments
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -45,7 +45,7 @@ def optics_from(settings: Mapping[str, Any]) -> Optics:
     if extra := sorted(_DIMENSIONS & settings.keys() - {*needed, *optional}):
         raise InputError(f"{_flag(extra[0])} does not go with {_flag(kind)}; leave one of them out")
     keys = (*needed, *optional, "obscuration", "spiders", "spider_width", "rotation", "band")
-    values = {
+    values: dict[str, Any] = {
         key: number(settings[key], key) if key in _NUMBERS else settings[key]
         for key in keys
         if key in settings

@@ -27,7 +27,8 @@ class Sheet(Figure):
     """A figure that a notebook can show without pyplot."""
 
     def __init__(self, width: float, height: float) -> None:
-        super().__init__(figsize=(width, height), dpi=_DPI, facecolor="white", layout="none")
+        super().__init__(figsize=(width, height), dpi=_DPI, facecolor="white")
+        self.set_layout_engine("none")  # whatever the user's rcParams say
         FigureCanvasAgg(self)
 
     def png(self) -> bytes:

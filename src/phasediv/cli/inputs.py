@@ -1,0 +1,95 @@
+"""From parsed options to the images and the settings of a fit."""
+
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from phasediv.errors import InputError
+from phasediv.io.instrument import OPTICS_KEYS, Settings, overridden, read_instrument
+from phasediv.io.result_file import load_result
+from phasediv.io.settings import basis_from, byte_count, diversity_entries, is_single_channel, number
+from phasediv.optics import Basis, Optics, parse_extent
+from phasediv.pipeline.observation import Request
+
+_POINT_OPTIONS = ("source_diameter", "fit_amplitude")
+
+
+def request_from(arguments: Namespace) -> Request:
+    """The main camera: its files, with the instrument file and the flags over it."""
+    settings = read_instrument(arguments.instrument) if arguments.instrument else {}
+    return _request(arguments, arguments.files, overridden(settings, vars(arguments)))
+
+
+def further_cameras(arguments: Namespace, main: Request) -> list[Request]:
+    """One request for each --camera. It looks through the main camera's optics, in its own light."""
+    shared = {
+        key: value
+        for key, value in main.settings.items()
+        if key in OPTICS_KEYS and key not in ("wavelength", "band", "sampling")
+    }
+    requests = []
+    for instrument, *names in arguments.camera:
+        if not names:
+            raise InputError(
+                "--camera takes an instrument file and then the images, as in --camera red.toml red.fits"
+            )
+        request = _request(arguments, names, overridden(shared, read_instrument(Path(instrument))))
+        if is_single_channel(diversity_entries(request.settings)):
+            request = replace(request, channel_axis=None, frame_axis=None)
+        requests.append(request)
+    return requests
+
+
+def require_consistent(arguments: Namespace) -> None:
+    """Refuse options that would have no effect, or contradict each other."""
+    if arguments.burst and arguments.average:
+        raise InputError("give --burst (a wavefront a frame) or --average (one for all), not both")
+    if arguments.burst and arguments.scene == "point":
+        raise InputError("--burst needs an extended scene; for a point source, --average the frames")
+    if arguments.camera and not arguments.burst:
+        raise InputError("--camera goes with --burst")
+    for name in _POINT_OPTIONS:
+        if getattr(arguments, name) and arguments.scene != "point":
+            raise InputError(f"--{name.replace('_', '-')} goes with --scene point")
+
+
+def fit_options(arguments: Namespace, optics: Optics) -> dict[str, Any]:
+    """The keyword arguments of `solve` or `solve_burst` that the flags set."""
+    basis = basis_from(arguments.modes)
+    options = {
+        "modes": basis,
+        "aligned": arguments.aligned,
+        "fit_defocus_scale": arguments.fit_defocus_scale,
+        "start": None if arguments.start is None else _start(arguments.start, basis),
+        "memory": None if arguments.memory is None else byte_count(arguments.memory),
+    }
+    if arguments.scene == "point":
+        diameter = _in_pixels(arguments.source_diameter or "0", optics)
+        options |= {"scene": "point", "source_diameter": diameter, "fit_amplitude": arguments.fit_amplitude}
+    return options
+
+
+def _request(arguments: Namespace, names: list[str], settings: Settings) -> Request:
+    return Request(tuple(names), settings, arguments.channel_axis, arguments.frame_axis, arguments.region)
+
+
+def _start(name: str, basis: Basis) -> Any:
+    earlier = load_result(name)
+    if earlier.basis == basis:
+        return earlier.coefficients
+    if basis.noll is None:
+        raise InputError(f"--start {name} was fitted with {earlier.basis!r}, not with these --modes")
+    return earlier.basis.to_zernike(earlier.coefficients, max(basis.noll))[..., np.array(basis.noll) - 4]
+
+
+def _in_pixels(text: str, optics: Optics) -> float:
+    text = text.lower().removesuffix("pixels").removesuffix("pixel").removesuffix("px").strip()
+    if text[-1:].isdigit():
+        return float(number(text, "source_diameter"))
+    size = parse_extent(text, "--source-diameter")
+    if optics.pixel_size is None or type(size) is not type(optics.pixel_size):
+        raise InputError("--source-diameter takes pixels, or a size of the same kind as --pixel")
+    return size / optics.pixel_size

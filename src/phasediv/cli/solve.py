@@ -1,0 +1,83 @@
+"""Find the wavefront, with error bars, and the restored image from images that differ by a known
+aberration. Writes the images, the coefficients, a figure and an HTML report to one folder."""
+
+from argparse import ArgumentParser, Namespace
+
+from phasediv.cli import options
+
+EXAMPLES = """examples:
+  a telescope, with a focused and a defocused image:
+    phasediv solve focused.fits defocused.fits --wavelength 525nm --diameter 1m --pixel 0.055arcsec \\
+        --obscuration 0.324 --defocus "0, 1 wave pv" --region 348:604,348:604 --output out
+  a bead, in a stack of planes 300 nm apart:
+    phasediv solve stack.tif --scene point --wavelength 520nm --na 0.85 --pixel 130nm \\
+        --focus-step 300nm --modes 22
+  a MATLAB array (row, column, image), with a mirror's modes as the diversity:
+    phasediv solve data.mat:imgs --wavelength 532nm --na 1.2 --index 1.33 --pixel 80nm \\
+        --diversity "0, {4: -1.364, 5: -2.411}"
+  a folder of repeated frames a channel:
+    phasediv solve focused/ defocused/ --average --dark darks/ --flat flats/ --instrument bench.toml
+  a burst through turbulence:
+    phasediv solve focused.fits defocused.fits --burst --modes kl44 --instrument telescope.toml
+
+exit status: 0 reliable, 3 solved and written but not reliable, 1 error, 2 wrong usage"""
+
+_FOLDER = "phasediv-result"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_images(parser)
+    options.add_optics(parser)
+    options.add_diversity(parser)
+    options.add_calibration(parser)
+    options.add_fit(parser)
+    options.add_device(parser, "the most working memory to take, such as 2GB")
+    options.add_output(parser, _FOLDER)
+
+
+def run(arguments: Namespace) -> int:
+    from contextlib import ExitStack
+    from dataclasses import replace
+
+    from phasediv.cli import inputs, outputs
+    from phasediv.optics.units import radians_per
+    from phasediv.pipeline.observation import Observation, open_observation
+    from phasediv.report.progress import progress_bar
+    from phasediv.report.summary import Summary
+
+    inputs.require_consistent(arguments)
+    request = inputs.request_from(arguments)
+    requests = [request, *inputs.further_cameras(arguments, request)]
+    with ExitStack() as opened:
+        cameras = [opened.enter_context(open_observation(each, burst=arguments.burst)) for each in requests]
+        main = cameras[0]
+        if not arguments.burst and not arguments.average:
+            main.require_single_frames("--average for repeated frames, or --burst for a wavefront each")
+        fit = inputs.fit_options(arguments, main.optics)
+        radians_per(arguments.unit, main.optics.wavelength, "--unit")
+        read = [path for each in requests for path in each.paths()]
+        destination = outputs.plan_destination(arguments, _FOLDER, main.placement, read)
+        with progress_bar("Reading") as progress:
+            load = Observation.burst if arguments.burst else Observation.mean
+            loaded = [load(camera, arguments.device, progress) for camera in cameras]
+
+    import phasediv
+
+    if arguments.burst:
+        further = zip(loaded[1:], cameras[1:], strict=True)
+        fit["cameras"] = [
+            phasediv.Camera(each.images, camera.optics, camera.diversity) for each, camera in further
+        ]
+    solver = phasediv.solve_burst if arguments.burst else phasediv.solve
+    images, calibration = loaded[0]
+    with progress_bar("Solving") as progress:
+        result = solver(
+            images, main.optics, main.diversity, device=arguments.device, progress=progress, **fit
+        )
+    result = replace(result, settings={**result.settings, **main.record(), "calibration": calibration})
+    origin = "lower" if main.placement.metadata.format == "FITS" else "upper"
+    summary = Summary.of(result, images, order=arguments.order, unit=arguments.unit, origin=origin)
+    placements = [camera.placement for camera in cameras]
+    return outputs.deliver(
+        summary, request.subject, destination, as_json=arguments.json, placements=placements
+    )

@@ -1,0 +1,1 @@
+"""From files to results: calibration, streamed means and whole observations."""

@@ -1,0 +1,191 @@
+"""Dark, flat, bad pixels and saturation, applied on the device in one pass."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phasediv.device import Array, Device, map_kernel
+from phasediv.device import maths as m
+from phasediv.errors import InputError
+from phasediv.io.cube import shape_text
+from phasediv.io.instrument import locate
+from phasediv.io.layout import Region, as_frames
+from phasediv.io.reading import open_cube
+from phasediv.pipeline.means import stream_mean
+
+FILE_KEYS = ("dark", "flat", "flat_dark", "mask")
+
+_DEAD_RESPONSE = 0.02  # of the flat's mean; dividing by less would only amplify noise
+_NORMALISED = 0.1  # how far from 1 the mean of a finished flat may be
+_MOSTLY_MASKED = 0.9
+_PLATEAU = 4  # pixels at the very maximum that can make it a saturation level
+_NEAR_THE_TOP = 0.002  # of the range of the values
+
+
+@map_kernel
+def _calibrate(
+    frame: int, y: int, x: int, raw: Array, peak: Array, ceiling: float, dark: Array, gain: Array,
+    channel: int, out: Array,
+) -> None:  # fmt: skip
+    value = (m.real(raw[frame, y, x]) - dark[y, x]) * gain[y, x]
+    out[frame, channel, y, x] = m.inf if m.real(peak[frame, y, x]) >= ceiling else value
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """One channel's calibration on a device: image = (raw − dark) · gain.
+
+    Attributes
+    ----------
+    dark, gain : (rows, columns) float32
+        NaN at bad pixels.
+    steps : tuple of str
+        What it does, in words.
+    """
+
+    device: Device
+    dark: Array
+    gain: Array
+    steps: tuple[str, ...]
+
+    def apply(self, raw: Any, out: Array, channel: int, ceiling: float, peak: Any = None) -> None:
+        """Calibrate (frame, row, column) `raw`, from anywhere, into one channel of float32 `out`.
+
+        `out` is (frame, channel, row, column) on the device. Bad pixels become NaN. Those whose raw
+        counts (or `peak` counts, for a mean frame) reach `ceiling` become infinite.
+        """
+        device = self.device
+        raw = device.asarray(raw, _computable(raw.dtype))
+        peak = raw if peak is None else device.asarray(peak, _computable(peak.dtype))
+        _calibrate.bind(device, raw.shape, raw, peak, float(ceiling), self.dark, self.gain, channel, out)()
+
+
+def calibrations(
+    settings: Mapping[str, Any], channels: int, shape: tuple[int, ...], region: Region, device: Device
+) -> list[Calibration]:
+    """A calibration a channel, for `region` of frames of `shape`. A stack is averaged once, on the device."""
+    names = {key: _one_a_channel(settings, key, channels) for key in FILE_KEYS}
+    if any(names["flat_dark"]) and not any(names["flat"]):
+        raise InputError("--flat-dark goes with --flat")
+    masters = _Masters(shape, device)
+    choices = list(zip(*names.values(), strict=True))
+    made = {choice: _prepare(masters, region, *choice) for choice in dict.fromkeys(choices)}
+    return [made[choice] for choice in choices]
+
+
+def calibration_files(settings: Mapping[str, Any], key: str) -> list[str]:
+    """The names given for one of `FILE_KEYS`."""
+    given = settings.get(key, [])
+    names = given if isinstance(given, list) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"{key} takes the name of a file, or a list with one a channel; got {given!r}")
+    return ["none" if name.lower() == "none" else locate(name) for name in names]
+
+
+def saturation_level(frames: NDArray[Any]) -> float:
+    """The counts at which raw (frame, row, column) values are clipped, or infinity if they are not.
+
+    That is an integer type's maximum, or the highest value if far more pixels share it than lie just below.
+    """
+    peaks = np.fmax.reduce(frames, axis=(1, 2))
+    top = np.fmax.reduce(peaks)
+    brightest = frames[np.flatnonzero(peaks == top)[:_PLATEAU]]
+    plateau = np.count_nonzero(brightest == top)
+    if plateau >= _PLATEAU and frames.dtype.kind != "b":
+        below = brightest[brightest < top]
+        if below.size:
+            near = min(float(below.max()), float(top) - _NEAR_THE_TOP * (float(top) - float(below.min())))
+            if plateau > 2 * np.count_nonzero(below >= near):
+                return float(top)
+    return float(np.iinfo(frames.dtype).max) if frames.dtype.kind in "iu" else np.inf
+
+
+class _Masters:
+    """The mean frame of each calibration file, made once."""
+
+    def __init__(self, shape: tuple[int, ...], device: Device) -> None:
+        self.shape, self.device = shape, device
+        self._means: dict[str, Array] = {}
+
+    def mean(self, name: str, option: str) -> Array:
+        if name not in self._means:
+            with open_cube(name) as cube:
+                frames = as_frames(cube)
+                if frames.shape[1:] != self.shape:
+                    raise InputError(
+                        f"{option} {name} has frames of {shape_text(frames.shape[1:])}, and the images are "
+                        f"{shape_text(self.shape)} before any --region; they must match"
+                    )
+                self._means[name] = stream_mean(frames, [0], self.device)
+        return self._means[name]
+
+
+def _prepare(
+    masters: _Masters,
+    region: Region,
+    dark: str | None,
+    flat: str | None,
+    flat_dark: str | None,
+    mask: str | None,
+) -> Calibration:
+    device, steps = masters.device, []
+    shape = tuple(span.stop - span.start for span in region)
+    offset, gain = device.zeros(shape, np.float32), device.empty(shape, np.float32)
+    gain[...] = 1
+    dark, flat, mask = (None if name == "none" else name for name in (dark, flat, mask))
+    if dark:
+        offset[...] = masters.mean(dark, "--dark")[region]
+        steps.append(f"less the dark {dark}")
+    if flat:
+        response, subtracted = _response(masters, flat, flat_dark, dark)
+        gain /= device.xp.where(response[region] > _DEAD_RESPONSE, response[region], np.nan)
+        steps.append(f"over the flat {flat}" + (f" (itself less {subtracted})" if subtracted else ""))
+    if mask:
+        bad = masters.mean(mask, "--mask") != 0
+        if (share := float(bad.mean())) > _MOSTLY_MASKED:
+            raise InputError(f"--mask {mask} marks {share:.0%} of the pixels as bad; good pixels must be 0")
+        gain[bad[region]] = np.nan
+        steps.append(f"without the pixels in {mask}")
+    gain[~device.xp.isfinite(offset)] = np.nan
+    return Calibration(device, offset, gain, tuple(steps))
+
+
+def _response(
+    masters: _Masters, flat: str, flat_dark: str | None, dark: str | None
+) -> tuple[Array, str | None]:
+    """The flat with a mean of 1 over the whole frame, and the dark that was taken off it."""
+    xp, frame = masters.device.xp, masters.mean(flat, "--flat")
+
+    def level(values: Array) -> float:
+        finite = values[xp.isfinite(values)]
+        return float(finite.mean()) if finite.size else 0.0
+
+    if flat_dark is None and abs(level(frame) - 1) > _NORMALISED:
+        flat_dark = dark
+    subtracted = None if flat_dark == "none" else flat_dark
+    if subtracted:
+        frame = frame - masters.mean(subtracted, "--flat-dark")
+    if (mean := level(frame)) <= 0:
+        advice = f" once {subtracted} is subtracted; if it has no dark in it, add --flat-dark none"
+        raise InputError(f"--flat {flat} holds no light{advice if subtracted else ''}")
+    return frame / mean, subtracted
+
+
+def _one_a_channel(settings: Mapping[str, Any], key: str, channels: int) -> list[str | None]:
+    names: list[str | None] = [*calibration_files(settings, key)] or [None]
+    if len(names) not in (1, channels):
+        option = f"--{key.replace('_', '-')}"
+        raise InputError(
+            f"{option} is given {len(names)} times for {channels} channels; give it once, or once each"
+        )
+    return names * (channels // len(names))
+
+
+def _computable(dtype: np.dtype[Any]) -> Any:
+    """The types that cameras write go to the kernel as they are; the rest are converted on the way."""
+    if dtype.name in ("uint8", "uint16", "int16", "int32", "float32", "float64"):
+        return dtype.name
+    return np.float32 if dtype.itemsize < 4 else np.float64

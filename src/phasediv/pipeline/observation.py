@@ -1,0 +1,237 @@
+"""One camera's files and settings, opened lazily and turned into calibrated images."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phasediv import limits
+from phasediv.device import Array, Device, resolve_device
+from phasediv.errors import InputError
+from phasediv.io import settings as parsing
+from phasediv.io.cube import Box, Cube, require_memory
+from phasediv.io.images import Placement
+from phasediv.io.instrument import CALIBRATION_KEYS, DIVERSITY_KEYS, Settings
+from phasediv.io.layout import Layout, Region, open_channels, parse_region, require_image_size
+from phasediv.io.reading import paths_of
+from phasediv.optics import Diversity, Optics, as_diversity
+from phasediv.pipeline.calibration import (
+    FILE_KEYS,
+    Calibration,
+    calibration_files,
+    calibrations,
+    saturation_level,
+)
+from phasediv.pipeline.means import Progress, stream_mean
+from phasediv.solver.result import Result
+
+_RUN_BYTES = 2**23  # of raw frames at a time, so that each run is still in the cache for its second pass
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a user says about one camera. It holds no open file, so it can go to another process."""
+
+    names: tuple[str, ...]
+    settings: Settings
+    channel_axis: str | None = None
+    frame_axis: str | None = None
+    region: str | None = None
+
+    @property
+    def subject(self) -> str:
+        """The files in a few words, without their folders."""
+        names = [Path(name).name or name for name in self.names]
+        return ", ".join(names) if len(names) <= 4 else f"{names[0]} to {names[-1]} ({len(names)} files)"
+
+    def paths(self) -> list[Path]:
+        """The files of the images and of their calibration."""
+        extra = [
+            name for key in FILE_KEYS for name in calibration_files(self.settings, key) if name != "none"
+        ]
+        return paths_of([*self.names, *extra])
+
+
+class Loaded(NamedTuple):
+    """Images for the solver."""
+
+    images: Array  # ([frame], channel, row, column), raw on the host or calibrated on the device
+    steps: list[str]  # the calibration in words
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Open files, with the optics and the diversity that go with them.
+
+    Attributes
+    ----------
+    channels : list of Cube
+        Each (frame, row, column), cut to the region. Nothing is read until `frames` or `mean` asks.
+    frame_shape : (int, int)
+        Before the region is cut.
+    """
+
+    request: Request
+    optics: Optics
+    diversity: Diversity
+    channels: list[Cube]
+    frame_shape: tuple[int, ...]
+    region: Region
+    saturation: float | None
+    _calibrations: dict[Device, list[Calibration]] = field(default_factory=dict)
+
+    @property
+    def placement(self) -> Placement:
+        """The coordinates of the first channel's pixels."""
+        return Placement(self.channels[0].metadata, self.channels[0].axes[1:])
+
+    @property
+    def frame_count(self) -> int:
+        """The number of frames, which every channel must share."""
+        counts = sorted({len(channel) for channel in self.channels})
+        if len(counts) > 1:
+            raise InputError(f"the channels have from {counts[0]} to {counts[-1]} frames; each needs as many")
+        return counts[0]
+
+    def require_single_frames(self, advice: str) -> None:
+        """Refuse frames that the user has not said what to do with."""
+        for channel in self.channels:
+            if len(channel) > 1:
+                raise InputError(f"{channel.name} holds {len(channel)} frames; add {advice}")
+
+    def record(self) -> dict[str, Any]:
+        """Where the images came from, for a result's settings."""
+        request = self.request
+        region = ",".join(f"{span.start}:{span.stop}" for span in self.region)
+        axes = {"channel_axis": request.channel_axis, "frame_axis": request.frame_axis}
+        return {"files": list(request.names), "region": region, **axes, "saturation": self.saturation}
+
+    def burst(self, device: str, progress: Progress | None = None) -> Loaded:
+        """All the frames, unless they are too many for one burst."""
+        if self.frame_count > limits.MAX_FRAMES:
+            raise InputError(
+                f"{self.channels[0].name} has {self.frame_count:,} frames, and the limit of a burst is "
+                f"{limits.MAX_FRAMES:,}"
+            )
+        return self.frames(device, progress=progress)
+
+    def frames(self, device: str, which: slice = slice(None), progress: Progress | None = None) -> Loaded:
+        """Calibrated (frame, channel, row, column) images of the frames `which`."""
+        count = len(range(self.frame_count)[which])
+        shape = (count, len(self.channels), *self.channels[0].shape[1:])
+        dtype = np.result_type(*(channel.dtype for channel in self.channels))
+        require_memory(self.channels[0].name, shape, np.promote_types(dtype, np.float32))
+        runs = [(index, run) for index, channel in enumerate(self.channels) for run in _runs(channel[which])]
+        if not any(key in self.request.settings for key in CALIBRATION_KEYS):
+            raw = np.empty(shape, dtype)
+            for done, (index, run) in enumerate(runs, start=1):
+                raw[run, index] = self.channels[index][which][run].view()
+                _report(progress, done, len(runs))
+            return Loaded(raw, [])
+        chosen = resolve_device(device)
+        each, images = self._calibration(chosen), chosen.empty(shape, np.float32)
+        ceilings = [np.inf if self.saturation is None else self.saturation] * len(self.channels)
+        for done, (index, run) in enumerate(runs, start=1):
+            values = self.channels[index][which][run].view()
+            values = values.astype(self.channels[index].dtype, copy=False)
+            if self.saturation is None:
+                ceilings[index] = _ceiling(values, ceilings[index])
+            each[index].apply(values, images[run], index, ceilings[index])
+            _report(progress, done, len(runs))
+        return Loaded(images, _words(each))
+
+    def mean(self, device: str, progress: Progress | None = None) -> Loaded:
+        """Calibrated (channel, row, column) means over the frames. The means never leave the device."""
+        if all(len(channel) == 1 for channel in self.channels):
+            single = self.frames(device, progress=progress)
+            return single._replace(images=single.images[0])
+        chosen = resolve_device(device)
+        each = self._calibration(chosen)
+        images = chosen.empty((1, len(each), *self.channels[0].shape[1:]), np.float32)
+        for index, channel in enumerate(self.channels):
+            peak = _Peak(channel)
+
+            def advance(done: int, total: int, index: int = index) -> None:
+                _report(progress, index * total + done, len(each) * total)
+
+            mean = stream_mean(channel, [0], chosen, progress=advance, watch=peak.add)
+            ceiling = saturation_level(peak.values) if self.saturation is None else self.saturation
+            each[index].apply(mean[np.newaxis], images, index, ceiling, peak.values)
+        counts = " and ".join(dict.fromkeys(str(len(channel)) for channel in self.channels))
+        return Loaded(images[0], [f"the mean of {counts} frames", *_words(each)])
+
+    def _calibration(self, device: Device) -> list[Calibration]:
+        if device not in self._calibrations:
+            described = (self.request.settings, len(self.channels), self.frame_shape, self.region)
+            self._calibrations[device] = calibrations(*described, device)
+        return self._calibrations[device]
+
+
+@contextmanager
+def open_observation(
+    request: Request, *, burst: bool = False, like: Result | None = None
+) -> Iterator[Observation]:
+    """Check a request against its files' headers. No pixel of the images is read.
+
+    With `burst`, a diversity of one entry makes every plane a frame. An earlier result, `like`, supplies
+    the optics, and the diversity unless the request has its own.
+    """
+    settings = request.settings
+    optics = parsing.optics_from(settings) if like is None else like.optics
+    inherited = like is not None and not any(key in settings for key in DIVERSITY_KEYS)
+    entries = like.diversity if like is not None and inherited else parsing.diversity_entries(settings)
+    single = burst and parsing.is_single_channel(entries)
+    saturation = (
+        float(parsing.number(settings["saturation"], "saturation")) if "saturation" in settings else None
+    )
+    with open_channels(request.names, Layout(request.channel_axis, request.frame_axis, single)) as whole:
+        region = parse_region(request.region, whole[0].shape[1:])
+        channels = [channel[(slice(None), *region)] for channel in whole]
+        require_image_size(channels[0])
+        if inherited:
+            diversity = as_diversity(entries, optics, len(channels))
+        else:
+            diversity = parsing.diversity_from(settings, entries, optics, len(channels))
+        yield Observation(request, optics, diversity, channels, whole[0].shape[1:], region, saturation)
+
+
+class _Peak:
+    """Each pixel's highest raw value: one saturated frame spoils the mean."""
+
+    def __init__(self, frames: Cube) -> None:
+        dtype = frames.dtype
+        lowest = np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf if dtype.kind == "f" else 0
+        self.values = np.full((1, *frames.shape[1:]), lowest, dtype)
+
+    def add(self, box: Box, block: NDArray[Any]) -> None:
+        part = self.values[0][box[1:]]
+        np.fmax(part, np.fmax.reduce(block, axis=0), out=part)
+
+
+def _ceiling(values: NDArray[Any], known: float) -> float:
+    """A level found in earlier frames holds for these too, unless they pass it."""
+    found = saturation_level(values)
+    return known if known < found and np.fmax.reduce(values, axis=None) <= known else found
+
+
+def _runs(frames: Cube) -> list[slice]:
+    """Runs of frames to read at a time. Frames that are interleaved in the file are read all at once."""
+    axis, *image = frames.axes
+    step = max(_RUN_BYTES // (image[0].length * image[1].length * frames.dtype.itemsize), 1)
+    step = (
+        axis.length if axis.rank > min(each.rank for each in image) else -(-step // axis.chunk) * axis.chunk
+    )
+    return [slice(start, start + step) for start in range(0, axis.length, step)]
+
+
+def _words(each: list[Calibration]) -> list[str]:
+    return list(dict.fromkeys(step for calibration in each for step in calibration.steps))
+
+
+def _report(progress: Progress | None, done: int, total: int) -> None:
+    if progress is not None:
+        progress(done, total)
