@@ -49,7 +49,7 @@ def _transfer_pair(transfer: Array, problem: int, pair: int, y: int, x: int) -> 
 @map_kernel
 def _filter(
     problem: int, y: int, x: int, spectra: Array, transfer: Array, cells: Array, step_y: float, step_x: float,
-    cell: float, down: Array, across: Array, turns: Array, noise: Array, residual: Array, scenes: Array,
+    cell: float, jumps: Array, turns: Array, residual: Array, scenes: Array,
 ) -> None:  # fmt: skip
     """Packs the scene from all images with the scene from the first alone."""
     rows, columns = spectra.shape[2], spectra.shape[3]
@@ -78,11 +78,7 @@ def _filter(
     alone = first * m.conj(unpack(h, g, 0)) * (power / (1.0 + power * m.abs2(unpack(h, g, 0))))
     if y + x == 0:
         scene, alone = first, first
-    here, there = (
-        smooth_part(down, across, turns, problem, 0, y, x),
-        smooth_part(down, across, turns, problem, 0, v, u),
-    )
-    smooth = unpack(here, there, 0) * (1.0 / (noise[problem, 0] * m.sqrt(m.real(rows) * columns)))
+    smooth = smooth_part(jumps, turns, problem, y, x)
     scene, alone = scene + smooth, alone + smooth
     scenes[problem, y, x] = m.cplx(scene.real - alone.imag, scene.imag + alone.real)
     scenes[problem, v, u] = m.cplx(scene.real + alone.imag, alone.real - scene.imag)
@@ -139,7 +135,7 @@ class Restoration:
             *(weights.cell / step for step in frequencies),
         )
         model = (spectra.plain, propagation.transfer, self.cells, *frequencies, weights.cell)
-        edges = (spectra.down, spectra.across, spectra.turns, spectra.noise)
+        edges = (spectra.jumps, spectra.turns)
         counts = (pixels.levels, spectra.noise)
         residual = spectra.tapered  # no longer needed
         steps = [

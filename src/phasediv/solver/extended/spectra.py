@@ -1,7 +1,8 @@
 """The images' spectra, in units of their noise.
 
-The fit uses each image's periodic component (Moisan 2011): what is taken away is harmonic, so no blur
-changes it and the convolution model still holds. Power and noise are measured through the window.
+The jumps between opposite edges are taken out as a harmonic image (Moisan 2011), which no blur changes.
+All images lose the same one: their own would differ inside the field, where the model has to hold.
+Power and noise are measured through the window.
 """
 
 import math
@@ -20,6 +21,7 @@ from phasediv.solver.workspace import strips_of
 _QUIETEST = 1e-3  # of the contrast: the model is no better than this, however clean the images
 _SIGNAL_BAND = 0.25  # of the cut-off
 _SIGNIFICANT = 8.0  # standard deviations of pure noise's power
+_WIDEST_GAIN = 13.0  # its logarithm
 _CORNER = 0.62  # cycles a pixel; beyond it coarse pixels see the least signal
 
 # Sums of power over three zones of frequency, each followed by its count.
@@ -59,12 +61,29 @@ def _measure_jumps(problem: int, pair: int, n: int, plain: Array, down: Array, a
         across[problem, pair, 0, n] = plain[problem, pair, n, columns - 1] - plain[problem, pair, n, 0]
 
 
+@map_kernel
+def _pool_jumps(
+    problem: int, axis: int, n: int, down: Array, across: Array, noise: Array, brightness: Array, jumps: Array
+) -> None:
+    """The least-squares jumps of the scene, on the scale of `Spectra.plain`."""
+    rows, columns = across.shape[3], down.shape[3]
+    if n < (rows if axis else columns):
+        total, weight = m.cplx(0.0, 0.0), 0.0
+        for image in range(noise.shape[1]):
+            jump = (
+                spectrum_of(across, problem, image, 0, n) if axis else spectrum_of(down, problem, image, 0, n)
+            )
+            total += jump * (brightness[problem, image] / noise[problem, image])
+            weight += brightness[problem, image] * brightness[problem, image]
+        jumps[problem, axis, n] = total * (1.0 / (weight * m.sqrt(m.real(rows) * columns)))
+
+
 @formula
-def smooth_part(down: Array, across: Array, turns: Array, problem: int, pair: int, y: int, x: int) -> complex:
-    """The spectrum of the harmonic image that has the same jumps between opposite edges."""
+def smooth_part(jumps: Array, turns: Array, problem: int, y: int, x: int) -> complex:
+    """The spectrum of the harmonic image that has these jumps between opposite edges."""
     turn_y, turn_x = turns[0, y], turns[1, x]
-    jumps = down[problem, pair, 0, x] * turn_y + across[problem, pair, 0, y] * turn_x
-    return jumps * (-1.0 / max(m.abs2(turn_y) + m.abs2(turn_x), 1e-20))
+    edges = jumps[problem, 0, x] * turn_y + jumps[problem, 1, y] * turn_x
+    return edges * (-1.0 / max(m.abs2(turn_y) + m.abs2(turn_x), 1e-20))
 
 
 @team_kernel
@@ -120,8 +139,15 @@ def _variance(sums: Array, problem: int, image: int, area: float) -> float:
 
 
 @formula
+def _relative(sums: Array, levels: Array, problem: int, image: int, other: int, area: float) -> float:
+    """The log of one image's gain over another's, from the largest features, which blur leaves alone."""
+    ratio = _excess(sums, problem, image, area) / _excess(sums, problem, other, area)
+    units = levels[problem, image, UNIT] / levels[problem, other, UNIT]
+    return min(max(0.5 * m.log(ratio) + m.log(units), -_WIDEST_GAIN), _WIDEST_GAIN)
+
+
+@formula
 def _excess(sums: Array, problem: int, image: int, area: float) -> float:
-    """The power of the scene's largest features, which blur leaves nearly alone."""
     power, _ = _zone(sums, problem, image, _LOWEST)
     noise = _variance(sums, problem, image, area)
     return max(power / area - noise, noise)
@@ -129,31 +155,42 @@ def _excess(sums: Array, problem: int, image: int, area: float) -> float:
 
 @team_kernel
 def _calibrate(
-    problem: int, frame: int, sums: Array, squares: Array, levels: Array, columns: Array, pixels: float,
-    view: int, noise: Array, gain: Array, fill: Array, signal: Array, x: Array,
-) -> None:  # fmt: skip
+    problem: int,
+    frame: int,
+    sums: Array,
+    squares: Array,
+    levels: Array,
+    columns: Array,
+    pixels: float,
+    view: int,
+    noise: Array,
+    gain: Array,
+    brightness: Array,
+    fill: Array,
+    signal: Array,
+    x: Array,
+) -> None:
     """Each image's noise and the start of each gain. Frames that hold only noise are marked."""
-    channels, area = columns.shape[0] - 1, 0.0
+    channels, unused, area = columns.shape[0] - 1, x.shape[2] - 1, 0.0
     for strip in range(m.lane(), squares.shape[1], m.lanes()):
         area += squares[problem, strip]
     area = max(m.team_sum(area), 1.0)
-    first_noise, lit = m.sqrt(_variance(sums, problem, 0, area)), 1.0
+    first_noise, lit = m.sqrt(_variance(sums, problem, 0, area)) * levels[problem, 0, UNIT], 1.0
+    frame_gain = _relative(sums, levels, problem, frame * channels, 0, area)
     for k in range(channels):
         image = frame * channels + k
         variance = _variance(sums, problem, image, area)
         power, count = _zone(sums, problem, image, _LOW)
         lit = lit if power > area * variance * (1.0 + _SIGNIFICANT / m.sqrt(count * area / pixels)) else 0.0
-        ratio = m.sqrt(_excess(sums, problem, k, area) / _excess(sums, problem, 0, area))
+        own_gain = _relative(sums, levels, problem, k, 0, area) * (columns[k, GAIN] != unused)
         if m.lane() == 0:
             noise[problem, image] = m.sqrt(variance)
-            units = levels[problem, 0, UNIT] / levels[problem, image, UNIT]
-            gain[problem, image] = min(max(units * first_noise / m.sqrt(variance), 1e-6), 1e6)
+            scaling = min(max(first_noise / (levels[problem, image, UNIT] * m.sqrt(variance)), 1e-6), 1e6)
+            gain[problem, image] = scaling
+            brightness[problem, image] = scaling * m.exp(frame_gain + own_gain)
             for kind in range(GAIN + 1):
-                x[problem, frame, columns[k, kind]] = 0.0
-                x[problem, frame, columns[channels, kind]] = 0.0
-            if columns[k, GAIN] < x.shape[2] - 1:
-                ratio *= levels[problem, k, UNIT] / levels[problem, 0, UNIT]
-                x[problem, frame, columns[k, GAIN]] = min(max(m.log(ratio), -13.0), 13.0)
+                x[problem, frame, columns[k, kind]] = own_gain if kind == GAIN else 0.0
+                x[problem, frame, columns[channels, kind]] = frame_gain if kind == GAIN else 0.0
     if m.lane() == 0 and view == 0:
         signal[problem, frame] = lit
     if m.lane() == 0 and frame == 0:
@@ -162,22 +199,32 @@ def _calibrate(
 
 @map_kernel
 def _normalise(
-    problem: int, y: int, x: int, tapered: Array, down: Array, across: Array, turns: Array, noise: Array,
-    fill: Array, plain: Array, power: Array,
-) -> None:  # fmt: skip
+    problem: int,
+    y: int,
+    x: int,
+    tapered: Array,
+    jumps: Array,
+    turns: Array,
+    noise: Array,
+    brightness: Array,
+    fill: Array,
+    plain: Array,
+    power: Array,
+) -> None:
     rows, columns, images = plain.shape[2], plain.shape[3], noise.shape[1]
     if repeats(y, x, rows, columns):
         return
     v, u = mirror(y, rows), mirror(x, columns)
     unit, total = 1.0 / m.sqrt(m.real(rows) * columns), 0.0
+    smooth = smooth_part(jumps, turns, problem, y, x)
     for pair in range(plain.shape[1]):
-        first = unit / noise[problem, 2 * pair]
-        second = unit / noise[problem, 2 * pair + 1] if 2 * pair + 1 < images else 0.0
-        here = plain[problem, pair, y, x] - smooth_part(down, across, turns, problem, pair, y, x)
-        there = plain[problem, pair, v, u] - smooth_part(down, across, turns, problem, pair, v, u)
+        other = min(2 * pair + 1, images - 1)
+        first, second = unit / noise[problem, 2 * pair], (other - 2 * pair) * unit / noise[problem, other]
+        shares = m.cplx(brightness[problem, 2 * pair], (other - 2 * pair) * brightness[problem, other])
+        here, there = plain[problem, pair, y, x], plain[problem, pair, v, u]
         alike, unlike = 0.5 * (first + second), 0.5 * (first - second)
-        plain[problem, pair, y, x] = here * alike + m.conj(there) * unlike
-        plain[problem, pair, v, u] = there * alike + m.conj(here) * unlike
+        plain[problem, pair, y, x] = here * alike + m.conj(there) * unlike - shares * smooth
+        plain[problem, pair, v, u] = there * alike + m.conj(here) * unlike - shares * m.conj(smooth)
         here, there = tapered[problem, pair, y, x], tapered[problem, pair, v, u]
         total += m.abs2(unpack(here, there, 0) * first) + m.abs2(unpack(here, there, 1) * second)
     total = total / (fill[problem] * images) if y + x > 0 else 0.0
@@ -186,10 +233,12 @@ def _normalise(
 
 
 class Spectra:
-    """Attributes
+    """What the fit reads of one view's images.
+
+    Attributes
     ----------
     plain : (problem, pair, rows, columns)
-        Packed spectra of the periodic components, with a noise power of 1.
+        Packed spectra less the harmonic part, with a noise power of 1.
     power : (problem, rows, columns)
         The images' mean power inside the window, on the same scale.
     noise : (problem, image)
@@ -212,6 +261,8 @@ class Spectra:
         self.columns = fit.image_columns(index)
         self.sums = space.array(images, strips_of((rows // 2 + 1, columns)), 6)
         self.noise, self.gain, self.fill = space.array(images), space.array(images), space.array()
+        self.brightness = space.array(images)
+        self.jumps = space.array(2, max(rows, columns), dtype=np.complex64)
         self.power = space.array(rows, columns)
 
     def steps(self) -> list[Step]:
@@ -222,8 +273,8 @@ class Spectra:
         zones = (min(cutoff, _CORNER * geometry.sampling), max(0.03, 2.1 * max(geometry.frequency_steps)))
         images = (pixels.clean, pixels.levels, registration.offsets, window.padded)
         measured = (self.sums, window.squares, pixels.levels, self.columns, float(math.prod(geometry.padded)))
-        levels = (self.noise, self.gain, self.fill, fit.signal, fit.x)
-        edges = (self.down, self.across, self.turns)
+        levels = (self.noise, self.gain, self.brightness, self.fill, fit.signal, fit.x)
+        scales = (self.noise, self.brightness)
         jumps = (count, self.plain.shape[1], max(rows, columns))
         plain_branch = [
             space.bind(_measure_jumps, jumps, self.plain, self.down, self.across),
@@ -246,8 +297,9 @@ class Spectra:
         return [
             space.bind(_pack, self.plain.shape, *images, self.planes),
             space.device.fork(plain_branch, tapered_branch),
+            space.bind(_pool_jumps, self.jumps.shape, self.down, self.across, *scales, self.jumps),
             space.bind(
-                _normalise, (count, rows // 2 + 1, columns), self.tapered, *edges, self.noise, self.fill,
+                _normalise, (count, rows // 2 + 1, columns), self.tapered, self.jumps, self.turns, *scales, self.fill,
                 self.plain, self.power,
             ),
         ]  # fmt: skip
