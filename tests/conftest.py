@@ -1,5 +1,9 @@
-import pytest
+from importlib.util import find_spec
 
+import pytest
+from support.gpu_build import compiled_for_gpu
+
+from phasediv.device import resolve_device
 from phasediv.device.choice import gpu_problem
 
 
@@ -9,3 +13,21 @@ def device(request):
     if request.param == "gpu" and gpu_problem():
         pytest.skip("no GPU")
     return request.param
+
+
+@pytest.fixture
+def on(device):
+    """Each device itself. With CuPy but no GPU, kernels run on the CPU are compiled for the GPU too."""
+    if gpu_problem() and find_spec("cupy"):
+        with compiled_for_gpu():
+            yield resolve_device(device)
+    else:
+        yield resolve_device(device)
+
+
+@pytest.fixture
+def gpu():
+    """The GPU, for what has no counterpart on the CPU."""
+    if gpu_problem():
+        pytest.skip("no GPU")
+    return resolve_device("gpu")

@@ -15,14 +15,14 @@ def compiled_for_gpu(arch="sm_90"):
     Yields a set that by then holds their names. Skips the test if CuPy is not installed.
     """
     pytest.importorskip("cupy")
-    prepare, launches, names = Kernel._prepare, {}, set()
+    describe, launches, names = Kernel._describe, {}, set()
 
-    def recording(kernel, device, grid, arguments, lanes, work):
-        variant = kernel._describe(True, grid, arguments, lanes, work)[0]
+    def recording(kernel, gpu, grid, arguments, lanes, work):
+        variant = describe(kernel, True, grid, arguments, lanes, work)[0]
         launches[kernel, variant] = (grid, arguments, lanes, work)
-        return prepare(kernel, device, grid, arguments, lanes, work)
+        return describe(kernel, gpu, grid, arguments, lanes, work)
 
-    with mock.patch.object(Kernel, "_prepare", recording):
+    with mock.patch.object(Kernel, "_describe", recording):
         yield names
     for (kernel, _), (grid, arguments, lanes, work) in launches.items():
         assert kernel.build(grid, *arguments, arch=arch, lanes=lanes, work=work).startswith(b"\x7fELF")

@@ -56,6 +56,7 @@ Debugging
 """
 
 from phasediv.device import maths
+from phasediv.device.arguments import Layout
 from phasediv.device.base import Array, Device, Step
 from phasediv.device.choice import device_of, resolve_device
 from phasediv.device.compiler.values import Static
@@ -66,6 +67,7 @@ __all__ = [
     "Array",
     "Device",
     "Kernel",
+    "Layout",
     "Static",
     "Step",
     "device_of",

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,12 +12,20 @@ from numpy.typing import DTypeLike
 from phasediv.errors import InputError
 
 if TYPE_CHECKING:
+    from phasediv.device.arguments import Layout
     from phasediv.device.compiler.program import Program
 
 # A NumPy or a CuPy array. The two share no base class.
 Array: TypeAlias = Any
 Step: TypeAlias = Callable[[], object]
 Shape: TypeAlias = int | Sequence[int]
+
+
+class Usage(Protocol):
+    """The account of a memory budget."""
+
+    def used_bytes(self) -> int:
+        """What the arrays made within the budget hold now."""
 
 
 class Device(ABC):
@@ -36,6 +44,10 @@ class Device(ABC):
     def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
         """A new C-contiguous array of zeros."""
         return self.xp.zeros(shape, dtype)
+
+    @abstractmethod
+    def adopt(self, source: Any) -> Array:
+        """An array that another library holds on this device as an `xp` array on the same memory."""
 
     @abstractmethod
     def asarray(self, source: Any, dtype: DTypeLike | None = None) -> Array:
@@ -60,6 +72,22 @@ class Device(ABC):
     @abstractmethod
     def free_memory(self) -> int:
         """The bytes that can still be allocated, within any budget."""
+
+    @abstractmethod
+    def budget(self, limit: int) -> AbstractContextManager[Usage]:
+        """A block in which this thread's arrays may hold at most `limit` bytes at once."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """The hardware and the software that drives it. The entry "model" names the hardware."""
+
+    @abstractmethod
+    def borrowed(self, work: Callable[[], None], foreign: bool = False) -> None:
+        """Queue `work` on arrays that a user's other streams may still write, or may soon reuse.
+
+        A caller who has made a stream current has taken charge of the order, unless the arrays are
+        `foreign`: of a library that knows nothing of that stream.
+        """
 
     @abstractmethod
     def stream(self) -> AbstractContextManager[Any]:
@@ -88,6 +116,19 @@ class Device(ABC):
     @abstractmethod
     def address(self, array: Array) -> int | None:
         """Where an array starts, or None if it is not a contiguous, aligned array of this device."""
+
+    @abstractmethod
+    def addresses(self, arrays: Iterable[Array]) -> list[int] | None:
+        """Quickly, where contiguous `xp` arrays start; None unless all suit this device's widest access."""
+
+    def allocate(self, layouts: Iterable["Layout"], addresses: list[int]) -> list[Array]:
+        """New uninitialised arrays, whose addresses are appended to `addresses`."""
+        arrays = [self.empty(layout.shape, layout.dtype) for layout in layouts]
+        addresses += self.addresses(arrays) or ()
+        return arrays
+
+    def is_writable(self, array: Array) -> bool:
+        return self.name == "gpu" or bool(array.flags.writeable)
 
     @abstractmethod
     def load(self, program: "Program") -> Callable[[int, bytes], None]:

@@ -44,11 +44,16 @@ def _gpu(index: int | None) -> Device:
     return device
 
 
+def driver_library() -> ctypes.CDLL:
+    """NVIDIA's driver, which answers whether there is a GPU far sooner than CuPy can be imported."""
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
 @functools.cache
 def gpu_problem() -> str | None:
     """Why no GPU can be used, and what to do about it; None if one can."""
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        driver = driver_library()
     except OSError:
         return f"no NVIDIA driver was found. Use the CPU, or on a machine with an NVIDIA GPU run {_INSTALL}"
     if status := driver.cuInit(0):

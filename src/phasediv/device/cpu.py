@@ -2,21 +2,50 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+import os
+import platform
+import re
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from phasediv.device.base import Array, Device, Shape, Step, in_order, native
+from phasediv.device.base import Array, Device, Shape, Step, Usage, in_order, native
 from phasediv.device.foreign import to_host
+from phasediv.errors import DeviceError
 
 if TYPE_CHECKING:
     from phasediv.device.compiler.program import Program
 
 _CACHE_LINE = 64
+
+
+class _Budget:
+    """Counts the arrays made under it for as long as they live."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self._arrays: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+
+    def used_bytes(self) -> int:
+        return sum(memory.nbytes for memory in list(self._arrays.values()))
+
+    def charge(self, memory: np.ndarray) -> None:
+        # NumPy has only reserved addresses so far: no page is taken until it is written.
+        if (used := self.used_bytes()) + memory.nbytes > self.limit:
+            raise DeviceError(
+                f"out of memory: {memory.nbytes:,} bytes on top of {used:,} exceed the budget of "
+                f"{self.limit:,}; use a smaller batch, free other arrays or raise the budget"
+            )
+        self._arrays[id(memory)] = memory
+
+
+_BUDGET: ContextVar[_Budget | None] = ContextVar("budget", default=None)
 
 
 class Cpu(Device):
@@ -27,12 +56,17 @@ class Cpu(Device):
         # NumPy aligns to 16 bytes, which would make every wide vector access straddle two lines.
         count = int(shape) if isinstance(shape, int | np.integer) else math.prod(shape)
         memory = np.empty(count * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+        if (budget := _BUDGET.get()) is not None:
+            budget.charge(memory)
         return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
         array = self.empty(shape, dtype)
         array.fill(0)
         return array
+
+    def adopt(self, source: Any) -> Array:
+        return to_host(source)
 
     def asarray(self, source: Any, dtype: DTypeLike | None = None) -> Array:
         array = to_host(source)
@@ -55,8 +89,43 @@ class Cpu(Device):
         # In a container or a cluster job, the group's limit is what counts.
         limit = Path("/sys/fs/cgroup/memory.max")
         if limit.exists() and (text := limit.read_text().strip()).isdigit():
-            return max(0, min(available, int(text) - int(psutil.Process().memory_info().rss)))
-        return available
+            available = min(available, int(text) - int(psutil.Process().memory_info().rss))
+        if (budget := _BUDGET.get()) is not None:
+            available = min(available, budget.limit - budget.used_bytes())
+        return max(available, 0)
+
+    @contextmanager
+    def budget(self, limit: int) -> Iterator[Usage]:
+        account = _Budget(limit)
+        token = _BUDGET.set(account)
+        try:
+            yield account
+        finally:
+            _BUDGET.reset(token)
+
+    def describe(self) -> dict[str, Any]:
+        from importlib.metadata import version
+
+        import psutil
+
+        from phasediv.device.compiler.for_cpu import processor
+
+        design, features = processor()
+        widest = next(
+            (name for name in ("avx512f", "avx2", "avx", "sve", "neon") if f"+{name}" in features), ""
+        )
+        info = Path("/proc/cpuinfo")
+        brand = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+        return {
+            "model": f"{brand[1] if brand else platform.machine()} ({design})",
+            "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+            "vector instructions": widest.upper() or "baseline",
+            "memory bytes": psutil.virtual_memory().total,
+            **{name: version(name) for name in ("NumPy", "SciPy", "Numba")},
+        }
+
+    def borrowed(self, work: Callable[[], None], foreign: bool = False) -> None:
+        work()
 
     def stream(self) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -90,6 +159,10 @@ class Cpu(Device):
         if isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.aligned:
             return array.ctypes.data
         return None
+
+    def addresses(self, arrays: Iterable[Array]) -> list[int] | None:
+        starts = [array.ctypes.data if array.flags.aligned else 0 for array in arrays]
+        return starts if all(starts) else None
 
     def load(self, program: "Program") -> Callable[[int, bytes], None]:
         from phasediv.device.compiler import for_cpu

@@ -3,8 +3,8 @@
 import ctypes
 import functools
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import cupy
@@ -12,10 +12,10 @@ import numpy as np
 from cupy.cuda import driver, get_current_stream, runtime
 from numpy.typing import DTypeLike
 
-from phasediv.device.base import Array, Device, Shape, Step, native
+from phasediv.device.base import Array, Device, Shape, Step, Usage, native
 from phasediv.device.cuda_errors import CUDA_ERRORS, explain, explained
 from phasediv.device.foreign import is_gpu_array, plain
-from phasediv.device.streams import Fork, Graph, Stream
+from phasediv.device.streams import Fence, Fork, Graph, Stream
 
 if TYPE_CHECKING:
     from phasediv.device.compiler.program import Program
@@ -46,7 +46,11 @@ def _gpu(index: int) -> "Gpu":
 
 def adopt(array: Any) -> Array:
     """A GPU array of any library as a CuPy array on the same memory, ordered after its producer."""
-    return array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(plain(array))
+    adopted = array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(plain(array))
+    # An array does not know which stream is writing it. On a stream of their own, callers see to that.
+    if not get_current_stream().ptr:
+        current_gpu().fence.follow_all(0)
+    return adopted
 
 
 @explained
@@ -64,7 +68,8 @@ class Gpu(Device):
         self.index = index
         self.properties = runtime.getDeviceProperties(index)
         self.architecture = f"sm_{self.properties['major']}{self.properties['minor']}"
-        self.plans = Plans()
+        runtime.setDevice(index)  # creates the context
+        self.plans, self.fence = Plans(), Fence()
         self._idle_streams: list[Any] = []
 
     def _allocating(self, allocate: Callable[..., T], *arguments: Any) -> T:
@@ -83,6 +88,10 @@ class Gpu(Device):
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
         return self._allocating(cupy.zeros, shape, dtype)
+
+    @explained
+    def adopt(self, source: Any) -> Array:
+        return adopt(source)
 
     @explained
     def asarray(self, source: Any, dtype: DTypeLike | None = None) -> Array:
@@ -133,6 +142,56 @@ class Gpu(Device):
             free = min(free, limit - pool.used_bytes())
         return int(max(free, 0))
 
+    @contextmanager
+    def budget(self, limit: int) -> Iterator[Usage]:
+        pool = cupy.cuda.MemoryPool()
+        pool.set_limit(size=limit)
+        try:
+            with cupy.cuda.using_allocator(pool.malloc):
+                yield pool
+        except CUDA_ERRORS as error:
+            raise explain(error) from None
+        finally:
+            self.plans.clear()
+            pool.free_all_blocks()
+
+    @explained
+    def describe(self) -> dict[str, Any]:
+        from cupy.cuda import nvrtc
+
+        def dotted(version: int) -> str:
+            return f"{version // 1000}.{version % 1000 // 10}"
+
+        return {
+            "model": self.properties["name"].decode(),
+            "index": self.index,
+            "architecture": self.architecture,
+            "multiprocessors": self.properties["multiProcessorCount"],
+            "L2 cache bytes": self.properties["l2CacheSize"],
+            "memory bytes": self.properties["totalGlobalMem"],
+            "driver CUDA": dotted(runtime.driverGetVersion()),
+            "NVRTC": ".".join(map(str, nvrtc.getVersion())),
+            "CuPy": cupy.__version__,
+        }
+
+    def borrowed(self, work: Callable[[], None], foreign: bool = False) -> None:
+        stream = get_current_stream().ptr
+        if stream and not foreign:
+            return work()
+        try:
+            self.fence.follow_all(stream)
+            work()
+            return self.fence.lead_all(stream)
+        except CUDA_ERRORS as error:
+            raise explain(error) from None
+
+    @property
+    def blas(self) -> Any:
+        """CuPy's thin wrappers of cuBLAS, for comparisons."""
+        from cupy import cublas
+
+        return cublas
+
     @explained
     def stream(self) -> AbstractContextManager[Any]:
         return Stream(self.index, self._idle_streams)
@@ -159,6 +218,15 @@ class Gpu(Device):
             if start.device_id == self.index and not start.ptr % array.itemsize:
                 return int(start.ptr)
         return None
+
+    def addresses(self, arrays: Iterable[Array]) -> list[int] | None:
+        index, starts = self.index, []
+        for array in arrays:
+            memory = array.data
+            starts.append(start := memory.ptr)
+            if start & 15 or memory.device_id != index:
+                return None
+        return starts if runtime.getDevice() == index else None
 
     @explained
     def load(self, program: "Program") -> Callable[[int, bytes], None]:

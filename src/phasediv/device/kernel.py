@@ -6,18 +6,14 @@ import os
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from types import FunctionType
 from typing import Any, NamedTuple, TypeVar, overload
 
-import numpy as np
-
+from phasediv.device.arguments import Arguments
 from phasediv.device.base import Array, Device, Step
 from phasediv.device.compiler import drivers
-from phasediv.device.compiler.lowering import ArrayType, Signature, lower
-from phasediv.device.compiler.memory import ELEMENT_KINDS
+from phasediv.device.compiler.lowering import Signature, lower
 from phasediv.device.compiler.program import Program, Target
-from phasediv.device.compiler.values import Kind, Static, like
+from phasediv.device.compiler.values import Complex, Kind, Scalar, Static
 from phasediv.device.cpu import CPU
 from phasediv.errors import InputError
 
@@ -25,48 +21,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 Body = Callable[..., None]
 
 BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)
-_ELEMENTS: dict[object, str] = {np.dtype(name): name for name in ELEMENT_KINDS}
-_WIDE_ELEMENTS = {"int64", "uint32"}
-# Beyond this the GPU uses 64-bit integers. The margin lets a loop counter step past its end.
-_LARGEST_NARROW = 2**31 - 2**24
 
 
 def formula(function: F) -> F:
     """Mark a function of numbers and arrays as one that kernels inline. It stays callable from Python."""
     return function
-
-
-class _Arguments:
-    """A launch's arguments, taken apart into what is compiled in and what is passed."""
-
-    def __init__(self) -> None:
-        self.arrays: list[Array] = []
-        self.scalars: list[float] = []
-        self.double = self.wide = False
-
-    def take(self, value: Any) -> Any:
-        """Note one argument, and return its type."""
-        if isinstance(value, np.generic):
-            value = value.item()
-        if isinstance(value, int | float):
-            self.scalars.append(value)
-            self.wide |= isinstance(value, int) and abs(value) > _LARGEST_NARROW
-            return type(value)
-        if isinstance(value, complex):
-            self.scalars += (value.real, value.imag)
-            return complex
-        if isinstance(value, tuple):
-            return like(value, map(self.take, value))
-        if value is None or isinstance(value, Static | FunctionType):
-            return value if isinstance(value, Static) else Static(value)
-        element = _ELEMENTS.get(getattr(value, "dtype", None))
-        if element is None:
-            raise InputError(f"a kernel cannot take {getattr(value, 'dtype', type(value).__name__)} values")
-        self.arrays.append(value)
-        self.scalars += value.shape
-        self.double |= element in ("float64", "complex128")
-        self.wide |= element in _WIDE_ELEMENTS or value.size > _LARGEST_NARROW
-        return ArrayType(element, value.ndim)
 
 
 class _Variant(NamedTuple):
@@ -83,20 +42,27 @@ class _Compiled(NamedTuple):
     written: tuple[bool, ...]
 
 
-@dataclass(frozen=True, slots=True)
 class Plan:
-    """A launch with everything settled but the addresses of its arrays.
+    """A launch with everything settled but the addresses of its arrays."""
 
-    `launch(blocks, pointers.pack(*addresses) + scalars)` runs it on arrays like those it was planned for.
-    """
+    __slots__ = ("_blocks", "_compiled", "_launch", "_pointers", "_scalars", "_values")
 
-    launch: Callable[[int, bytes], None]
-    blocks: int
-    pointers: struct.Struct
-    scalars: bytes
+    def __init__(self, compiled: _Compiled, blocks: int, values: list[float]) -> None:
+        self._compiled, self._blocks, self._values = compiled, blocks, values
+        self._launch = compiled.launch if blocks else lambda blocks, packed: None
+        self._pointers = struct.Struct(f"{len(compiled.written)}P").pack
+        self._scalars = compiled.layout.pack(*values)
 
-    def __call__(self, *addresses: int) -> None:
-        self.launch(self.blocks, self.pointers.pack(*addresses) + self.scalars)
+    def run(self, addresses: Sequence[int], numbers: Sequence[float] = ()) -> None:
+        """Launch on the arrays at these addresses. Any `numbers` replace the last scalar arguments."""
+        scalars = (
+            self._compiled.layout.pack(*self._values[: -len(numbers)], *numbers) if numbers else self._scalars
+        )
+        self._launch(self._blocks, self._pointers(*addresses) + scalars)
+
+    def step(self, addresses: Sequence[int]) -> Step:
+        """The same launch, packed once. The caller keeps the arrays alive."""
+        return functools.partial(self._launch, self._blocks, self._pointers(*addresses) + self._scalars)
 
 
 class Kernel:
@@ -120,16 +86,24 @@ class Kernel:
         On the GPU, `lanes` is the size of a team or of a map kernel's blocks, a power of two up to 1,024,
         and `work` is the number of points that each thread of a map kernel visits.
         """
-        plan, arrays, addresses = self._prepare(device, grid, arguments, lanes, work)
-        step: Any = functools.partial(plan.launch, plan.blocks, plan.pointers.pack(*addresses) + plan.scalars)
-        step.kernel, step.arrays = self, arrays
+        variant, taken = self._describe(device is not CPU, grid, arguments, lanes, work)
+        addresses = [self._address(device, array) for array in taken.arrays]
+        compiled = self._compile(device, variant)
+        if _overlap(taken.arrays, addresses, compiled.written):
+            compiled = self._compile(device, variant._replace(target=variant.target._replace(aliased=True)))
+        for array, written in zip(taken.arrays, compiled.written, strict=True):
+            if written and device is CPU and not array.flags.writeable:
+                raise InputError(f"kernel {self.name} writes to an array that is read-only")
+        step: Any = Plan(compiled, self._blocks(grid, lanes, work), taken.scalars).step(addresses)
+        step.kernel, step.arrays = self, taken.arrays
         return step  # type: ignore[no-any-return]
 
     def plan(
         self, device: Device, grid: Sequence[int], *arguments: Any, lanes: int = 256, work: int = 1
     ) -> Plan:
-        """As `bind`, for any arrays of these shapes and types that overlap no more than these do."""
-        return self._prepare(device, grid, arguments, lanes, work)[0]
+        """As `bind`, for any distinct arrays like these. A `Layout` may stand in for each."""
+        variant, taken = self._describe(device is not CPU, grid, arguments, lanes, work)
+        return Plan(self._compile(device, variant), self._blocks(grid, lanes, work), taken.scalars)
 
     def ptx(
         self, grid: Sequence[int], *arguments: Any, arch: str = "sm_90", lanes: int = 256, work: int = 1
@@ -156,19 +130,19 @@ class Kernel:
         """The machine code that `bind` would run on this CPU, as text."""
         from phasediv.device.compiler import for_cpu
 
-        return for_cpu.assembly(self._lower(self._describe(False, grid, arguments, 1, 1)[0]))
+        return for_cpu.assembly(self._lower(self._describe(False, grid, arguments, 256, 1)[0]))
 
     def _describe(
         self, gpu: bool, grid: Sequence[int], arguments: tuple[Any, ...], lanes: int, work: int
-    ) -> tuple[_Variant, _Arguments]:
+    ) -> tuple[_Variant, Arguments]:
         if lanes not in BLOCK_SIZES and (self.cooperative or lanes != 1) and gpu:
             raise InputError(f"kernel {self.name}: lanes must be a power of two from 32 to 1024, not {lanes}")
-        taken, lengths = _Arguments(), tuple(map(int, grid))
+        taken, lengths = Arguments(), tuple(map(int, grid))
         if gpu:
             axes = tuple(map(drivers.magic, lengths))
             form = taken.take((self.body, axes))
             taken.wide = False  # the multipliers use all 32 bits, and are meant to wrap
-            form += taken.take((arguments, math.prod(lengths), Static(work)))
+            form += taken.take((math.prod(lengths), Static(work), arguments))
             target = Target(True, self.cooperative, lanes, taken.wide, self.exact)
         else:
             form = taken.take((self.body, lengths, arguments))
@@ -196,22 +170,9 @@ class Kernel:
                 )
         return compiled
 
-    def _prepare(
-        self, device: Device, grid: Sequence[int], arguments: tuple[Any, ...], lanes: int, work: int
-    ) -> tuple[Plan, list[Array], list[int]]:
-        variant, taken = self._describe(device is not CPU, grid, arguments, lanes, work)
-        addresses = [self._address(device, array) for array in taken.arrays]
-        compiled = self._compile(device, variant)
-        if _overlap(taken.arrays, addresses, compiled.written):
-            compiled = self._compile(device, variant._replace(target=variant.target._replace(aliased=True)))
-        for array, written in zip(taken.arrays, compiled.written, strict=True):
-            if written and device is CPU and not array.flags.writeable:
-                raise InputError(f"kernel {self.name} writes to an array that is read-only")
-        points = math.prod(grid)
-        blocks = int(points if self.cooperative else -(-points // (lanes * work)))
-        launch = compiled.launch if points else _nothing
-        plan = Plan(launch, blocks, struct.Struct(f"{len(addresses)}P"), compiled.layout.pack(*taken.scalars))
-        return plan, taken.arrays, addresses
+    def _blocks(self, grid: Sequence[int], lanes: int, work: int) -> int:
+        points = int(math.prod(grid))
+        return points if self.cooperative else -(-points // (lanes * work))
 
     def _address(self, device: Device, array: Array) -> int:
         address = device.address(array)
@@ -221,10 +182,6 @@ class Kernel:
                 f"and the one of shape {array.shape} is not"
             )
         return address
-
-
-def _nothing(blocks: int, packed: bytes) -> None:
-    pass
 
 
 def _overlap(arrays: list[Array], addresses: list[int], written: tuple[bool, ...]) -> bool:
@@ -238,6 +195,21 @@ def _overlap(arrays: list[Array], addresses: list[int], written: tuple[bool, ...
         any_end = max(any_end, start + size)
         written_end = max(written_end, start + size) if writes else written_end
     return False
+
+
+def result_types(function: Callable[..., Any], *examples: Any, name: str) -> Any:
+    """The Python type of what a formula returns for such arguments: a type, or a tuple of them."""
+
+    def python_type(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(python_type, value))
+        if isinstance(value, Scalar):
+            return (bool, int, float, float)[value.kind]
+        return complex if isinstance(value, Complex) else type(value)
+
+    taken = Arguments()
+    signature = taken.take(examples)
+    return python_type(lower(name, function, signature, taken.double, Target(False, False)).result)
 
 
 class _Decorator:

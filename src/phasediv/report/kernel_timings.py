@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
+from phasediv.device.tuning import Launch
 from phasediv.kernels import Tuning
 from phasediv.kernels.benchmark import Timing
 from phasediv.report.tables import aligned
@@ -59,7 +60,7 @@ def benchmark_chart(model: str, copy_bandwidth: float, timings: Sequence[Timing]
     rows, height = -(-len(jobs) // columns), 0.7 + 0.2 * max(map(len, jobs))
     figure = Figure(figsize=(max(4.4 * columns, 8), rows * height + 0.8), dpi=110, layout="constrained")
     figure.suptitle(_heading(model, copy_bandwidth), color=INK, fontsize=14, parse_math=False)
-    note = "Bars show speed, so longer is better. The dashed line is the copy's bandwidth. NumPy runs on the CPU."
+    note = "Longer bars are faster. The dashed line is the copy's bandwidth. NumPy runs on the CPU."
     figure.supxlabel(note, color=MUTED, fontsize=10)
     for place, job in enumerate(jobs, 1):
         _panel(figure.add_subplot(rows, columns, place), job, copy_bandwidth, max(map(len, jobs)))
@@ -97,7 +98,7 @@ def tuning_text(title: str, tuning: Tuning, gpu: bool) -> str:
     rows = [["µs", *(f"work {work} " for work in works)]]
     for lanes in sorted({launch.lanes for launch in launches}):
         side = f"block {lanes}" if gpu else "CPU"
-        rows.append([side, *(cells.get(tuning.best._make((lanes, work)), "") for work in works)])
+        rows.append([side, *(cells.get(Launch(lanes, work), "") for work in works)])
     gain = tuning.seconds[tuning.default] / tuning.seconds[tuning.best]
     verdict = "the default" if tuning.best == tuning.default else f"{gain:.2f}× as fast as the default"
     bandwidth = tuning.bytes_moved / tuning.seconds[tuning.best] / 1e9

@@ -29,7 +29,7 @@ def nest(body: Body, grid: tuple[int, ...], arguments: tuple[Any, ...], *point: 
             nest(body, grid, arguments, *point, index)
 
 
-def thread_per_point(body: Body, grid: Axes, arguments: tuple[Any, ...], total: int, work: int) -> None:
+def thread_per_point(body: Body, grid: Axes, total: int, work: int, arguments: tuple[Any, ...]) -> None:
     """GPU: neighbouring threads take neighbouring points, `work` times over."""
     first = block() * (work * m.lanes()) + m.lane()
     if work > 1 and first + (work - 1) * m.lanes() < total:
@@ -43,7 +43,7 @@ def thread_per_point(body: Body, grid: Axes, arguments: tuple[Any, ...], total: 
         body(*_unravel(first, grid), *arguments)
 
 
-def block_per_point(body: Body, grid: Axes, arguments: tuple[Any, ...], total: int, work: int) -> None:
+def block_per_point(body: Body, grid: Axes, total: int, work: int, arguments: tuple[Any, ...]) -> None:
     """GPU: a block of threads is the team of one point."""
     body(*_unravel(block(), grid), *arguments)
 

@@ -231,11 +231,7 @@ class Expressions(ABC):
             return maths.unrolled(values[0])
         if function in RULES:
             try:
-                if isinstance(function, FunctionType):
-                    values = inspect.signature(function).bind(*values, **named).args if named else values
-                elif named:
-                    raise TypeError
-                return RULES[function](self.program, *values)
+                return RULES[function](self.program, *values, **named)
             except TypeError:
                 raise UnsupportedError(f"{name} does not take these arguments") from None
         function = inspect.unwrap(function)

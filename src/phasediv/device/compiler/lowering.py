@@ -28,7 +28,7 @@ def lower(
     while True:
         program = Program(name, target, Kind.DOUBLE if double else Kind.SINGLE, types)
         try:
-            Lowering(program).call(driver, ast.Pass(), *_parameter(program, signature))
+            program.result = Lowering(program).call(driver, ast.Pass(), *_parameter(program, signature))
         except UnsupportedError as error:
             raise InputError(f"kernel {name}: {error}") from None
         if not program.stale:

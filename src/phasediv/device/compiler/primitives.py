@@ -246,6 +246,6 @@ RULES.update(
         bool: truth,
         len: _length,
         tuple: lambda program, items: tuple(items),
-        zip: lambda program, *tuples: tuple(zip(*tuples, strict=True)),
+        zip: lambda program, *tuples, strict=False: tuple(zip(*tuples, strict=strict)),
     }
 )

@@ -63,6 +63,7 @@ class Program:
     written: set[str] = field(default_factory=set)
     index_sites: list[str] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
+    result: Value = None
     stale: bool = False
     _names: dict[Hashable, str] = field(default_factory=dict)
     _count: int = 0
