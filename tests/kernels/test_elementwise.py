@@ -129,7 +129,7 @@ def test_an_unsupported_construct_is_pointed_at(function, message):
 
 
 def test_other_mistakes():
-    def sometimes(x):
+    def sometimes(x):  # noqa: RET503
         if x > 0:
             return x
 

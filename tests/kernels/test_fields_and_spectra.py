@@ -145,3 +145,11 @@ def test_mixed_devices_are_refused(gpu):
         kernels.cross_spectra(host, gpu.asarray(host))
     with pytest.raises(InputError, match="on the cpu"):
         kernels.mean(host.real.copy(), 0, out=gpu.zeros((4, 4), np.float32))
+
+
+@pytest.mark.parametrize("shape", [(40, 2, 256, 256), (2, 1500, 1501)])
+def test_threads_share_a_large_input_on_the_cpu(shape):
+    spectra = np.resize(noise((1001,), np.complex64), shape)
+    t1, t2 = kernels.cross_spectra(spectra, spectra)
+    np.testing.assert_array_equal(t2, (spectra.real**2 + spectra.imag**2).sum(-3))
+    np.testing.assert_array_equal(t1, t2)

@@ -13,7 +13,8 @@ from phasediv.cli.main import main
 from phasediv.device import Static, cache, map_kernel, resolve_device, to_host, tuning
 from phasediv.device.tuning import Launch
 from phasediv.kernels import benchmark, tuner
-from phasediv.kernels.operation import Operation, Recipe, Stage
+from phasediv.kernels.jobs import Recipe, Stage
+from phasediv.kernels.operation import Operation
 from phasediv.kernels.spectra import CROSS_SPECTRA
 
 CPU = resolve_device("cpu")
@@ -98,7 +99,7 @@ def test_later_calls_use_what_was_kept(monkeypatch):
     def launch_in_use():
         CROSS_SPECTRA.forget()
         kernels.cross_spectra(spectra, spectra)
-        return next(iter(CROSS_SPECTRA._jobs.values())).launch
+        return next(iter(CROSS_SPECTRA._jobs.values())).recipe.stages[0].launch
 
     assert launch_in_use() == CROSS_SPECTRA.default(request)
     tuning.remember(CPU, CROSS_SPECTRA.subject(request), Launch(256, 4))

@@ -18,8 +18,9 @@ def compiled_for_gpu(arch="sm_90"):
     describe, launches, names = Kernel._describe, {}, set()
 
     def recording(kernel, gpu, grid, arguments, lanes, work):
-        variant = describe(kernel, True, grid, arguments, lanes, work)[0]
-        launches[kernel, variant] = (grid, arguments, lanes, work)
+        whole = [length.stop if isinstance(length, range) else length for length in grid]
+        variant = describe(kernel, True, whole, arguments, lanes, work)[0]
+        launches[kernel, variant] = (whole, arguments, lanes, work)
         return describe(kernel, gpu, grid, arguments, lanes, work)
 
     with mock.patch.object(Kernel, "_describe", recording):

@@ -25,6 +25,11 @@ if TYPE_CHECKING:
 _CACHE_LINE = 64
 
 
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class _Budget:
     """Counts the arrays made under it for as long as they live."""
 
@@ -118,7 +123,7 @@ class Cpu(Device):
         brand = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
         return {
             "model": f"{brand[1] if brand else platform.machine()} ({design})",
-            "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+            "cores": cores(),
             "vector instructions": widest.upper() or "baseline",
             "memory bytes": psutil.virtual_memory().total,
             **{name: version(name) for name in ("NumPy", "SciPy", "Numba")},

@@ -15,6 +15,7 @@ from phasediv.device.compiler.lowering import Signature, lower
 from phasediv.device.compiler.program import Program, Target
 from phasediv.device.compiler.values import Complex, Kind, Scalar, Static
 from phasediv.device.cpu import CPU
+from phasediv.device.plans import Compiled, Plan, SharedPlan
 from phasediv.errors import InputError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,35 +37,6 @@ class _Variant(NamedTuple):
     target: Target
 
 
-class _Compiled(NamedTuple):
-    launch: Callable[[int, bytes], None]
-    layout: struct.Struct
-    written: tuple[bool, ...]
-
-
-class Plan:
-    """A launch with everything settled but the addresses of its arrays."""
-
-    __slots__ = ("_blocks", "_compiled", "_launch", "_pointers", "_scalars", "_values")
-
-    def __init__(self, compiled: _Compiled, blocks: int, values: list[float]) -> None:
-        self._compiled, self._blocks, self._values = compiled, blocks, values
-        self._launch = compiled.launch if blocks else lambda blocks, packed: None
-        self._pointers = struct.Struct(f"{len(compiled.written)}P").pack
-        self._scalars = compiled.layout.pack(*values)
-
-    def run(self, addresses: Sequence[int], numbers: Sequence[float] = ()) -> None:
-        """Launch on the arrays at these addresses. Any `numbers` replace the last scalar arguments."""
-        scalars = (
-            self._compiled.layout.pack(*self._values[: -len(numbers)], *numbers) if numbers else self._scalars
-        )
-        self._launch(self._blocks, self._pointers(*addresses) + scalars)
-
-    def step(self, addresses: Sequence[int]) -> Step:
-        """The same launch, packed once. The caller keeps the arrays alive."""
-        return functools.partial(self._launch, self._blocks, self._pointers(*addresses) + self._scalars)
-
-
 class Kernel:
     """A function compiled on demand for each device and each set of argument types."""
 
@@ -72,7 +44,7 @@ class Kernel:
         self.body, self.cooperative, self.exact = body, cooperative, exact
         self.name = name or body.__name__
         self.__doc__ = body.__doc__
-        self._compiled: dict[tuple[Device, _Variant], _Compiled] = {}
+        self._compiled: dict[tuple[Device, _Variant], Compiled] = {}
         self._lock = threading.Lock()
 
     def __repr__(self) -> str:
@@ -99,11 +71,27 @@ class Kernel:
         return step  # type: ignore[no-any-return]
 
     def plan(
-        self, device: Device, grid: Sequence[int], *arguments: Any, lanes: int = 256, work: int = 1
-    ) -> Plan:
-        """As `bind`, for any distinct arrays like these. A `Layout` may stand in for each."""
-        variant, taken = self._describe(device is not CPU, grid, arguments, lanes, work)
-        return Plan(self._compile(device, variant), self._blocks(grid, lanes, work), taken.scalars)
+        self,
+        device: Device,
+        grid: Sequence[int],
+        *arguments: Any,
+        lanes: int = 256,
+        work: int = 1,
+        threads: int = 1,
+    ) -> Plan | SharedPlan:
+        """As `bind`, for any distinct arrays like these. A `Layout` may stand in for each.
+
+        On the CPU, up to `threads` threads share the grid.
+        """
+        axis = 0 if grid[0] >= 4 * threads else list(grid).index(max(grid))
+        count = max(1, min(threads, grid[axis])) if device is CPU else 1
+        parts = []
+        for part in range(count):
+            share = range(grid[axis] * part // count, grid[axis] * (part + 1) // count)
+            own = (*grid[:axis], share, *grid[axis + 1 :]) if count > 1 else grid
+            variant, taken = self._describe(device is not CPU, own, arguments, lanes, work)
+            parts.append(Plan(self._compile(device, variant), self._blocks(grid, lanes, work), taken.scalars))
+        return parts[0] if count == 1 else SharedPlan(parts)
 
     def ptx(
         self, grid: Sequence[int], *arguments: Any, arch: str = "sm_90", lanes: int = 256, work: int = 1
@@ -133,19 +121,21 @@ class Kernel:
         return for_cpu.assembly(self._lower(self._describe(False, grid, arguments, 256, 1)[0]))
 
     def _describe(
-        self, gpu: bool, grid: Sequence[int], arguments: tuple[Any, ...], lanes: int, work: int
+        self, gpu: bool, grid: Sequence[Any], arguments: tuple[Any, ...], lanes: int, work: int
     ) -> tuple[_Variant, Arguments]:
         if lanes not in BLOCK_SIZES and (self.cooperative or lanes != 1) and gpu:
             raise InputError(f"kernel {self.name}: lanes must be a power of two from 32 to 1024, not {lanes}")
-        taken, lengths = Arguments(), tuple(map(int, grid))
+        taken = Arguments()
         if gpu:
+            lengths = tuple(map(int, grid))
             axes = tuple(map(drivers.magic, lengths))
             form = taken.take((self.body, axes))
             taken.wide = False  # the multipliers use all 32 bits, and are meant to wrap
             form += taken.take((math.prod(lengths), Static(work), arguments))
             target = Target(True, self.cooperative, lanes, taken.wide, self.exact)
         else:
-            form = taken.take((self.body, lengths, arguments))
+            bounds = tuple((n.start, n.stop) if isinstance(n, range) else (int(n),) for n in grid)
+            form = taken.take((self.body, bounds, arguments))
             checked = os.environ.get("PHASEDIV_CHECK_BOUNDS") == "1"
             target = Target(False, self.cooperative, exact=self.exact, checked=checked)
         return _Variant(form, taken.double, target), taken
@@ -156,14 +146,14 @@ class Kernel:
             driver = drivers.block_per_point if self.cooperative else drivers.thread_per_point
         return lower(self.name, driver, *variant)
 
-    def _compile(self, device: Device, variant: _Variant) -> _Compiled:
+    def _compile(self, device: Device, variant: _Variant) -> Compiled:
         with self._lock:
             compiled = self._compiled.get((device, variant))
             if compiled is None:
                 program = self._lower(variant)
                 integer = "i" if variant.target.gpu and not variant.target.wide else "q"
                 codes = {Kind.INT: integer, Kind.SINGLE: "f", Kind.DOUBLE: "d"}
-                compiled = self._compiled[device, variant] = _Compiled(
+                compiled = self._compiled[device, variant] = Compiled(
                     device.load(program),
                     struct.Struct("".join(codes[scalar.kind] for scalar in program.scalars)),
                     tuple(buffer.name in program.written for buffer in program.arrays),

@@ -16,7 +16,8 @@ from phasediv.device.compiler.scope import definition
 from phasediv.device.kernel import result_types
 from phasediv.device.tuning import Launch
 from phasediv.errors import InputError
-from phasediv.kernels.operation import Operation, Recipe, Request, Stage, precision
+from phasediv.kernels.jobs import Recipe, Stage
+from phasediv.kernels.operation import Operation, Request, precision
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 
@@ -67,8 +68,6 @@ def _collapse(
 class _Formula(Operation):
     """The setting is each parameter's kind: None for an array, or else float or complex."""
 
-    in_place = True
-
     def __init__(self, function: FunctionType) -> None:
         super().__init__()
         self.function, self.name = function, function.__name__
@@ -115,10 +114,8 @@ class _Formula(Operation):
         outputs = tuple(Layout(shape, dtype) for dtype in self._result_dtypes(call, len(grid), request))
         call = call._replace(outputs=tuple(output.reshape(*grid) for output in outputs))
         launch = launch if request.gpu else launch._replace(work=1)
-        return Recipe(
-            outputs,
-            (Stage(self._kernels[self.several], grid, (call,), range(len(arrays + outputs)), launch),),
-        )
+        stage = Stage(self._kernels[self.several], grid, (call,), range(len(arrays + outputs)), launch)
+        return Recipe(outputs, (stage,), in_place=True)
 
     def _result_dtypes(self, call: _Call, rank: int, request: Request) -> list[np.dtype]:
         found = result_types(_evaluate, call, (0,) * rank, name=self.name)

@@ -11,7 +11,8 @@ from phasediv.device import maths as m
 from phasediv.device.tuning import Launch
 from phasediv.errors import InputError
 from phasediv.kernels.formulas import pupil_field
-from phasediv.kernels.operation import Operation, Recipe, Request, Stage, precision
+from phasediv.kernels.jobs import Recipe, Stage
+from phasediv.kernels.operation import Operation, Request, precision
 from phasediv.kernels.tiles import tile_length, tiling
 
 # Up to this many, the GPU's loop over modes is unrolled and its addresses become constants.

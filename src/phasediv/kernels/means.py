@@ -11,8 +11,9 @@ import numpy as np
 from phasediv.device import Array, Device, Layout, Static, device_of
 from phasediv.device.tuning import Launch
 from phasediv.errors import InputError
+from phasediv.kernels.jobs import Recipe, Stage
 from phasediv.kernels.memory import unwrap
-from phasediv.kernels.operation import Operation, Recipe, Request, Stage
+from phasediv.kernels.operation import Operation, Request
 from phasediv.kernels.reductions import ROWS_IN_FLIGHT, sum_by_team, sum_columns
 from phasediv.kernels.tiles import CPU_TILE
 

@@ -4,36 +4,24 @@ The first call with some shapes and types is checked and planned into a `Job`. L
 up by those alone, and go straight to the launch.
 """
 
-import functools
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from phasediv.device import Array, Device, Kernel, Layout, Step, cache, device_of, tuning
-from phasediv.device.base import in_order
+from phasediv.device import Array, Device, Layout, cache, device_of, tuning
 from phasediv.device.tuning import Launch
 from phasediv.errors import InputError
+from phasediv.kernels.jobs import Job, Recipe
 from phasediv.kernels.memory import Buffer, unwrap
 
 _form = attrgetter("__class__", "shape", "strides", "dtype")
 _MOST_JOBS = 256
 # Bytes moved: below the first, launching dominates; below the second, the data can stay in a cache.
 _SIZE_CLASSES = (("small", 8 * 2**20), ("medium", 96 * 2**20), ("large", np.inf))
-
-
-class Stage(NamedTuple):
-    """One launch. `slots` gives its arrays, in order, as places among the inputs, outputs and scratch."""
-
-    kernel: Kernel
-    grid: tuple[int, ...]
-    arguments: tuple[Any, ...]
-    slots: Sequence[int]
-    launch: Launch
 
 
 class Request(NamedTuple):
@@ -45,21 +33,11 @@ class Request(NamedTuple):
     aligned: bool = True  # every array starts at a multiple of 16 bytes
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """How to serve a request."""
-
-    outputs: tuple[Layout, ...]
-    stages: tuple[Stage, ...]
-    scratch: tuple[Layout, ...] = ()
-
-
 class Operation(ABC):
     """A public kernel: how its arguments are checked, and the launches that compute it."""
 
     name: str
     works: tuple[int, ...] = (1, 2, 4, 8)  # the amounts of work a thread that tuning tries
-    in_place = False  # whether `out` may be one of the inputs
 
     def __init__(self) -> None:
         self._jobs: dict[Hashable, Job] = {}
@@ -108,13 +86,14 @@ class Operation(ABC):
                 return job.run(addresses, out, numbers, False)
         device, arrays, request = self.request(inputs, setting)
         key = (setting, *map(_form, arrays)) if request.aligned else request
-        if key not in self._jobs:
+        known = self._jobs.get(key)
+        if known is not None and known.device is device:
+            job = known
+        else:
             if len(self._jobs) >= _MOST_JOBS:
                 self.forget()
             launch = tuning.recall(device, self.subject(request)) or self.default(request)
-            job = self._jobs[key] = Job(self, device, request, launch)
-        elif (job := self._jobs[key]).device is not device:
-            job = self._jobs[key] = Job(self, device, request, job.launch)
+            job = self._jobs[key] = Job(self.name, device, request.inputs, self.recipe(request, launch))
         foreign = any(not isinstance(x, device.xp.ndarray) and hasattr(x, "__dlpack__") for x in inputs)
         return job.run([device.address(array) or 0 for array in arrays], out, numbers, foreign)
 
@@ -173,79 +152,3 @@ def precision(arrays: Sequence[Array]) -> np.dtype:
     typed = [array.dtype for array in arrays if not isinstance(array, Untyped)]
     single = typed and np.result_type(np.float32, *typed) in (np.float32, np.complex64)
     return np.dtype(np.float32 if single else np.float64)
-
-
-class Job:
-    """A recipe compiled for a device."""
-
-    def __init__(self, operation: Operation, device: Device, request: Request, launch: Launch) -> None:
-        recipe = operation.recipe(request, launch)
-        self.operation, self.device, self.launch, self.outputs = operation, device, launch, recipe.outputs
-        self._input_sizes = [layout.nbytes for layout in request.inputs]
-        self._wanted = [(layout.shape, layout.dtype, layout.nbytes) for layout in recipe.outputs]
-        self._scratch = recipe.scratch
-        self._plans = [
-            (s.kernel.plan(device, s.grid, *s.arguments, lanes=s.launch.lanes, work=s.launch.work), s.slots)
-            for s in recipe.stages
-        ]
-
-    def run(
-        self, addresses: list[int], out: Sequence[Any] | None, numbers: Sequence[float], foreign: bool
-    ) -> Sequence[Array]:
-        """Compute into `out`, or into new arrays, from the inputs at `addresses`."""
-        device = self.device
-        held: list[Array] = []  # until the launch is queued
-        if out is None:
-            out = device.allocate(self.outputs, addresses)
-        else:
-            foreign |= self._accept(out, addresses, held)
-        if self._scratch:
-            held += device.allocate(self._scratch, addresses)
-        device.borrowed(functools.partial(self._launch, addresses, numbers), foreign)
-        return out
-
-    def _launch(self, addresses: list[int], numbers: Sequence[float]) -> None:
-        for plan, slots in self._plans:
-            plan.run([addresses[slot] for slot in slots], numbers)
-
-    def bind(self, inputs: Sequence[Array]) -> tuple[Step, list[Array]]:
-        """The job as a step on these inputs, and its outputs followed by its scratch, to keep alive."""
-        addresses = [self.device.address(array) or 0 for array in inputs]
-        arrays = self.device.allocate(self.outputs + self._scratch, addresses)
-        return in_order(plan.step([addresses[slot] for slot in slots]) for plan, slots in self._plans), arrays
-
-    def _accept(self, out: Sequence[Any], addresses: list[int], held: list[Array]) -> bool:
-        """Check `out` and add its addresses. Return whether any of it belongs to another library."""
-        device, name, sizes, foreign = self.device, self.operation.name, self._input_sizes.copy(), False
-        if len(out) != len(self._wanted):
-            raise InputError(f"{name} has {len(self._wanted)} results, but out holds {len(out)}")
-        for array, (shape, dtype, size) in zip(out, self._wanted, strict=True):
-            if not isinstance(array, device.xp.ndarray):
-                foreign |= array is unwrap(array)
-                held.append(array := self._writable_view(unwrap(array)))
-            start = device.address(array)
-            if array.shape != shape or array.dtype != dtype:
-                raise InputError(f"{name} needs out of {dtype} {shape}, not {array.dtype} {array.shape}")
-            if start is None or not device.is_writable(array):
-                raise InputError(f"{name} needs out to be C-contiguous and writable")
-            for place, other in enumerate(addresses):
-                if start < other + sizes[place] and other < start + size:
-                    self._allow_overlap(place, (start, size) == (other, sizes[place]))
-            addresses.append(start)
-            sizes.append(size)
-        return foreign
-
-    def _writable_view(self, array: Any) -> Array:
-        name, device = self.operation.name, self.device
-        # Of the arrays that DLPack describes, only JAX's are immutable, and only they have `at`.
-        if not hasattr(array, "__dlpack__") or hasattr(array, "at") or device_of(array) is not device:
-            raise InputError(f"{name} needs out to be a writable array on the {device.name}, like its inputs")
-        return device.adopt(array)
-
-    def _allow_overlap(self, place: int, identical: bool) -> None:
-        # A single result cannot be stored before the value that it replaces has been read.
-        in_place = self.operation.in_place and len(self.outputs) == 1
-        if not (in_place and identical and place < len(self._input_sizes)):
-            raise InputError(
-                f"{self.operation.name} needs an out that shares no memory with its other arrays"
-            )

@@ -11,7 +11,8 @@ from phasediv.device import maths as m
 from phasediv.device.tuning import Launch
 from phasediv.errors import InputError
 from phasediv.kernels.formulas import cross_terms
-from phasediv.kernels.operation import Operation, Recipe, Request, Stage, precision
+from phasediv.kernels.jobs import Recipe, Stage
+from phasediv.kernels.operation import Operation, Request, precision
 from phasediv.kernels.tiles import tile_length, tiling
 
 # Up to this many, the channel loop is unrolled, which puts all of a thread's loads in flight at once.

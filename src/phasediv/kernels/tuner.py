@@ -12,8 +12,9 @@ from phasediv.device.tuning import Launch
 from phasediv.errors import InputError
 from phasediv.kernels.custom import Elementwise
 from phasediv.kernels.fields import PUPIL_FIELDS, pupil_fields
+from phasediv.kernels.jobs import Job, Recipe
 from phasediv.kernels.means import MEAN, mean
-from phasediv.kernels.operation import Job, Operation, Recipe, Request
+from phasediv.kernels.operation import Operation, Request
 from phasediv.kernels.spectra import CROSS_SPECTRA, cross_spectra
 
 # A smaller gain than this is noise, and the default stays.
@@ -104,11 +105,11 @@ class _Trial:
         for earlier, time in self._timed:
             if earlier == recipe:  # this shape has no use for the difference
                 return time
-        self._timed.append((recipe, self._measure(launch)))
+        self._timed.append((recipe, self._measure(recipe)))
         return self._timed[-1][1]
 
-    def _measure(self, launch: Launch) -> float | None:
-        job = Job(self._operation, self._device, self._request, launch)
+    def _measure(self, recipe: Recipe) -> float | None:
+        job = Job(self._operation.name, self._device, self._request.inputs, recipe)
         step, arrays = job.bind(self._inputs)
         found = [array.reshape(-1).view(np.uint8) for array in arrays[: len(job.outputs)]]
         for output in found:

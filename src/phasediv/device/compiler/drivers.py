@@ -20,12 +20,12 @@ def magic(divisor: int) -> tuple[int, int, int]:
     return divisor, multiplier - (multiplier >> 31 << 32), shift
 
 
-def nest(body: Body, grid: tuple[int, ...], arguments: tuple[Any, ...], *point: int) -> None:
-    """CPU: one loop an axis."""
+def nest(body: Body, grid: tuple[tuple[int, ...], ...], arguments: tuple[Any, ...], *point: int) -> None:
+    """CPU: one loop an axis, each given by the arguments of its range."""
     if len(point) == len(grid):
         body(*point, *arguments)
     else:
-        for index in range(grid[len(point)]):
+        for index in range(*grid[len(point)]):
             nest(body, grid, arguments, *point, index)
 
 

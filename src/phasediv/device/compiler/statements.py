@@ -27,7 +27,6 @@ from phasediv.device.compiler.values import (
     View,
     describe,
     is_constant,
-    parts,
 )
 from phasediv.errors import InputError
 
@@ -165,8 +164,8 @@ class Lowering(Expressions):
         scope = self.scope
         once = scope.definition.assignments[name] == 1
         # In an unrolled loop one line is many assignments, and a condition may skip any of them.
-        if once and _is_known(value) and scope.unrolled_at in (None, scope.branches):
-            scope.names[name] = value
+        if once and scope.unrolled_at in (None, scope.branches):
+            scope.names[name] = self.program.hold(value, copy=True)
             return
         value = self.program.assign((scope.origin, name), name, value)
         if name in scope.names and not once:
@@ -294,10 +293,6 @@ class Lowering(Expressions):
         if fixed:
             scope.names.pop(name, None)
         return ended
-
-
-def _is_known(value: Value) -> bool:
-    return all(map(_is_known, value) if isinstance(value, tuple) else map(is_constant, parts(value)))
 
 
 def _match(function: FunctionType, values: tuple[Value, ...], named: dict[str, Value]) -> dict[str, Value]:
