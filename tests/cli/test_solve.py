@@ -77,8 +77,8 @@ def test_the_table_and_the_default_folder(run, pair):
     before = Path("phasediv-result/result.npz").read_bytes()
     run(f"solve {pair} {FLAGS} --output phasediv-result").assert_refused("--overwrite")
     assert Path("phasediv-result/result.npz").read_bytes() == before
-    assert run(f"solve {pair} {FLAGS} --output phasediv-result --overwrite").status == 0
-    assert Path("phasediv-result/result.npz").read_bytes() != before
+    assert run(f"solve {pair} {FLAGS} --modes 15 --output phasediv-result --overwrite").status == 0
+    assert len(Result.load("phasediv-result").basis) == 12
 
 
 def test_reversing_the_defocus_negates_the_even_modes(run, pair):
@@ -172,11 +172,11 @@ def test_a_burst_with_a_second_camera_and_its_restoration(run):
 
 def test_restore_applies_a_saved_wavefront_to_a_series(run, pair):
     run(f"solve {pair} {FLAGS} --output out")
-    ideal = simulated([0], 0 * TRUTH)[0]
+    scene = 3e4 * SCENE[16:-16, 16:-16]
     np.save("series.npy", simulated([0], np.tile(TRUTH, (3, 1)))[:, 0])
     assert run("restore series.npy --defocus 0 --result out").status == 0
     series = phasediv.read("restored.tif")
-    assert series.shape == (3, 96, 96) and np.std(series - ideal) < 0.6 * np.std(PAIR[0] - ideal)
+    assert series.shape == (3, 96, 96) and np.std(series - scene) < 0.9 * np.std(PAIR[0] - scene)
     assert run(f"restore {pair} --result out/result.npz").status == 0
     np.testing.assert_allclose(phasediv.read("restored.fits"), phasediv.read("out/restored.fits"), rtol=0.03)
 

@@ -33,12 +33,13 @@ def diversity(settings, channels, optics=TELESCOPE):
     "content",
     [
         CLEAN,
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace("0.525 µm", "5250 Å").replace("0.324", '"32.4 %"').replace("wavelength", "Wavelength"),
         "[optics]\n" + CLEAN.replace('defocus = [0, "1 wave pv"]', '[diversity]\ndefocus = "0, 1 wave pv"'),
     ],
-    ids=["clean", "windows", "powershell", "other spellings", "sections"],
+    ids=["clean", "pasted", "windows", "powershell", "other spellings", "sections"],
 )
 def test_an_instrument_file_reads_the_same_however_it_was_saved(tmp_path, content):
     settings = load(tmp_path, content)

@@ -117,12 +117,12 @@ def test_envi_gives_rows_columns_bands_in_every_interleave(tmp_path, interleave,
 def test_an_envi_header_saved_on_windows_reads_like_a_clean_one(tmp_path):
     path = tmp_path / "cube.hdr"
     listed = ",\n".join(str(0.4 + band / 100) for band in range(11))
-    write_envi(path, CUBE, extra=f"Wavelength Units = µm\nwavelength = {{\n{listed},\n}}\n")
+    write_envi(path, CUBE, extra=f"Wavelength\xa0Units = µm\nwavelength = {{\n{listed},\n}}\n")
     path.write_bytes(path.read_text("utf-8").replace("bsq", "BSQ").replace("\n", "\r\n").encode("utf-8-sig"))
     with open_cube(path) as cube:
         np.testing.assert_array_equal(cube.load(), CUBE)
         values, unit = cube.metadata.wavelengths()
-    assert unit == "um" and values[10] == pytest.approx(0.5)
+    assert unit == "μm" and values[10] == pytest.approx(0.5)
 
 
 def test_the_envi_ignore_value_becomes_nan(tmp_path):

@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--axis", metavar="LIST", help="the axes to average over: numbers from 0 as in 0,1, names, or all")
     add("--frame", action="store_true", help="the mean frame: average over all but rows and columns")
     axes.add_argument("--keep-nan", action="store_true", help="let a NaN make its mean NaN")
-    options.add_device(parser, "the size of a block (default: 32MB)")
+    options.add_device(parser, "the size of a block (default: 64MiB)")
     add = parser.add_argument_group("output").add_argument
     add(
         "-o",

@@ -69,7 +69,7 @@ def read_instrument(path: Path) -> Settings:
         if len(data) > _MAX_BYTES:
             raise InputError(f"{path} is over 1 MB, so it is no instrument file")
         text = data.decode(json.detect_encoding(data))
-        document = tomllib.loads("\n".join(text.splitlines()))
+        document = tomllib.loads("\n".join(text.replace("\N{NO-BREAK SPACE}", " ").splitlines()))
     except OSError as error:
         raise InputError(f"cannot read the instrument file {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:

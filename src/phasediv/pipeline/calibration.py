@@ -85,22 +85,31 @@ def calibration_files(settings: Mapping[str, Any], key: str) -> list[str]:
     return ["none" if name.lower() == "none" else locate(name) for name in names]
 
 
-def saturation_level(frames: NDArray[Any]) -> float:
+def saturation_level(frames: NDArray[Any], known: float = np.inf) -> float:
     """The counts at which raw (frame, row, column) values are clipped, or infinity if they are not.
 
-    That is an integer type's maximum, or the highest value if far more pixels share it than lie just below.
+    That is the highest value, if far more pixels share it than lie just below, or else an integer
+    type's maximum. A level `known` from earlier frames stands unless these pass it.
     """
     peaks = np.fmax.reduce(frames, axis=(1, 2))
     top = np.fmax.reduce(peaks)
-    brightest = frames[np.flatnonzero(peaks == top)[:_PLATEAU]]
-    plateau = np.count_nonzero(brightest == top)
-    if plateau >= _PLATEAU and frames.dtype.kind != "b":
-        below = brightest[brightest < top]
-        if below.size:
-            near = min(float(below.max()), float(top) - _NEAR_THE_TOP * (float(top) - float(below.min())))
-            if plateau > 2 * np.count_nonzero(below >= near):
-                return float(top)
-    return float(np.iinfo(frames.dtype).max) if frames.dtype.kind in "iu" else np.inf
+    limit = float(np.iinfo(frames.dtype).max) if frames.dtype.kind in "iu" else np.inf
+    if top <= known < limit:
+        return known
+    clipped = top < limit and frames.dtype.kind != "b" and _is_plateau(frames[np.argmax(peaks == top)], top)
+    return float(top) if clipped else limit
+
+
+def _is_plateau(frame: NDArray[Any], top: Any) -> bool:
+    plateau = np.count_nonzero(frame == top)
+    if plateau < _PLATEAU:
+        return False
+    lowest = float(np.fmin.reduce(frame, axis=None))
+    near = float(top) - max(_NEAR_THE_TOP * (float(top) - lowest), 1.0 if frame.dtype.kind in "iu" else 0.0)
+    if lowest == top or plateau <= 2 * (np.count_nonzero(frame >= frame.dtype.type(near)) - plateau):
+        return False
+    # Faint counts come in steps of any size, so the next value down must be rare too.
+    return bool(plateau > 2 * np.count_nonzero(frame == frame[frame < top].max()))
 
 
 class _Masters:

@@ -17,7 +17,7 @@ from phasediv.io.cube import Axis, Box, Cube, Wavelengths, require_memory
 
 Progress = Callable[[int, int], None]
 
-BLOCK_BYTES = 32_000_000
+BLOCK_BYTES = 2**26
 _LEAST_BLOCK_BYTES = 4_096
 
 
@@ -130,6 +130,8 @@ def blocks(cube: Cube, block_bytes: int) -> list[Box]:
 def _sums(device: Device, block: Array, axes: tuple[int, ...], skip_nan: bool) -> tuple[Array, Array | None]:
     """A block's sums over `axes`, and the number of NaN left out of each, if there are any."""
     xp, count = device.xp, prod(block.shape[axis] for axis in axes)
+    if count == 1 and not (skip_nan and xp.isnan(block).any()):
+        return block.squeeze(axes), None
     if block.dtype.kind == "b" or block.dtype == np.float16:
         block = block.astype(np.float32)
     sums = device.empty([length for axis, length in enumerate(block.shape) if axis not in axes], np.float64)

@@ -139,7 +139,7 @@ class Observation:
             values = self.channels[index][which][run].view()
             values = values.astype(self.channels[index].dtype, copy=False)
             if self.saturation is None:
-                ceilings[index] = _ceiling(values, ceilings[index])
+                ceilings[index] = saturation_level(values, ceilings[index])
             each[index].apply(values, images[run], index, ceilings[index])
             _report(progress, done, len(runs))
         return Loaded(images, _words(each))
@@ -212,19 +212,12 @@ class _Peak:
         np.fmax(part, np.fmax.reduce(block, axis=0), out=part)
 
 
-def _ceiling(values: NDArray[Any], known: float) -> float:
-    """A level found in earlier frames holds for these too, unless they pass it."""
-    found = saturation_level(values)
-    return known if known < found and np.fmax.reduce(values, axis=None) <= known else found
-
-
 def _runs(frames: Cube) -> list[slice]:
-    """Runs of frames to read at a time. Frames that are interleaved in the file are read all at once."""
+    """Runs of frames to read at a time: all at once where the file is packed, or interleaves them."""
     axis, *image = frames.axes
     step = max(_RUN_BYTES // (image[0].length * image[1].length * frames.dtype.itemsize), 1)
-    step = (
-        axis.length if axis.rank > min(each.rank for each in image) else -(-step // axis.chunk) * axis.chunk
-    )
+    if axis.rank > min(each.rank for each in image) or any(each.chunk > 1 for each in frames.axes):
+        step = axis.length
     return [slice(start, start + step) for start in range(0, axis.length, step)]
 
 

@@ -79,7 +79,8 @@ def mtf_chart(axes: Axes, summary: Summary) -> None:
 
 def convergence_chart(axes: Axes, summary: Summary) -> None:
     """The misfit step by step, against the level of the noise."""
-    history = np.asarray(summary.result.history, np.float64)[: int(summary.result.iterations) + 1]
+    history = np.asarray(summary.result.history, np.float64)
+    history = history[: np.flatnonzero(history != history[-1]).max(initial=-1) + 2]  # Its end is padding.
     decades = np.log10(np.clip(np.nan_to_num(history, nan=1.0), 1e-3, 1e12))
     axes.axhline(0, color=MUTED, linestyle="--", linewidth=1.2, label="the noise")
     axes.plot(decades, "o-", color=BLUE, linewidth=2, markersize=4, label="the fit")
@@ -91,5 +92,5 @@ def convergence_chart(axes: Axes, summary: Summary) -> None:
     axes.set_yticks(np.log10(levels), [f"{level:g}" for level in levels])
     axes.set_ylim(low, high)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.legend(frameon=False, fontsize=9, labelcolor=MUTED, loc="upper right")
+    axes.legend(fontsize=9, labelcolor=MUTED, loc="upper right", edgecolor="white", framealpha=0.85)
     style(axes, "step", "residual over noise power")

@@ -84,7 +84,7 @@ def summary_figure(pictures: Pictures) -> Sheet:
     """Lay out the summary."""
     summary, sheet = pictures.summary, Sheet(_WIDTH, _HEIGHT)
     _heading(sheet, summary)
-    upper = [picture for picture in (*pictures.inputs, pictures.restored) if picture is not None]
+    upper = [picture for picture in (*pictures.inputs, pictures.after) if picture is not None]
     for column, picture in enumerate(upper):
         _panel(sheet, picture, _MARGIN + column * (_LARGE + _GAP), _UPPER, _LARGE, summary.origin)
     if len(upper) < 3:

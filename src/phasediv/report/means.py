@@ -105,7 +105,7 @@ def _plot(stream: BinaryIO, mean: Mean, plot_format: str) -> None:
         )
         style(axes, names[-2], "mean")
     else:
-        axes = sheet.place(0.9, 1, 7.5, 5.85)
+        axes = sheet.place(0.9, 1, 7.2, 5.85)
         rows, columns = values.shape
         lower = mean.cube.metadata.format == "FITS"
         picture = axes.imshow(
@@ -117,7 +117,7 @@ def _plot(stream: BinaryIO, mean: Mean, plot_format: str) -> None:
         )
         style(axes, names[1], names[0])
         axes.grid(False)
-        sheet.colorbar(picture, fraction=0.04, pad=0.03, label="mean")
+        sheet.colorbar(picture, cax=axes.inset_axes((1.03, 0, 0.03, 1)))
     sheet.savefig(stream, format=plot_format, dpi=150)
 
 

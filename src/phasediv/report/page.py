@@ -32,7 +32,7 @@ def report_page(pictures: Pictures, subject: str, extra_sections: Sequence[str] 
         section(
             "Before and after",
             f"Row 0 is at the {'bottom' if summary.origin == 'lower' else 'top'} of every picture.",
-            gallery([*pictures.inputs, pictures.restored], summary.origin),
+            gallery([*pictures.inputs, pictures.after], summary.origin),
         ),
         section(
             "Wavefront and PSF",

@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from numpy.typing import NDArray
 
 from phasediv.io.text import printable
-from phasediv.optics import PupilGrid, psf, wavefront_map
+from phasediv.optics import Diversity, PupilGrid, psf, wavefront_map
 from phasediv.report.summary import Summary
 
 _MAX_SIDE = 1024  # pixels kept of a larger image
@@ -18,6 +18,7 @@ _PSF_REACH = 8  # λ/D from the axis
 _PSF_SIZE = 128
 _PSF_DECADES = 3.5
 _MAX_RESIDUALS = 6
+_SPARSE = 20  # how much further than the darkest the brightest pixels lie from the median
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,19 @@ class Pictures:
         if self._result.image is None:
             return None
         image = self._cut(self._result.image, 0)
-        if self._point:
-            return Picture("Restored", "square-root scale", *_root_scaled(image), "magma")
+        if self._sparse:
+            return _glowing("Restored", "", image)
         return Picture("Restored", _contrast(image), image, *self._grey_range)
+
+    @cached_property
+    def after(self) -> Picture | None:
+        """The restored scene or, since a restored point is only a dot, the model of its widest image."""
+        images, residuals = self.summary.images, self._result.residuals
+        if not self._point or images is None or residuals is None:
+            return self.restored
+        channel = self._by_diversity[-1]
+        model = self._cut(images[channel], channel) - self._cut(residuals[channel], channel)
+        return _glowing(f"Model of channel {channel}", "", model)
 
     @cached_property
     def wavefront(self) -> Picture:
@@ -129,11 +140,19 @@ class Pictures:
             image = self.summary.images[0]
         return _range(self._cut(np.asarray(image), 0))
 
+    @cached_property
+    def _sparse(self) -> bool:
+        """Bright spots on a dark ground, such as beads or stars, which one linear scale would hide."""
+        images = self.summary.images
+        values = _finite(self._cut(np.asarray(self._result.image if images is None else images[0]), 0))
+        low, middle, high = np.percentile(values, [1, 50, 99.9])
+        return self._point or bool(high - middle > _SPARSE * (middle - low))
+
     def _input(self, channel: int) -> Picture:
         assert self.summary.images is not None
         image, title = self._cut(self.summary.images[channel], channel), f"Channel {channel}"
-        if self._point:
-            return Picture(title, f"{self._label(channel)}, square-root scale", *_root_scaled(image), "magma")
+        if self._sparse:
+            return _glowing(title, f"{self._label(channel)}, ", image)
         low, high = self._grey_range
         if channel:  # Its own gain and offset are taken out of the display.
             gain = float(self._result.gain[channel]) or 1.0
@@ -149,9 +168,8 @@ class Pictures:
     def _cut(self, image: NDArray[Any], channel: int) -> NDArray[np.float64]:
         """The part worth seeing: the neighbourhood of a point source, or a large scene thinned out."""
         if self._point:
-            reach = math.ceil(
-                (self._result.diversity.reach(self._result.optics) + 4) * self._result.optics.sampling
-            )
+            optics, alone = self._result.optics, Diversity((self._result.diversity.channels[channel],))
+            reach = math.ceil((alone.reach(optics) + _PSF_REACH) * optics.sampling)
             centre = np.nan_to_num(np.asarray(self._result.position)[channel]).round().astype(int)
             starts = np.clip(centre - reach, 0, np.maximum(np.array(image.shape) - 2 * reach - 1, 0))
             image = image[tuple(slice(start, start + 2 * reach + 1) for start in starts)]
@@ -170,9 +188,10 @@ def _range(image: NDArray[np.float64]) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _root_scaled(image: NDArray[np.float64]) -> tuple[NDArray[np.float64], float, float]:
-    roots = np.sqrt(np.maximum(image - np.percentile(_finite(image), 5), 0))
-    return roots, 0.0, float(_finite(roots).max())
+def _glowing(title: str, remark: str, image: NDArray[np.float64]) -> Picture:
+    roots = np.sqrt(np.maximum(image - np.percentile(_finite(image), 20), 0))
+    caption = f"{remark}{image.shape[1]} pixels, root scale"
+    return Picture(title, caption, roots, 0.0, float(np.percentile(_finite(roots), 99.99)), "magma")
 
 
 def _contrast(image: NDArray[np.float64]) -> str:

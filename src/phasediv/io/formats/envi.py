@@ -1,7 +1,9 @@
 """ENVI cubes, with the header read by Spectral Python. Every interleave gives (row, column, band)."""
 
+import html
 import json
 import tempfile
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
@@ -63,16 +65,14 @@ def _pair(path: Path) -> tuple[Path, Path]:
 
 
 def _read_header(path: Path) -> dict[str, Any]:
-    # Spectral Python takes only a path and opens it in the locale's encoding, so it gets a plain copy.
+    # Spectral Python takes only a path and opens it in the locale's encoding, so it gets an ASCII copy.
     data = path.read_bytes()
-    text = (
-        data.decode(json.detect_encoding(data), errors="replace").strip().replace("µ", "u").replace("μ", "u")
-    )
+    text = unicodedata.normalize("NFKC", data.decode(json.detect_encoding(data), errors="replace")).strip()
     if not text.startswith("ENVI"):
         raise InputError(f"{path} is not an ENVI header: it must be text that starts with ENVI")
     with tempfile.TemporaryDirectory() as folder, quietly():
         copy = Path(folder, "header.hdr")
-        copy.write_bytes(text.encode("ascii", errors="replace"))
+        copy.write_bytes(text.encode("ascii", errors="xmlcharrefreplace"))
         try:
             return {" ".join(key.split()): value for key, value in envi.read_envi_header(str(copy)).items()}
         except envi.EnviHeaderParsingError as error:
@@ -103,4 +103,4 @@ def _wavelengths(path: Path, header: dict[str, Any], bands: int) -> Wavelengths 
         raise InputError(f"{path}: 'wavelength' takes numbers between commas ({error})") from error
     if len(values) != bands:
         raise InputError(f"{path} lists {len(values)} wavelengths for {bands} bands")
-    return Wavelengths(values, str(header.get("wavelength units", "")))
+    return Wavelengths(values, html.unescape(str(header.get("wavelength units", ""))).strip("\0"))

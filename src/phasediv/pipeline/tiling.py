@@ -1,0 +1,104 @@
+"""Where the patches of a field lie, and how they share its pixels."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+_UNUSED = 0.2  # of the overlap, at each patch's edge, where its restoration is at its worst
+
+
+@dataclass(frozen=True)
+class Strips:
+    """Evenly spread spans of `side` pixels along one axis. The outer ones end with the field."""
+
+    length: int
+    side: int
+    overlap: int  # at least
+
+    @cached_property
+    def starts(self) -> NDArray[np.int32]:
+        spare = self.length - self.side
+        gaps = math.ceil(spare / (self.side - self.overlap)) if spare else 0
+        return np.linspace(0, spare, gaps + 1).round().astype(np.int32)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @cached_property
+    def pixels(self) -> NDArray[np.intp]:
+        """(strip, side) the field's pixels in each span."""
+        return self.starts[:, None] + np.arange(self.side)
+
+    def shares(self) -> NDArray[np.float32]:
+        """(strip, side) smooth weights that add up to 1 at every pixel."""
+        inset = np.minimum(np.arange(self.side), np.arange(self.side)[::-1]) + 0.5
+        width = self.side - (np.diff(self.starts).max() if len(self) > 1 else 0)
+        rising = np.clip((inset - _UNUSED * width) / max((1 - 2 * _UNUSED) * width, 1), 0, 1)
+        weights = np.tile(rising**2 * (3 - 2 * rising) + 1e-9 * inset, (len(self), 1))
+        return np.asarray(weights / self._total(weights)[self.pixels], np.float32)
+
+    def covering(self) -> NDArray[np.int32]:
+        """(length, 2) the first span that holds each pixel, and the first after it that does not."""
+        pixels = np.arange(self.length)
+        ends = [np.searchsorted(edges, pixels, "right") for edges in (self.starts + self.side, self.starts)]
+        return np.stack(ends, axis=1).astype(np.int32)
+
+    def nearest(self, pixels: NDArray[np.floating] | NDArray[np.integer]) -> NDArray[np.int32]:
+        """The span whose middle is nearest to each pixel."""
+        borders = (self.starts[1:] + self.starts[:-1] + self.side - 1) / 2
+        return np.searchsorted(borders, pixels).astype(np.int32)
+
+    def redundancy(self, rim: float) -> float:
+        """How many spans hold a typical pixel, if each leaves out `rim` pixels at both ends."""
+        inset = np.minimum(np.arange(self.side), np.arange(self.side)[::-1]) + 0.5
+        cover = self._total(np.tile(inset > min(rim, self.side / 4), (len(self), 1)))
+        return float((cover**2).sum() / cover.sum())
+
+    def _total(self, values: NDArray[np.float64] | NDArray[np.bool_]) -> NDArray[np.float64]:
+        return np.asarray(np.bincount(self.pixels.ravel(), values.ravel(), self.length), np.float64)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A grid of patches, numbered row by row."""
+
+    down: Strips
+    across: Strips
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], patch: tuple[int, ...], overlap: float) -> "Tiling":
+        """Patches that overlap by this share of their side. None is larger than the field."""
+        sides = np.minimum(shape, patch).tolist()
+        return cls(*(Strips(n, side, int(side * overlap)) for n, side in zip(shape, sides, strict=True)))
+
+    @property
+    def field(self) -> tuple[int, int]:
+        return self.down.length, self.across.length
+
+    @property
+    def patch(self) -> tuple[int, int]:
+        return self.down.side, self.across.side
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return len(self.down), len(self.across)
+
+    def __len__(self) -> int:
+        return math.prod(self.grid)
+
+    @cached_property
+    def corners(self) -> NDArray[np.int32]:
+        """(patch, 2) first row and column."""
+        return np.stack(np.meshgrid(self.down.starts, self.across.starts, indexing="ij"), -1).reshape(-1, 2)
+
+    @property
+    def centres(self) -> NDArray[np.float64]:
+        """(patch, 2) row and column of the middle."""
+        return np.asarray(self.corners + (np.array(self.patch) - 1) / 2)
+
+    def nearest(self, points: NDArray[np.float64]) -> NDArray[np.int32]:
+        """The patch whose middle is nearest to each (row, column)."""
+        return self.down.nearest(points[:, 0]) * len(self.across) + self.across.nearest(points[:, 1])
