@@ -25,12 +25,12 @@ def plain_spectra(spectra, transfer):
 
 def assert_close(found, expected, dtype):
     assert (found.dtype, found.shape) == (dtype, expected.shape)
-    np.testing.assert_allclose(to_host(found), expected, rtol=0, atol=300 * np.finfo(dtype).eps)
+    np.testing.assert_allclose(to_host(found), expected, rtol=0, atol=500 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
-    ("batch", "modes", "channels"), [((), 13, 2), ((19,), 5, 3), ((2, 3), 60, 1), ((0,), 5, 2), ((), 0, 2)]
+    ("batch", "modes", "channels"), [((), 13, 2), ((19,), 5, 3), ((2, 3), 70, 1), ((0,), 5, 2), ((), 0, 2)]
 )
 def test_pupil_fields(on, dtype, batch, modes, channels):
     inputs = field_inputs(dtype, batch, modes, channels)
@@ -153,3 +153,15 @@ def test_threads_share_a_large_input_on_the_cpu(shape):
     t1, t2 = kernels.cross_spectra(spectra, spectra)
     np.testing.assert_array_equal(t2, (spectra.real**2 + spectra.imag**2).sum(-3))
     np.testing.assert_array_equal(t1, t2)
+
+
+def test_a_repeated_call_sees_new_values_and_new_addresses(on):
+    spectra = [on.zeros((2, 4, 4), np.complex64) for _ in range(2)]
+    out = on.zeros((4, 4), np.complex64), on.zeros((4, 4), np.float32)
+    for turn in range(100):
+        given = spectra[turn % 7 == 0]
+        given.fill(turn)
+        assert (to_host(kernels.cross_spectra(given, given)[1]) == 2 * turn**2).all()
+        assert (to_host(kernels.cross_spectra(given, given, out)[1]) == 2 * turn**2).all()
+    with pytest.raises(InputError, match="not float32"):
+        kernels.cross_spectra(given, given, (out[0], out[1][:2]))

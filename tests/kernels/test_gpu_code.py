@@ -64,9 +64,9 @@ def test_a_users_formula_never_splits_a_complex_access():
 
 @pytest.mark.parametrize("dtype", ["uint16", "float32", "float64"])
 @pytest.mark.parametrize(("shape", "axes"), [((2048, 2048, 50), (0, 1)), ((50, 2048, 2048), (1, 2))])
-def test_mean_reads_sixteen_bytes_at_a_time_and_has_no_atomics(dtype, shape, axes):
+def test_mean_reads_runs_of_values_and_has_no_atomics(dtype, shape, axes):
     stages = compiled(MEAN, dtype, shape, setting=(axes, False, None))
-    assert widths(stages[0], "ld").count(16) >= 8
+    assert widths(stages[0], "ld").count(min(16, 4 * np.dtype(dtype).itemsize)) >= 8
     assert not any(re.search(rb"\b(atom|red)\.|\.local", ptx) for ptx in stages)
 
 

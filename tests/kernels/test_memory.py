@@ -124,7 +124,7 @@ def test_a_cupy_array_being_written_on_another_stream(gpu):
 def test_an_array_is_not_reused_by_its_stream_while_a_call_reads_it(gpu):
     side, delay = gpu.xp.cuda.Stream(non_blocking=True), gpu.zeros(1, np.float32)
     stall = slowly_fill.bind(gpu, (1,), delay, 0.0, 5_000_000)
-    for _ in range(2):
+    for _ in range(3):
         with side:
             values = gpu.xp.ones(4096, np.float32)
         stall()
@@ -168,3 +168,16 @@ def test_cuda_errors_say_what_to_do():
 
     assert "restart the process" in str(explain(cupy.cuda.runtime.CUDARuntimeError(700)))
     assert "update it" in str(explain(cupy.cuda.runtime.CUDARuntimeError(35)))
+
+
+def test_a_user_may_record_a_kernel_in_a_graph_of_their_own(gpu):
+    values, out = gpu.zeros((200, 3), np.float32), gpu.zeros(3, np.float32)
+    for _ in range(50):
+        kernels.mean(values, 0, out)
+    with gpu.xp.cuda.Stream() as stream:
+        stream.begin_capture()
+        kernels.mean(values, 0, out)
+        graph = stream.end_capture()
+    values.fill(4)
+    graph.launch()
+    assert to_host(out).tolist() == [4, 4, 4]

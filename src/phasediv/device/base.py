@@ -1,7 +1,7 @@
 """What every device can do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
@@ -12,7 +12,6 @@ from numpy.typing import DTypeLike
 from phasediv.errors import InputError
 
 if TYPE_CHECKING:
-    from phasediv.device.arguments import Layout
     from phasediv.device.compiler.program import Program
 
 # A NumPy or a CuPy array. The two share no base class.
@@ -33,6 +32,9 @@ class Device(ABC):
 
     name: str  # "cpu" or "gpu"
     xp: ModuleType  # numpy or cupy
+    # For hot paths, with no checks: an `xp` array's address, and that with all that describes the array.
+    start_of: Callable[[Array], int]
+    identity_of: Callable[[Array], Hashable]
 
     def __repr__(self) -> str:
         return f"<device {self.name}>"
@@ -82,12 +84,8 @@ class Device(ABC):
         """The hardware and the software that drives it. The entry "model" names the hardware."""
 
     @abstractmethod
-    def borrowed(self, work: Callable[[], None], foreign: bool = False) -> None:
-        """Queue `work` on arrays that a user's other streams may still write, or may soon reuse.
-
-        A caller who has made a stream current has taken charge of the order, unless the arrays are
-        `foreign`: of a library that knows nothing of that stream.
-        """
+    def lend(self, step: Step) -> Callable[[Iterable[Array]], object]:
+        """The step as a function of the user's arrays that it touches, in order with their other streams."""
 
     @abstractmethod
     def stream(self) -> AbstractContextManager[Any]:
@@ -117,15 +115,9 @@ class Device(ABC):
     def address(self, array: Array) -> int | None:
         """Where an array starts, or None if it is not a contiguous, aligned array of this device."""
 
-    @abstractmethod
-    def addresses(self, arrays: Iterable[Array]) -> list[int] | None:
-        """Quickly, where contiguous `xp` arrays start; None unless all suit this device's widest access."""
-
-    def allocate(self, layouts: Iterable["Layout"], addresses: list[int]) -> list[Array]:
-        """New uninitialised arrays, whose addresses are appended to `addresses`."""
-        arrays = [self.empty(layout.shape, layout.dtype) for layout in layouts]
-        addresses += self.addresses(arrays) or ()
-        return arrays
+    def is_current(self) -> bool:
+        """Whether this thread's work goes to this device."""
+        return True
 
     def is_writable(self, array: Array) -> bool:
         return self.name == "gpu" or bool(array.flags.writeable)

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +57,8 @@ _BUDGET: ContextVar[_Budget | None] = ContextVar("budget", default=None)
 class Cpu(Device):
     name = "cpu"
     xp = np
+    start_of = attrgetter("ctypes.data")
+    identity_of = attrgetter("__class__", "shape", "strides", "dtype", "ctypes.data", "flags.writeable")
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         # NumPy aligns to 16 bytes, which would make every wide vector access straddle two lines.
@@ -129,8 +132,8 @@ class Cpu(Device):
             **{name: version(name) for name in ("NumPy", "SciPy", "Numba")},
         }
 
-    def borrowed(self, work: Callable[[], None], foreign: bool = False) -> None:
-        work()
+    def lend(self, step: Step) -> Callable[[Iterable[Array]], object]:
+        return lambda arrays: step()
 
     def stream(self) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -164,10 +167,6 @@ class Cpu(Device):
         if isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.aligned:
             return array.ctypes.data
         return None
-
-    def addresses(self, arrays: Iterable[Array]) -> list[int] | None:
-        starts = [array.ctypes.data if array.flags.aligned else 0 for array in arrays]
-        return starts if all(starts) else None
 
     def load(self, program: "Program") -> Callable[[int, bytes], None]:
         from phasediv.device.compiler import for_cpu

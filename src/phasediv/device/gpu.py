@@ -5,6 +5,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import cupy
@@ -15,7 +16,8 @@ from numpy.typing import DTypeLike
 from phasediv.device.base import Array, Device, Shape, Step, Usage, native
 from phasediv.device.cuda_errors import CUDA_ERRORS, explain, explained
 from phasediv.device.foreign import is_gpu_array, plain
-from phasediv.device.streams import Fence, Fork, Graph, Stream
+from phasediv.device.lending import Fence, Loan
+from phasediv.device.streams import CAPTURE_LOCK, Fork, Graph, Stream
 
 if TYPE_CHECKING:
     from phasediv.device.compiler.program import Program
@@ -47,9 +49,12 @@ def _gpu(index: int) -> "Gpu":
 def adopt(array: Any) -> Array:
     """A GPU array of any library as a CuPy array on the same memory, ordered after its producer."""
     adopted = array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(plain(array))
-    # An array does not know which stream is writing it. On a stream of their own, callers see to that.
-    if not get_current_stream().ptr:
-        current_gpu().fence.follow_all(0)
+    fence, on_default_stream = current_gpu().fence, not get_current_stream().ptr
+    if on_default_stream:
+        with CAPTURE_LOCK:
+            fence.follow_all()
+    if on_default_stream or adopted is not array:
+        fence.guard(adopted)
     return adopted
 
 
@@ -61,6 +66,8 @@ def download(array: Any) -> np.ndarray:
 class Gpu(Device):
     name = "gpu"
     xp = cupy
+    start_of = attrgetter("data.ptr")
+    identity_of = attrgetter("__class__", "shape", "strides", "dtype", "data.ptr")
 
     def __init__(self, index: int) -> None:
         from phasediv.device.cufft_plans import Plans
@@ -84,7 +91,10 @@ class Gpu(Device):
             raise explain(error) from None
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
-        return self._allocating(cupy.ndarray, shape, dtype)
+        try:
+            return cupy.ndarray(shape, dtype)
+        except CUDA_ERRORS:
+            return self._allocating(cupy.ndarray, shape, dtype)
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
         return self._allocating(cupy.zeros, shape, dtype)
@@ -174,16 +184,8 @@ class Gpu(Device):
             "CuPy": cupy.__version__,
         }
 
-    def borrowed(self, work: Callable[[], None], foreign: bool = False) -> None:
-        stream = get_current_stream().ptr
-        if stream and not foreign:
-            return work()
-        try:
-            self.fence.follow_all(stream)
-            work()
-            return self.fence.lead_all(stream)
-        except CUDA_ERRORS as error:
-            raise explain(error) from None
+    def lend(self, step: Step) -> Callable[[Iterable[Array]], object]:
+        return Loan(self.fence, step)
 
     @property
     def blas(self) -> Any:
@@ -219,14 +221,8 @@ class Gpu(Device):
                 return int(start.ptr)
         return None
 
-    def addresses(self, arrays: Iterable[Array]) -> list[int] | None:
-        index, starts = self.index, []
-        for array in arrays:
-            memory = array.data
-            starts.append(start := memory.ptr)
-            if start & 15 or memory.device_id != index:
-                return None
-        return starts if runtime.getDevice() == index else None
+    def is_current(self) -> bool:
+        return bool(runtime.getDevice() == self.index)
 
     @explained
     def load(self, program: "Program") -> Callable[[int, bytes], None]:

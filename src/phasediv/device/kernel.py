@@ -123,7 +123,7 @@ class Kernel:
     def _describe(
         self, gpu: bool, grid: Sequence[Any], arguments: tuple[Any, ...], lanes: int, work: int
     ) -> tuple[_Variant, Arguments]:
-        if lanes not in BLOCK_SIZES and (self.cooperative or lanes != 1) and gpu:
+        if gpu and lanes not in (1, *BLOCK_SIZES):
             raise InputError(f"kernel {self.name}: lanes must be a power of two from 32 to 1024, not {lanes}")
         taken = Arguments()
         if gpu:

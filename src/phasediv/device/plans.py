@@ -28,16 +28,15 @@ class Plan:
         self._pointers = struct.Struct(f"{len(compiled.written)}P").pack
         self._scalars = compiled.layout.pack(*values)
 
-    def run(self, addresses: Sequence[int], numbers: Sequence[float] = ()) -> None:
-        """Launch on the arrays at these addresses. Any `numbers` replace the last scalar arguments."""
-        scalars = (
-            self._compiled.layout.pack(*self._values[: -len(numbers)], *numbers) if numbers else self._scalars
-        )
-        self._launch(self._blocks, self._pointers(*addresses) + scalars)
+    def step(self, addresses: Sequence[int], numbers: Sequence[float] = ()) -> Step:
+        """The launch on the arrays at these addresses, which the caller keeps alive.
 
-    def step(self, addresses: Sequence[int]) -> Step:
-        """The same launch, packed once. The caller keeps the arrays alive."""
-        return functools.partial(self._launch, self._blocks, self._pointers(*addresses) + self._scalars)
+        Any `numbers` replace the last scalar arguments.
+        """
+        scalars = self._scalars
+        if numbers:
+            scalars = self._compiled.layout.pack(*self._values[: -len(numbers)], *numbers)
+        return functools.partial(self._launch, self._blocks, self._pointers(*addresses) + scalars)
 
 
 class SharedPlan:
@@ -46,12 +45,14 @@ class SharedPlan:
     def __init__(self, parts: Sequence[Plan]) -> None:
         self._parts = parts
 
-    def run(self, addresses: Sequence[int], numbers: Sequence[float] = ()) -> None:
-        with ThreadPoolExecutor(len(self._parts) - 1) as pool:
-            others = [pool.submit(part.run, addresses, numbers) for part in self._parts[1:]]
-            self._parts[0].run(addresses, numbers)
-            for other in others:
-                other.result()
+    def step(self, addresses: Sequence[int], numbers: Sequence[float] = ()) -> Step:
+        first, *rest = (part.step(addresses, numbers) for part in self._parts)
 
-    def step(self, addresses: Sequence[int]) -> Step:
-        return functools.partial(self.run, addresses)
+        def run() -> None:
+            with ThreadPoolExecutor(len(rest)) as pool:
+                others = [pool.submit(part) for part in rest]
+                first()
+                for other in others:
+                    other.result()
+
+        return run

@@ -1,6 +1,5 @@
 """CUDA streams, graphs and parallel branches."""
 
-import ctypes
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import cupy
 
 from phasediv.device.base import Step, in_order
-from phasediv.device.choice import driver_library
 from phasediv.device.cuda_errors import CUDA_ERRORS, explain
 
 
@@ -54,34 +52,7 @@ class Stream:
 
 
 # Ordering a whole context is illegal, and spoils the graph, while any stream in it is being captured.
-_CAPTURE_LOCK = threading.RLock()
-
-
-class Fence:
-    """Orders the current stream against every other stream on the GPU, without stopping the host."""
-
-    def __init__(self) -> None:
-        library = driver_library()
-        self._event = cupy.cuda.Event(disable_timing=True)
-        self._handles = (ctypes.c_void_p(cupy.cuda.driver.ctxGetCurrent()), ctypes.c_void_p(self._event.ptr))
-        # Drivers before CUDA 12.5 lack these two, and there the host has to wait.
-        self._record_all = getattr(library, "cuCtxRecordEvent", None)
-        self._stall_all = getattr(library, "cuCtxWaitEvent", None)
-
-    def follow_all(self, stream: int) -> None:
-        """Make the stream wait for all the work queued so far."""
-        with _CAPTURE_LOCK:
-            if self._record_all is None or self._record_all(*self._handles):
-                cupy.cuda.runtime.deviceSynchronize()
-            else:
-                cupy.cuda.runtime.streamWaitEvent(stream, self._event.ptr)
-
-    def lead_all(self, stream: int) -> None:
-        """Make all further work wait for what the stream has queued so far."""
-        with _CAPTURE_LOCK:
-            cupy.cuda.runtime.eventRecord(self._event.ptr, stream)
-            if self._stall_all is None or self._stall_all(*self._handles):
-                self._event.synchronize()
+CAPTURE_LOCK = threading.RLock()
 
 
 class _Recording(threading.local):
@@ -91,20 +62,26 @@ class _Recording(threading.local):
 _recording = _Recording()
 
 
+def capture(step: Step) -> Any:
+    """A CUDA graph of what the step would queue."""
+    # Capture on a non-blocking stream of its own leaves other threads free to use the GPU.
+    with CAPTURE_LOCK, cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture(cupy.cuda.runtime.streamCaptureModeRelaxed)
+        _recording.active = True
+        try:
+            step()
+        finally:
+            _recording.active = False
+            graph = stream.end_capture()
+    return graph
+
+
 class Graph:
     """Steps captured once and replayed in one launch. It owns them, and so their arrays and plans."""
 
     def __init__(self, steps: Iterable[Step]) -> None:
         self._steps = in_order(steps)
-        # Capture on a non-blocking stream of its own leaves other threads free to use the GPU.
-        with _CAPTURE_LOCK, cupy.cuda.Stream(non_blocking=True) as stream:
-            stream.begin_capture(cupy.cuda.runtime.streamCaptureModeRelaxed)
-            _recording.active = True
-            try:
-                self._steps()
-            finally:
-                _recording.active = False
-                self._graph = stream.end_capture()
+        self._graph = capture(self._steps)
 
     def __call__(self) -> None:
         if _recording.active:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from phasediv.device import Array, Device, Layout, Static, map_kernel
+from phasediv.device import Array, Device, Layout, Static, formula, team_kernel
 from phasediv.device import maths as m
 from phasediv.device.tuning import Launch
 from phasediv.errors import InputError
@@ -15,40 +15,58 @@ from phasediv.kernels.jobs import Recipe, Stage
 from phasediv.kernels.operation import Operation, Request, precision
 from phasediv.kernels.tiles import tile_length, tiling
 
-# Up to this many, the GPU's loop over modes is unrolled and its addresses become constants.
-_FEW_MODES = 48
+# A team holds the coefficients of this many modes at a time.
+_MODES_AT_ONCE = 64
 
 
-@map_kernel(exact=True)
+@formula
+def _sum_modes(
+    basis: Array, coefficients: Array, start: int, first: int, length: int, form: tuple[int, ...]
+) -> Array:
+    """The phases of `depth` wavefronts on a tile, which share each value read from the basis."""
+    modes, chunk, depth, width = form
+    phase, weights = m.local(depth * width), m.scratch(chunk * depth)
+    for i in range(depth * width):
+        phase[i] = 0
+    for base in range(0, modes, chunk):
+        count = min(chunk, modes - base)
+        if base:
+            m.barrier()
+        # Fetched once by the team: each lane reading for itself would use one word of every sector.
+        for w, j in m.spread(depth, count):
+            weights[j * depth + w] = coefficients[start + w, base + j]
+        m.barrier()
+        for j in range(count):
+            for p in range(length):
+                mode = basis[base + j, first + p]
+                for w in m.unrolled(depth):
+                    phase[w * width + p] = m.fma(weights[j * depth + w], mode, phase[w * width + p])
+    return phase
+
+
+@team_kernel(exact=True)
 def make_fields(
     group: int,
-    tile: int,
+    part: int,
     pupil: Array,
     basis: Array,
     coefficients: Array,
     diversity: Array,
     fields: Array,
-    modes: int,
-    depth: int,
-    width: int,
+    form: tuple[int, ...],
 ) -> None:
-    """A tile of `depth` wavefronts, which share each value read from the basis and each channel's field."""
-    first, length = tile * width, tile_length(tile, width, pupil.shape[0])
-    # The last group overlaps the one before it, so that all are whole; it skips what that one stores.
+    """Each lane makes one tile of `depth` wavefronts, as the product of their phasors and each channel's."""
+    depth, width, pixels = form[2], form[3], pupil.shape[0]
+    tile = part * m.lanes() + m.lane()
+    # Spare lanes repeat the last pixel, and the last group overlaps the one before. Neither stores again.
+    first, length = min(tile * width, pixels - 1), tile_length(tile, width, pixels)
     start = min(group * depth, coefficients.shape[0] - depth)
-    phase = m.local(depth * width)
-    for i in range(depth * width):
-        phase[i] = 0
-    for j in range(modes):
-        for p in range(length):
-            mode = basis[j, first + p]
-            for w in m.unrolled(depth):
-                phase[w * width + p] = m.fma(coefficients[start + w, j], mode, phase[w * width + p])
+    phase = _sum_modes(basis, coefficients, start, first, length, form)
     wave, channel = m.local(depth * width, 0j), m.local(width, 0j)
     for w in m.unrolled(depth):
         for p in range(length):
             wave[w * width + p] = m.cis(phase[w * width + p])
-    for k in range(diversity.shape[0]):
+    for k in range(diversity.shape[0] if tile * width < pixels else 0):
         for p in range(length):
             channel[p] = pupil_field(pupil[first + p], diversity[k, first + p])
         for w in m.unrolled(depth):
@@ -59,7 +77,6 @@ def make_fields(
 
 class _PupilFields(Operation):
     name = "pupil_fields"
-    works = (1, 2, 4, 8, 16)
 
     def prepare(self, device: Device, inputs: Sequence[Array], setting: Any) -> Sequence[Array]:
         pupil, basis, coefficients, diversity = inputs
@@ -82,7 +99,8 @@ class _PupilFields(Operation):
         return [device.asarray(array, precision(inputs)) for array in inputs]
 
     def default(self, request: Request) -> Launch:
-        return Launch(128, 8 if request.gpu else 4)
+        # Double precision takes twice the registers for each wavefront in a thread.
+        return Launch(128, 2 if request.gpu and request.inputs[0].dtype == float else 4)
 
     def recipe(self, request: Request, launch: Launch) -> Recipe:
         pupil, basis, coefficients, diversity = request.inputs
@@ -91,17 +109,17 @@ class _PupilFields(Operation):
         fields = Layout((*batch, *diversity.shape), np.result_type(pupil.dtype, 1j))
         depth = max(work for work in self.works if work <= max(1, min(launch.work, wavefronts)))
         tiles, width = tiling(request.gpu, pixels)
+        chunk = min(max(modes, 1), _MODES_AT_ONCE) if request.gpu else _MODES_AT_ONCE
         arguments = (
             pupil.reshape(pixels),
             basis.reshape(modes, pixels),
             coefficients.reshape(wavefronts, modes),
             diversity.reshape(channels, pixels),
             fields.reshape(wavefronts, channels, pixels),
-            Static(modes) if request.gpu and modes <= _FEW_MODES else modes,
-            Static(depth),
-            width,
+            # With a constant count the GPU unrolls the loop, and has all of its loads in flight at once.
+            (Static(modes) if request.gpu else modes, Static(chunk), Static(depth), width),
         )
-        grid = (-(-wavefronts // depth), tiles)
+        grid = (-(-wavefronts // depth), -(-tiles // launch.lanes) if request.gpu else tiles)
         return Recipe((fields,), (Stage(make_fields, grid, arguments, range(5), launch._replace(work=1)),))
 
 

@@ -1,7 +1,6 @@
 """A public kernel's launches for one set of shapes and types, and the checks on its `out`."""
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from phasediv.kernels.memory import unwrap
 # Starting a CPU thread costs as much as moving a few megabytes, and a dozen or so saturate the memory.
 _BYTES_FOR_A_THREAD = 12 * 2**20
 _MOST_THREADS = 16
+_MOST_LOANS = 64
 
 
 class Stage(NamedTuple):
@@ -37,14 +37,20 @@ class Recipe:
     in_place: bool = False  # whether `out` may be one of the inputs
 
 
+def are_aligned(device: Device, arrays: Iterable[Array]) -> bool:
+    """Whether the arrays are contiguous, on the device, and start where its widest access may."""
+    multiple = 16 if device.name == "gpu" else 1
+    return all((start := device.address(array)) is not None and start % multiple == 0 for array in arrays)
+
+
 class Job:
     """A recipe compiled for a device."""
 
     def __init__(self, name: str, device: Device, inputs: Sequence[Layout], recipe: Recipe) -> None:
         self.name, self.device, self.recipe, self.outputs = name, device, recipe, recipe.outputs
-        self._input_sizes = [layout.nbytes for layout in inputs]
-        self._wanted = [(layout.shape, layout.dtype, layout.nbytes) for layout in recipe.outputs]
-        self._scratch = recipe.scratch
+        self._scratch = [(layout.shape, layout.dtype) for layout in recipe.scratch]
+        self._fresh = [(layout.shape, layout.dtype) for layout in recipe.outputs] + self._scratch
+        self._loans: dict[Hashable, Callable[[Iterable[Array]], object]] = {}
         self._plans = []
         layouts = (*inputs, *recipe.outputs, *recipe.scratch)
         for kernel, grid, arguments, slots, launch in recipe.stages:
@@ -55,50 +61,79 @@ class Job:
             )
 
     def run(
-        self, addresses: list[int], out: Sequence[Any] | None, numbers: Sequence[float], foreign: bool
-    ) -> Sequence[Array]:
-        """Compute into `out`, or into new arrays, from the inputs at `addresses`."""
-        device = self.device
-        held: list[Array] = []  # until the launch is queued
-        if out is None:
-            out = device.allocate(self.outputs, addresses)
-        else:
-            foreign |= self._accept(out, addresses, held)
-        if self._scratch:
-            held += device.allocate(self._scratch, addresses)
-        device.borrowed(functools.partial(self._launch, addresses, numbers), foreign)
-        return out
+        self,
+        inputs: tuple[Array, ...],
+        out: Sequence[Any] | None,
+        numbers: Sequence[float],
+        prepared: bool = False,
+    ) -> Sequence[Array] | None:
+        """Compute into `out` or into new arrays. Return None if these inputs need preparing first.
 
-    def _launch(self, addresses: list[int], numbers: Sequence[float]) -> None:
-        for plan, slots in self._plans:
-            plan.run([addresses[slot] for slot in slots], numbers)
+        Everything that was checked for some arrays holds for any like them at the same addresses, so a
+        repeated call, or one that gets the same memory from the pool, goes straight to its launch.
+        """
+        device = self.device
+        if not device.is_current():
+            return None
+        start_of, empty = device.start_of, device.empty
+        if out is None:
+            touched, fresh = inputs, [empty(shape, dtype) for shape, dtype in self._fresh]
+            key: Any = (*map(start_of, inputs), *map(start_of, fresh))
+            results: Sequence[Array] = fresh[: len(self.outputs)]
+        else:
+            results = out
+            fresh = [empty(shape, dtype) for shape, dtype in self._scratch] if self._scratch else []
+            try:
+                identities = tuple(map(device.identity_of, out))
+            except AttributeError:
+                out = [self._writable_view(unwrap(array)) for array in out]
+                identities = tuple(map(device.identity_of, out))
+            touched, key = (*inputs, *out), (*map(start_of, inputs), identities, *map(start_of, fresh))
+        loan = None if numbers else self._loans.get(key)
+        if loan is None:
+            if not (prepared or are_aligned(device, inputs)):
+                return None
+            if out is not None:
+                self._check_out(inputs, out)
+            loan = device.lend(self._step([*map(start_of, touched), *map(start_of, fresh)], numbers))
+            if len(self._loans) >= _MOST_LOANS:
+                self._loans = {}
+            self._loans[key] = loan
+        loan(touched)
+        return results
 
     def bind(self, inputs: Sequence[Array]) -> tuple[Step, list[Array]]:
         """The job as a step on these inputs, and its outputs followed by its scratch, to keep alive."""
-        addresses = [self.device.address(array) or 0 for array in inputs]
-        arrays = self.device.allocate(self.outputs + self._scratch, addresses)
-        return in_order(plan.step([addresses[slot] for slot in slots]) for plan, slots in self._plans), arrays
+        fresh = [self.device.empty(shape, dtype) for shape, dtype in self._fresh]
+        return self._step(list(map(self.device.start_of, (*inputs, *fresh))), ()), fresh
 
-    def _accept(self, out: Sequence[Any], addresses: list[int], held: list[Array]) -> bool:
-        """Check `out` and add its addresses. Return whether any of it belongs to another library."""
-        device, name, sizes, foreign = self.device, self.name, self._input_sizes.copy(), False
-        if len(out) != len(self._wanted):
-            raise InputError(f"{name} has {len(self._wanted)} results, but out holds {len(out)}")
-        for array, (shape, dtype, size) in zip(out, self._wanted, strict=True):
-            if not isinstance(array, device.xp.ndarray):
-                foreign |= array is unwrap(array)
-                held.append(array := self._writable_view(unwrap(array)))
-            start = device.address(array)
-            if array.shape != shape or array.dtype != dtype:
-                raise InputError(f"{name} needs out of {dtype} {shape}, not {array.dtype} {array.shape}")
+    def _step(self, addresses: list[int], numbers: Sequence[float]) -> Step:
+        steps = [plan.step([addresses[slot] for slot in slots], numbers) for plan, slots in self._plans]
+        return steps[0] if len(steps) == 1 else in_order(steps)
+
+    def _check_out(self, inputs: Sequence[Array], out: Sequence[Array]) -> None:
+        device, name = self.device, self.name
+        if len(out) != len(self.outputs):
+            raise InputError(f"{name} has {len(self.outputs)} results, but out holds {len(out)}")
+        taken = [(device.start_of(array), array.nbytes) for array in inputs]
+        # A single result cannot be stored before the value that it replaces has been read.
+        in_place = self.recipe.in_place and len(out) == 1
+        for array, wanted in zip(out, self.outputs, strict=True):
+            if array.shape != wanted.shape or array.dtype != wanted.dtype:
+                raise InputError(
+                    f"{name} needs out of {wanted.dtype} {wanted.shape}, not {array.dtype} {array.shape}"
+                )
+            start, size = device.address(array), array.nbytes
             if start is None or not device.is_writable(array):
-                raise InputError(f"{name} needs out to be C-contiguous and writable")
-            for place, other in enumerate(addresses):
-                if start < other + sizes[place] and other < start + size:
-                    self._allow_overlap(place, (start, size) == (other, sizes[place]))
-            addresses.append(start)
-            sizes.append(size)
-        return foreign
+                raise InputError(f"{name} needs out to be C-contiguous and writable, on the {device.name}")
+            for other, length in taken:
+                if (
+                    start < other + length
+                    and other < start + size
+                    and not (in_place and (start, size) == (other, length))
+                ):
+                    raise InputError(f"{name} needs an out that shares no memory with its other arrays")
+            taken.append((start, size))
 
     def _writable_view(self, array: Any) -> Array:
         name, device = self.name, self.device
@@ -106,9 +141,3 @@ class Job:
         if not hasattr(array, "__dlpack__") or hasattr(array, "at") or device_of(array) is not device:
             raise InputError(f"{name} needs out to be a writable array on the {device.name}, like its inputs")
         return device.adopt(array)
-
-    def _allow_overlap(self, place: int, identical: bool) -> None:
-        # A single result cannot be stored before the value that it replaces has been read.
-        in_place = self.recipe.in_place and len(self.outputs) == 1
-        if not (in_place and identical and place < len(self._input_sizes)):
-            raise InputError(f"{self.name} needs an out that shares no memory with its other arrays")

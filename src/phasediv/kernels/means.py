@@ -124,7 +124,7 @@ class _Mean(Operation):
         return [device.asarray(cube, widened)]
 
     def default(self, request: Request) -> Launch:
-        return Launch(256, 8)
+        return Launch(128, 4 if request.gpu and request.inputs[0].dtype.itemsize > 1 else 8)
 
     def recipe(self, request: Request, launch: Launch) -> Recipe:
         (cube,), (axis, skip_nan, wanted) = request.inputs, request.setting

@@ -15,13 +15,13 @@ import numpy as np
 from phasediv.device import Array, Device, Layout, cache, device_of, tuning
 from phasediv.device.tuning import Launch
 from phasediv.errors import InputError
-from phasediv.kernels.jobs import Job, Recipe
+from phasediv.kernels.jobs import Job, Recipe, are_aligned
 from phasediv.kernels.memory import Buffer, unwrap
 
 _form = attrgetter("__class__", "shape", "strides", "dtype")
 _MOST_JOBS = 256
 # Bytes moved: below the first, launching dominates; below the second, the data can stay in a cache.
-_SIZE_CLASSES = (("small", 8 * 2**20), ("medium", 96 * 2**20), ("large", np.inf))
+_SIZE_CLASSES = (("small", 12 * 2**20), ("medium", 96 * 2**20), ("large", np.inf))
 
 
 class Request(NamedTuple):
@@ -81,32 +81,25 @@ class Operation(ABC):
             if any(isinstance(value, Buffer) for value in inputs):
                 return self(tuple(map(unwrap, inputs)), setting, out, numbers)
         else:
-            addresses = job.device.addresses(inputs)
-            if addresses is not None:
-                return job.run(addresses, out, numbers, False)
+            results = job.run(inputs, out, numbers)
+            if results is not None:
+                return results
         device, arrays, request = self.request(inputs, setting)
         key = (setting, *map(_form, arrays)) if request.aligned else request
         known = self._jobs.get(key)
-        if known is not None and known.device is device:
-            job = known
-        else:
+        if known is None or known.device is not device:
             if len(self._jobs) >= _MOST_JOBS:
                 self.forget()
             launch = tuning.recall(device, self.subject(request)) or self.default(request)
-            job = self._jobs[key] = Job(self.name, device, request.inputs, self.recipe(request, launch))
-        foreign = any(not isinstance(x, device.xp.ndarray) and hasattr(x, "__dlpack__") for x in inputs)
-        return job.run([device.address(array) or 0 for array in arrays], out, numbers, foreign)
+            known = self._jobs[key] = Job(self.name, device, request.inputs, self.recipe(request, launch))
+        return known.run(tuple(arrays), out, numbers, prepared=True) or ()
 
     def request(self, inputs: Sequence[Any], setting: Any) -> tuple[Device, Sequence[Array], Request]:
         """The device of some inputs, the inputs made ready for it, and what there is to plan."""
         device = self._common_device([unwrap(value) for value in inputs])
         arrays = self.prepare(device, [self._adopt(unwrap(value)) for value in inputs], setting)
         layouts = tuple(Layout(array.shape, array.dtype) for array in arrays)
-        return (
-            device,
-            arrays,
-            Request(device.name == "gpu", layouts, setting, device.addresses(arrays) is not None),
-        )
+        return device, arrays, Request(device.name == "gpu", layouts, setting, are_aligned(device, arrays))
 
     def forget(self) -> None:
         """Drop every plan, so that later calls look for tuning results afresh."""

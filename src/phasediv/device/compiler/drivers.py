@@ -15,8 +15,8 @@ Axes = tuple[tuple[int, int, int], ...]
 
 def magic(divisor: int) -> tuple[int, int, int]:
     """Constants that turn division of a number below 2³¹ into a multiplication and a shift."""
-    shift = (divisor - 1).bit_length()
-    multiplier = (((1 << shift) - divisor) << 32) // max(divisor, 1) + 1
+    shift = max(divisor - 1, 0).bit_length()
+    multiplier = (((1 << shift) - divisor) << 32) // divisor + 1 if divisor else 0
     return divisor, multiplier - (multiplier >> 31 << 32), shift
 
 

@@ -142,7 +142,10 @@ def _entry(program: Program, arrays: list[Any], scalars: list[Any]) -> str:
     fields = [f"{kind} f{n};" for n, kind in enumerate(arrays + scalars)]
     arguments = [f"packed.f{n}" for n in range(len(fields))]
     arguments[len(arrays) : len(arrays)] = [buffer.name for buffer in program.scratch]
-    scratch = [f"{'__shared__ ' * b.shared}{_element(b.dtype)} {b.name}[{b.size}];" for b in program.scratch]
+    scratch = [
+        f"{'__shared__ __align__(16) ' * b.shared}{_element(b.dtype)} {b.name}[{b.size}];"
+        for b in program.scratch
+    ]
     return f"""struct Packed {{ {" ".join(fields)} }};
 extern "C" __global__ void __launch_bounds__({program.target.lanes}) {entry_name(program)}(Packed packed) {{
   {" ".join(scratch)}
