@@ -7,6 +7,7 @@ from phasediv.errors import DeviceError, InputError, PhasedivError
 
 if TYPE_CHECKING:
     from phasediv import kernels
+    from phasediv.io.field_result import FieldResult
     from phasediv.io.reading import read
     from phasediv.io.result_file import load_result, save_result
     from phasediv.optics import (
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
         strehl,
         to_noll,
     )
+    from phasediv.pipeline.field import solve_field
     from phasediv.report.figure import plot_result
     from phasediv.report.markup import result_html
     from phasediv.solver.api import restore, solve, solve_burst
@@ -44,6 +46,7 @@ __all__ = [
     "DeviceError",
     "Diversity",
     "Doubt",
+    "FieldResult",
     "InputError",
     "KarhunenLoeve",
     "Optics",
@@ -69,6 +72,7 @@ __all__ = [
     "simulate",
     "solve",
     "solve_burst",
+    "solve_field",
     "strehl",
     "to_noll",
 ]
@@ -100,6 +104,8 @@ _HOMES: dict[str, str] = {
     "restore": "solver.api",
     "solve": "solver.api",
     "solve_burst": "solver.api",
+    "solve_field": "pipeline.field",
+    "FieldResult": "io.field_result",
     "release_plans": "solver.pool",
     "Camera": "solver.request",
     "Sensor": "solver.sensor",

@@ -15,6 +15,7 @@ from numpy.lib import format as npy
 from phasediv.errors import InputError
 from phasediv.io.atomic import write_files
 from phasediv.io.cube import require_memory
+from phasediv.io.field_result import FieldResult
 from phasediv.io.formats.npy import member_headers
 from phasediv.io.reading import explained
 from phasediv.optics import Basis, Diversity, Optics
@@ -23,7 +24,7 @@ from phasediv.solver.result import Result
 VERSION = 1
 _DESCRIPTION = "result.json"
 # A subclass of Result is saved, with whatever fields it adds, once it has a name here.
-_KINDS: dict[str, type[Result]] = {"result": Result}
+_KINDS: dict[str, type[Result]] = {"result": Result, "field": FieldResult}
 _OBJECTS: dict[str, Any] = {"$optics": Optics, "$diversity": Diversity, "$basis": Basis}
 
 

@@ -58,8 +58,8 @@ class Calibration:
         counts (or `peak` counts, for a mean frame) reach `ceiling` become infinite.
         """
         device = self.device
-        raw = device.asarray(raw, _computable(raw.dtype))
-        peak = raw if peak is None else device.asarray(peak, _computable(peak.dtype))
+        raw = device.asarray(raw, computable(raw.dtype))
+        peak = raw if peak is None else device.asarray(peak, computable(peak.dtype))
         _calibrate.bind(device, raw.shape, raw, peak, float(ceiling), self.dark, self.gain, channel, out)()
 
 
@@ -193,7 +193,7 @@ def _one_a_channel(settings: Mapping[str, Any], key: str, channels: int) -> list
     return names * (channels // len(names))
 
 
-def _computable(dtype: np.dtype[Any]) -> Any:
+def computable(dtype: np.dtype[Any]) -> Any:
     """The types that cameras write go to the kernel as they are; the rest are converted on the way."""
     if dtype.name in ("uint8", "uint16", "int16", "int32", "float32", "float64"):
         return dtype.name

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from phasediv.device import to_host
 from phasediv.io.field_result import BY_PROBLEM, BY_WAVEFRONT
+from phasediv.optics import Diversity
 from phasediv.pipeline.mosaic import Canvas, Indices
 from phasediv.solver.api import restore, solve, solve_burst
 from phasediv.solver.request import Camera
@@ -77,14 +78,13 @@ class PatchFits:
         return taken
 
     def restore(self, patches: Indices, coefficients: NDArray[Any]) -> None:
-        """Restore `patches` anew with their rows of the (all patches, frame, J) `coefficients`."""
-        for index, canvas in enumerate(self.canvases):
+        """Finish the restored patches, given the (all patches, frame, J) final `coefficients`.
+
+        `patches` are restored anew. What other images have moved away from comes from the first alone.
+        """
+        for index, canvas in enumerate(self.canvases if self.setup.image else ()):
             for images, targets in self._restored(index, patches, coefficients, first_only=False):
                 canvas.keep(images, targets)
-
-    def fill_in(self, coefficients: NDArray[Any]) -> None:
-        """Restore from the first image alone what the others have moved away from."""
-        for index, canvas in enumerate(self.canvases):
             for images, targets in self._restored(index, canvas.incomplete, coefficients, first_only=True):
                 canvas.fill_in(images, targets)
 
@@ -108,7 +108,7 @@ class PatchFits:
         self, camera: int, patches: Indices, coefficients: NDArray[Any], first_only: bool
     ) -> Iterator[tuple[Any, Indices]]:
         setup, view = self.setup, self.setup.views[camera]
-        diversity = view.diversity[:1] if first_only else view.diversity
+        diversity = Diversity(view.diversity.channels[:1]) if first_only else view.diversity
         for places, count in self._batches(len(patches)):
             some = patches[places]
             images = self.canvases[camera].cut(some, first_only)

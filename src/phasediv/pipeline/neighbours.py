@@ -1,0 +1,95 @@
+"""What the patches around one say about its wavefront.
+
+Arrays are by patch and frame, as `PatchFits.values` holds them.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phasediv.optics import Basis
+from phasediv.pipeline.tiling import Tiling
+from phasediv.solver.result import Doubt
+from phasediv.solver.setup import Setup
+
+Values = dict[str, NDArray[Any]]
+
+_TOO_LITTLE_SIGNAL = Doubt.NO_SIGNAL | Doubt.MASKED | Doubt.UNCERTAIN
+LOST = Doubt.NOT_CONVERGED | Doubt.AMBIGUOUS
+_STRAY = 0.25  # radians RMS; nearer to its neighbours than this, a patch is in the same minimum
+_DONORS = 8
+
+
+def squared_size(differences: NDArray[Any], basis: Basis) -> NDArray[Any]:
+    """(...) mean square radians in (..., J) coefficients."""
+    return np.asarray(np.vecdot(differences @ basis.overlap, differences))
+
+
+def variance(covariance: NDArray[Any], basis: Basis) -> NDArray[Any]:
+    """(...) expected mean square radians of error, from (..., J, J)."""
+    return np.asarray(covariance.reshape(*covariance.shape[:-2], -1) @ basis.overlap.ravel())
+
+
+def median(values: NDArray[Any], counted: NDArray[np.bool_]) -> NDArray[Any]:
+    """Along the first axis, of the entries that are `counted`; NaN where none is."""
+    counted = counted.reshape(counted.shape + (1,) * (values.ndim - counted.ndim))
+    ordered, count = np.sort(np.where(counted, values, np.nan), axis=0), counted.sum(axis=0, keepdims=True)
+    low, high = (np.take_along_axis(ordered, place, axis=0)[0] for place in ((count - 1) // 2, count // 2))
+    return np.asarray((low + high) / 2)
+
+
+def strays(values: Values, tiling: Tiling, basis: Basis) -> tuple[NDArray[np.bool_], NDArray[Any]]:
+    """Which patches may have ended in a wrong minimum, and (patch, frame, J) where their neighbours are."""
+    coefficients, flags = values["coefficients"], values["flags"]
+    numbers = np.pad(np.arange(len(tiling)).reshape(tiling.grid), 1, constant_values=-1)
+    windows = np.lib.stride_tricks.sliding_window_view(numbers, (3, 3)).reshape(-1, 9)
+    around = np.delete(windows, 4, axis=1).T
+    sound = flags & (_TOO_LITTLE_SIGNAL | LOST) == 0
+    expected = median(coefficients[around], sound[around] & (around >= 0)[..., None])
+    known = np.isfinite(expected[..., 0]) & (flags & _TOO_LITTLE_SIGNAL == 0)
+    expected = np.where(known[..., None], expected, coefficients)
+    apart = squared_size(coefficients - expected, basis)
+    usual = np.fmax(median(apart, known), variance(values["covariance"], basis))
+    suspect = known & ((apart > np.maximum(9 * usual, _STRAY**2)) | (flags & LOST > 0))
+    return suspect.any(axis=1), expected
+
+
+def borrow(values: Values, tiling: Tiling, setup: Setup) -> NDArray[np.bool_]:
+    """Replace the wavefronts that their own patches could not settle. Gives (patch, frame) which.
+
+    If a frame has no sound patch, those with no signal at all borrow from those that have some.
+    """
+    flags = values["flags"]
+    # Without diversity every wavefront is ambiguous, and two that differ in sign have no useful mean.
+    wanting = flags & (_TOO_LITTLE_SIGNAL | (Doubt.AMBIGUOUS if setup.diverse else 0)) > 0
+    wanting = np.where(wanting.all(axis=0), flags & Doubt.NO_SIGNAL > 0, wanting)
+    wanting &= ~wanting.all(axis=0)
+    for frame in np.flatnonzero(wanting.any(axis=0)):
+        own = (values[name][:, frame] for name in ("coefficients", "covariance", "sigma"))
+        _interpolate(*own, wanting[:, frame], tiling.centres, _DONORS if setup.diverse else 1)
+    return np.asarray(wanting)
+
+
+def _interpolate(
+    coefficients: NDArray[Any], covariance: NDArray[Any], sigma: NDArray[Any], wanting: NDArray[np.bool_],
+    centres: NDArray[np.float64], most: int,
+) -> None:  # fmt: skip
+    """In place, by inverse distance. The error grows with the distance as it does among the donors."""
+    from scipy.spatial import KDTree
+
+    donors = np.flatnonzero(~wanting)
+    tree = KDTree(centres[donors])
+    distance, nearest = map(np.asarray, tree.query(centres[wanting], range(1, min(most, len(donors)) + 1)))
+    weights = distance**-4 / (distance**-4).sum(axis=1, keepdims=True)
+    mean, error = (
+        sum(np.einsum("n,n...->n...", w, array[donors[n]]) for w, n in zip(weights.T, nearest.T, strict=True))
+        for array in (coefficients, covariance)
+    )
+    if len(donors) > 1:
+        step, next_door = (np.asarray(each)[:, 0] for each in tree.query(centres[donors], [2]))
+        slopes = (coefficients[donors] - coefficients[donors[next_door]]) / step[:, None]
+        drift = np.outer(distance[:, 0] ** 2, np.mean(slopes**2, axis=0))
+        error += drift[:, :, None] * np.eye(drift.shape[1])
+    coefficients[wanting], covariance[wanting] = mean, error
+    sigma[wanting] = np.sqrt(np.diagonal(error, axis1=1, axis2=2))
