@@ -1,6 +1,7 @@
 """Transfers, transforms, graphs and streams."""
 
 import gc
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -138,6 +139,10 @@ def test_division_by_multiplication_is_exact():
         _, multiplier, shift = magic(divisor)
         numbers = np.r_[rng.integers(0, 2**31, 500), 2**31 - 1, divisor - 1, divisor]
         assert (((numbers * (multiplier % 2**32) >> 32) + numbers) >> shift == numbers // divisor).all()
+
+
+def test_a_device_travels_to_another_process_by_name(on):
+    assert pickle.loads(pickle.dumps(on)) is on
 
 
 def test_choosing_a_device():

@@ -39,9 +39,18 @@ class Device(ABC):
     def __repr__(self) -> str:
         return f"<device {self.name}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from phasediv.device.choice import resolve_device
+
+        return resolve_device, (self.name,)  # each process has one object for a device
+
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         """A new uninitialised C-contiguous array."""
         return self.xp.empty(shape, dtype)
+
+    def empties(self, layouts: Iterable[tuple[Shape, np.dtype]]) -> list[Array]:
+        """`empty` for each shape and type, for hot paths."""
+        return [self.empty(shape, dtype) for shape, dtype in layouts]
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
         """A new C-contiguous array of zeros."""

@@ -1,5 +1,6 @@
 """cuFFT plans. A plan and its workspace serve one array at a time, so no two streams ever share them."""
 
+import contextlib
 import math
 import threading
 import weakref
@@ -30,7 +31,7 @@ class Plans:
     """The plans of one GPU. Planning takes milliseconds, so a bounded number of idle ones are kept."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()  # a finaliser may run while it is held
+        self._lock = threading.Lock()
         self._leases: weakref.WeakValueDictionary[Any, Lease] = weakref.WeakValueDictionary()
         self._idle: deque[tuple[Any, Any]] = deque(maxlen=_MOST_IDLE_PLANS)
 
@@ -46,17 +47,23 @@ class Plans:
         with self._lock:
             lease = self._leases.get((array.data.ptr, form))
             if lease is None:
-                entry = next((entry for entry in tuple(self._idle) if entry[0] == form), None)
-                if entry is not None and entry in self._idle:
-                    self._idle.remove(entry)
-                entry = entry or (form, _plan(*form[:3]))
+                entry = self._reclaim(form) or (form, _plan(*form[:3]))
                 lease = self._leases[array.data.ptr, form] = Lease(entry[1], array)
                 weakref.finalize(lease, self._retire, entry).atexit = False
             return lease
 
+    def _reclaim(self, form: Any) -> tuple[Any, Any] | None:
+        for entry in tuple(self._idle):
+            if entry[0] == form:
+                with contextlib.suppress(ValueError):  # pushed out meanwhile, and so ours all the same
+                    self._idle.remove(entry)
+                return entry
+        return None
+
     def _retire(self, entry: tuple[Any, Any]) -> None:
-        with self._lock:
-            self._idle.append(entry)
+        # A finaliser can run anywhere, so it takes no lock.
+        self._idle.append(entry)
+        with contextlib.suppress(IndexError):
             while self.idle_bytes() > _MOST_IDLE_BYTES:
                 self._idle.popleft()
 
@@ -66,8 +73,7 @@ class Plans:
 
     def clear(self) -> None:
         """Drop the plans that nothing uses."""
-        with self._lock:
-            self._idle.clear()
+        self._idle.clear()
 
 
 def _plan(batch: int, shape: tuple[int, int], dtype: Any) -> Any:

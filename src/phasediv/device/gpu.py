@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _LARGEST_ARGUMENTS = 4096  # bytes, CUDA's limit
 _NO_CONTEXT = 201
+_new_object = cupy.ndarray.__base__.__new__
 
 
 def probe() -> None:
@@ -91,10 +92,19 @@ class Gpu(Device):
             raise explain(error) from None
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
-        try:
-            return cupy.ndarray(shape, dtype)
-        except CUDA_ERRORS:
-            return self._allocating(cupy.ndarray, shape, dtype)
+        return self._allocating(cupy.ndarray, shape, dtype)
+
+    def empties(self, layouts: Iterable[tuple[Shape, np.dtype]]) -> list[Array]:
+        arrays = []
+        for shape, dtype in layouts:
+            # These are the two steps of CuPy's constructor, which spends as long again on forwarding.
+            array = _new_object(cupy.ndarray)
+            try:
+                array._init(shape, dtype)
+            except CUDA_ERRORS:
+                array = self.empty(shape, dtype)
+            arrays.append(array)
+        return arrays
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
         return self._allocating(cupy.zeros, shape, dtype)
@@ -185,7 +195,7 @@ class Gpu(Device):
         }
 
     def lend(self, step: Step) -> Callable[[Iterable[Array]], object]:
-        return Loan(self.fence, step)
+        return Loan(self.fence, step).run
 
     @property
     def blas(self) -> Any:
@@ -200,6 +210,8 @@ class Gpu(Device):
 
     def bind_fft(self, array: Array, inverse: bool) -> Step:
         self._check_fft(array)
+        if not array.size:
+            return lambda: None
         return functools.partial(self._allocating(self.plans.lease, array).transform, inverse)
 
     def bind_copy(self, target: Array, source: Array) -> Step:
@@ -222,7 +234,8 @@ class Gpu(Device):
         return None
 
     def is_current(self) -> bool:
-        return bool(runtime.getDevice() == self.index)
+        current: int = runtime.getDevice()
+        return current == self.index
 
     @explained
     def load(self, program: "Program") -> Callable[[int, bytes], None]:

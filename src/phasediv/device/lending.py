@@ -81,7 +81,7 @@ class Loan:
     def __init__(self, fence: Fence, step: Step) -> None:
         self._fence, self._step, self._launch, self._calls = fence, step, step, 0
 
-    def __call__(self, arrays: Iterable[Array]) -> None:
+    def run(self, arrays: Iterable[Array]) -> None:
         if get_current_stream().ptr:
             self._step()
             return

@@ -170,7 +170,7 @@ class Elementwise:
             raise InputError(f"{self.operation.name} needs at least one array")
         if out is not None and not isinstance(out, tuple | list):
             out = (out,)
-        results = self.operation(arrays, kinds, out, numbers)
+        results = self.operation.run(arrays, kinds, out, numbers)
         return tuple(results) if self.operation.several else results[0]
 
 

@@ -146,4 +146,4 @@ def pupil_fields(pupil: Any, basis: Any, coefficients: Any, diversity: Any, out:
     (..., channel, row, column)
         complex64 if the inputs fit in single precision, or else complex128, on the inputs' device.
     """
-    return PUPIL_FIELDS((pupil, basis, coefficients, diversity), None, None if out is None else (out,))[0]
+    return PUPIL_FIELDS.run((pupil, basis, coefficients, diversity), None, None if out is None else (out,))[0]

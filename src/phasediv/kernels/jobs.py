@@ -75,14 +75,13 @@ class Job:
         device = self.device
         if not device.is_current():
             return None
-        start_of, empty = device.start_of, device.empty
+        start_of = device.start_of
         if out is None:
-            touched, fresh = inputs, [empty(shape, dtype) for shape, dtype in self._fresh]
-            key: Any = (*map(start_of, inputs), *map(start_of, fresh))
-            results: Sequence[Array] = fresh[: len(self.outputs)]
+            touched, fresh = inputs, device.empties(self._fresh)
+            key: Any = tuple(map(start_of, (*inputs, *fresh)))
+            results: Sequence[Array] = fresh[: len(self.outputs)] if self._scratch else fresh
         else:
-            results = out
-            fresh = [empty(shape, dtype) for shape, dtype in self._scratch] if self._scratch else []
+            results, fresh = out, device.empties(self._scratch) if self._scratch else []
             try:
                 identities = tuple(map(device.identity_of, out))
             except AttributeError:
@@ -104,7 +103,7 @@ class Job:
 
     def bind(self, inputs: Sequence[Array]) -> tuple[Step, list[Array]]:
         """The job as a step on these inputs, and its outputs followed by its scratch, to keep alive."""
-        fresh = [self.device.empty(shape, dtype) for shape, dtype in self._fresh]
+        fresh = self.device.empties(self._fresh)
         return self._step(list(map(self.device.start_of, (*inputs, *fresh))), ()), fresh
 
     def _step(self, addresses: list[int], numbers: Sequence[float]) -> Step:

@@ -173,8 +173,8 @@ def mean(cube: Any, axis: Axis = None, out: Any = None, *, skip_nan: bool = Fals
         if order != sorted(order):
             return _transposed_mean(cube, axis, out, skip_nan, order)
     if out is None:
-        return MEAN((cube,), (axis, skip_nan, None), None)[0]
-    return MEAN((cube,), (axis, skip_nan, getattr(unwrap(out), "itemsize", None)), (out,))[0]
+        return MEAN.run((cube,), (axis, skip_nan, None), None)[0]
+    return MEAN.run((cube,), (axis, skip_nan, getattr(unwrap(out), "itemsize", None)), (out,))[0]
 
 
 def _in_memory_order(cube: Any, axis: Axis) -> tuple[Any, Axis, list[int]]:
@@ -198,6 +198,6 @@ def _in_memory_order(cube: Any, axis: Axis) -> tuple[Any, Axis, list[int]]:
 
 def _transposed_mean(cube: Array, axis: Axis, out: Any, skip_nan: bool, order: list[int]) -> Array:
     device, itemsize = device_of(cube), getattr(unwrap(out), "itemsize", None)
-    means = MEAN((cube,), (axis, skip_nan, itemsize), None)[0].transpose(np.argsort(order).tolist())
+    means = MEAN.run((cube,), (axis, skip_nan, itemsize), None)[0].transpose(np.argsort(order).tolist())
     # A mean over no axes is a copy, with the checks that any `out` gets.
     return device.asarray(means) if out is None else mean(device.asarray(means), (), out)

@@ -68,18 +68,19 @@ class Operation(ABC):
         outputs = self.recipe(request, self.default(request)).outputs
         return sum(layout.nbytes for layout in request.inputs + outputs)
 
-    def __call__(
+    def run(
         self,
         inputs: tuple[Any, ...],
         setting: Hashable,
         out: Sequence[Any] | None,
         numbers: Sequence[float] = (),
     ) -> Sequence[Array]:
+        """The results for these arrays. `setting` is compiled in, and `numbers` are passed."""
         try:
             job = self._jobs[setting, *map(_form, inputs)]
         except (KeyError, AttributeError):
             if any(isinstance(value, Buffer) for value in inputs):
-                return self(tuple(map(unwrap, inputs)), setting, out, numbers)
+                return self.run(tuple(map(unwrap, inputs)), setting, out, numbers)
         else:
             results = job.run(inputs, out, numbers)
             if results is not None:

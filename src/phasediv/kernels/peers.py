@@ -78,7 +78,11 @@ def _fused(device: Device, load: Workload, arrays: Sequence[Array]) -> Callable[
 
         return functools.partial(xp.fuse(pair), *(array[:, k] for array in arrays for k in (0, 1)))
     if load.kernel.__name__ == "pupil_fields":
-        fields = xp.fuse(lambda pupil, wavefront, diversity: pupil * xp.exp(1j * (wavefront + diversity)))
+
+        def field(pupil: Array, wavefront: Array, diversity: Array) -> Any:
+            return pupil * xp.exp(1j * (wavefront + diversity))
+
+        fields = xp.fuse(field)
         return lambda: fields(arrays[0], _wavefronts(arrays[1], arrays[2]), arrays[3])
     return None  # a lone reduction has nothing to fuse with
 

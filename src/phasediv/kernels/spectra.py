@@ -94,5 +94,5 @@ def cross_spectra(spectra: Any, transfer: Any, out: tuple[Any, Any] | None = Non
     """
     if out is not None and not isinstance(out, tuple | list):
         raise InputError("cross_spectra has two results, so out is a pair of arrays: (t1, t2)")
-    t1, t2 = CROSS_SPECTRA((spectra, transfer), None, out)
+    t1, t2 = CROSS_SPECTRA.run((spectra, transfer), None, out)
     return t1, t2

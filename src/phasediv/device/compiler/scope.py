@@ -39,9 +39,14 @@ def _parse(code: CodeType, filename: str) -> Definition:
         ) from None
     # An indented definition parses as the body of an `if`, whatever its strings and comments hold.
     nested = lines[0][0].isspace()
-    tree = ast.parse("if 1:\n" * nested + "".join(lines))
+    try:
+        tree = ast.parse("if 1:\n" * nested + "".join(lines))
+        node = next(n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef) and n.name == code.co_name)
+    except (SyntaxError, StopIteration):
+        raise InputError(
+            f"{filename} has changed since {code.co_name} was defined; import it afresh"
+        ) from None
     ast.increment_lineno(tree, first - 1 - nested)
-    node = next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
     return Definition(filename, node.body, count_assignments(node))
 
 
