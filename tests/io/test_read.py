@@ -236,6 +236,10 @@ def test_a_size_that_a_header_merely_claims_is_refused(tmp_path):
         phasediv.read(claim((16_000,) * 4))
     with pytest.raises(InputError, match=r"needs 8,192.0 GB"):
         phasediv.read(claim((4000, 16_000, 16_000)))
+    cards = {"SIMPLE": True, "BITPIX": 16, "NAXIS": 2, "NAXIS1": 10**6, "NAXIS2": 10**6}
+    fits.Header(cards).tofile(tmp_path / "huge.fits")
+    with pytest.raises(InputError, match="needs 2,000,000,002,880 bytes and it has 2,880"):
+        phasediv.read(tmp_path / "huge.fits")
     header = b"IHDR" + struct.pack(">IIBBBBB", 90_000, 90_000, 8, 0, 0, 0, 0)
     png = b"\x89PNG\r\n\x1a\n" + struct.pack(">I", 13) + header + struct.pack(">I", zlib.crc32(header))
     (tmp_path / "huge.png").write_bytes(png)

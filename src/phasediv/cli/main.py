@@ -1,7 +1,9 @@
 """The entry point: picks a command, loads only that one, and turns failures into one line."""
 
 import argparse
+import atexit
 import difflib
+import gc
 import io
 import os
 import re
@@ -61,8 +63,8 @@ class Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line `argv` (default: the process's own) and return the exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot encode λ.
+    if argv is None:
+        _set_up_process(words)
     try:
         status = _dispatch([word for word in words if word != "--traceback"])
         sys.stdout.flush()
@@ -77,6 +79,17 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         return _report(error)
     return status
+
+
+def _set_up_process(words: list[str]) -> None:
+    """Settings that are ours to make only when phasediv is the whole process."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot encode λ.
+    # Imports make many objects and no garbage, and searching them takes a tenth of a short run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    if words[:1] != ["bench"]:  # Our matrices are small, and BLAS threads spin on the solver's cores.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def _dispatch(words: list[str]) -> int:

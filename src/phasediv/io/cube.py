@@ -6,7 +6,6 @@ from math import prod
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 
 from phasediv.errors import InputError
@@ -187,7 +186,11 @@ def stack(
 def require_memory(name: str, shape: Sequence[int], dtype: Any) -> None:
     """Refuse an array that the free memory cannot hold, before any of it is taken."""
     needed = prod(shape) * np.dtype(dtype).itemsize
-    if needed > 2**28 and needed > (free := psutil.virtual_memory().available):
+    if needed <= 2**28:
+        return
+    from phasediv.device import resolve_device
+
+    if needed > (free := resolve_device("cpu").free_memory()):
         raise InputError(
             f"{name} ({shape_text(shape)}) needs {needed / 1e9:,.1f} GB and {free / 1e9:,.1f} GB are free; "
             "take a region of it, or reduce it with `phasediv mean`"

@@ -45,7 +45,7 @@ def coefficient_chart(axes: Axes, summary: Summary) -> None:
         )
     if summary.frames or summary.truth is not None:
         axes.legend(
-            frameon=False, fontsize=9, labelcolor=MUTED, ncols=2, loc="lower right", bbox_to_anchor=(1, 1)
+            frameon=False, fontsize=9, labelcolor=MUTED, ncols=2, loc="lower right", bbox_to_anchor=(1, 1.08)
         )
     step = -(-len(places) // 22)
     axes.set_xticks(places[::step], [str(index) for index in table.indices[::step]])
@@ -90,7 +90,7 @@ def convergence_chart(axes: Axes, summary: Summary) -> None:
     levels = [step * 10.0**power for power in range(-3, 13) for step in steps]
     levels = [level for level in levels if low <= np.log10(level) <= high]
     axes.set_yticks(np.log10(levels), [f"{level:g}" for level in levels])
-    axes.set_ylim(low, high)
+    axes.set_ylim(low, high + 0.12 * (high - low))  # room for the legend
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.legend(fontsize=9, labelcolor=MUTED, loc="upper right", edgecolor="white", framealpha=0.85)
+    axes.legend(frameon=False, fontsize=9, labelcolor=MUTED, ncols=2, loc="upper right", borderaxespad=0)
     style(axes, "step", "residual over noise power")

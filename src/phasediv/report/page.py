@@ -155,6 +155,6 @@ def _details(summary: Summary) -> str:
     for key, value in summary.result.settings.items():
         if isinstance(value, list | tuple):
             value = ", ".join(map(str, value if len(value) <= 8 else [*value[:4], "…", value[-1]]))
-        if value is not None and value is not False and str(value):
+        if np.ndim(value) or value:
             entries.append((key.replace("_", " ").capitalize(), "yes" if value is True else str(value)))
     return f"<dl>{''.join(f'<dt>{text(label)}</dt><dd>{text(value)}</dd>' for label, value in entries)}</dl>"

@@ -114,7 +114,10 @@ class Pictures:
         for channel in np.unique(np.linspace(0, len(planes) - 1, _MAX_RESIDUALS).round().astype(int)):
             values = self._cut(planes[channel], channel) / (float(self._result.noise[channel]) or 1.0)
             words = (f"Channel {channel}", self._label(channel))
-            pictures.append(Picture(*words, values, -4, 4, "RdBu_r", ("−4", "+4 × noise")))
+            reach = max(4, math.ceil(np.percentile(abs(_finite(values)), 99)))
+            pictures.append(
+                Picture(*words, values, -reach, reach, "RdBu_r", (f"−{reach}", f"+{reach} × noise"))
+            )
         return pictures
 
     def _psf(self, title: str, coefficients: NDArray[Any], remark: str) -> Picture:
