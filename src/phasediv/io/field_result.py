@@ -26,7 +26,7 @@ class FieldResult(Result):
     image : (..., rows, columns) or None
         The mosaic, on the first image's pixels.
     residuals : array like the images, or None
-        Each pixel's residual in the nearest patch's own fit, moved with that patch by whole pixels.
+        From the nearest patch, and moved as that patch was, by whole pixels, toward the first image.
     borrowed : (..., Y, X, [F]) bool
         The patch's wavefront is not its own: it came from its neighbours or, with a shared wavefront,
         the patch had no say in it.

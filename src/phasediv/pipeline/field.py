@@ -26,6 +26,7 @@ from phasediv.solver.result import Result
 OVERLAP = 0.3
 _MOST_OVERLAP = 0.75
 _RETRIES = 3
+_SETTINGS = ("scene", "aligned", "burst", "fit_defocus_scale")
 
 
 def solve_field(
@@ -96,7 +97,7 @@ def solve_field(
         fits = PatchFits(request.setup, _canvases(request, place, tiling), budget)
         _fit_each(fits, None if starts is None else starts[place], advance)
         outputs.add(place, fits, _share(fits) if shared else _borrow(fits))
-    return outputs.result(tiling, bool(shared), fits.settings)
+    return outputs.result(tiling, bool(shared))
 
 
 def _fit_each(fits: PatchFits, start: NDArray[Any] | None, progress: Callable[[int], None]) -> None:
@@ -107,22 +108,25 @@ def _fit_each(fits: PatchFits, start: NDArray[Any] | None, progress: Callable[[i
         suspect, expected = strays(fits.values, fits.tiling, fits.setup.basis)
         patches = np.flatnonzero(suspect & untried)
         untried[patches] = False
-        if not fits.fit(patches, expected[patches], only_better=True).any():
+        if not fits.fit(patches, expected[patches], only_better=True):
             break
 
 
 def _borrow(fits: PatchFits) -> Values:
     borrowed = borrow(fits.values, fits.tiling, fits.setup)
-    fits.restore(np.flatnonzero(borrowed.any(axis=1)), fits.values["coefficients"])
+    if fits.setup.image:
+        patches, coefficients = np.flatnonzero(borrowed.any(axis=1)), fits.values["coefficients"]
+        fits.impose(patches, coefficients[patches])
+        fits.fill_in(coefficients)
     values = fits.values | {"borrowed": borrowed}
     return {name: array.reshape(*fits.tiling.grid, *array.shape[1:]) for name, array in values.items()}
 
 
 def _share(fits: PatchFits) -> Values:
     values, counted = fit_jointly(fits)
-    everywhere = np.broadcast_to(values["coefficients"], fits.values["coefficients"].shape)
-    fits.restore(np.arange(len(fits.tiling)), everywhere)
-    return values | {"borrowed": ~counted.reshape(*fits.tiling.grid, -1)}
+    if fits.setup.image:
+        fits.fill_in(np.broadcast_to(values["coefficients"], fits.values["coefficients"].shape))
+    return values | {"borrowed": np.tile(~counted.reshape(*fits.tiling.grid, 1), fits.setup.frames)}
 
 
 def _tiling(request: Request, patch: object, overlap: object) -> Tiling:
@@ -191,13 +195,15 @@ class _Outputs:
                 copy(mosaic[place], canvas.mosaic())
             copy(self._residuals[place], fits.canvases[0].residuals)
 
-    def result(self, tiling: Tiling, shared: bool, settings: dict[str, Any]) -> FieldResult:
+    def result(self, tiling: Tiling, shared: bool) -> FieldResult:
         request, setup, arrays = self._request, self._request.setup, dict[str, Any]()
         for name, first in self._small[0].items():
             array = np.stack([values[name] for values in self._small]).reshape(request.leading + first.shape)
             if not setup.burst and name in (*BY_WAVEFRONT, "borrowed"):
                 array = array.squeeze(len(request.leading) + (0 if shared and name != "borrowed" else 2))
             arrays[name] = request.device.asarray(array) if request.resident else array
+        if not setup.fit_defocus_scale:
+            del arrays["defocus_scale"]
         if self._residuals is not None:
             arrays |= {
                 "image": self._mosaics[0],
@@ -210,7 +216,7 @@ class _Outputs:
             diversity=setup.views[0].diversity,
             basis=setup.basis,
             device=request.device.name,
-            settings=settings,
+            settings={name: getattr(setup, name) for name in _SETTINGS},
             patch=tiling.patch,
             tops=tuple(tiling.down.starts.tolist()),
             lefts=tuple(tiling.across.starts.tolist()),

@@ -1,7 +1,8 @@
 """One wavefront for all the patches of a field.
 
-Each patch's fit is a quadratic likelihood of the wavefront, with that patch's own scene, shift and gain
-eliminated. They are added up with the prior counted once, not once a patch.
+The cost is the sum of the patches' own, each with its own scene, shifts and gains, plus one prior. It is
+minimised from the median of the patches' separate fits. A weighted mean of those would not do: each is
+drawn toward zero and bent by its own noise, and neither averages out.
 """
 
 from typing import Any, NamedTuple
@@ -10,39 +11,51 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phasediv.io.field_result import pooled
-from phasediv.pipeline.neighbours import LOST, Values, median, squared_size, variance
+from phasediv.pipeline.mosaic import Indices
+from phasediv.pipeline.neighbours import LOST, Values, median, misfitting, squared_size, variance
 from phasediv.pipeline.patch_fits import PatchFits
 from phasediv.solver.newton import prior_precision
 from phasediv.solver.parameters import parameters_of
 from phasediv.solver.result import Doubt
-from phasediv.solver.verdict import WIDEST_ERROR
+from phasediv.solver.verdict import HIGHEST_MISFIT, WIDEST_ERROR
 
 _OUTLYING = 3.0  # times the distance that a patch's own error and the field's variation explain
-_ROUNDS = 4
 _RIM = 4.5  # λ/D at a patch's edge that its fit all but leaves out
+_MOST_STEPS = 12
+_LONGEST_STEP = 0.5  # radians RMS
+_TOLERANCE = 0.05  # the last step, squared, in error bars a mode
 
 _precision: Any = prior_precision  # a formula of scalars that takes arrays as well
 
 
-class _Estimate(NamedTuple):
-    coefficients: NDArray[np.float64]  # (J,)
-    covariance: NDArray[np.float64]  # (J, J)
-    counted: NDArray[np.bool_]  # (patch,)
+class _Point(NamedTuple):
+    """The joint cost at one wavefront, in radians RMS."""
+
+    gradient: NDArray[np.float64]  # (frame, J)
+    inverse: NDArray[np.float64]  # (block, J, J) of the curvature
+    scores: NDArray[np.float64]  # (patch, frame, J) each patch's part in the gradient
+
+    def solve(self, vectors: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The inverse curvature times (..., frame, J) vectors; only roughly so for a burst."""
+        together = np.matvec(self.inverse[-1], vectors.sum(axis=-2, keepdims=True))
+        return np.asarray(together + (np.matvec(self.inverse[:-1], vectors) if len(self.inverse) > 1 else 0))
 
 
 def fit_jointly(fits: PatchFits) -> tuple[Values, NDArray[np.bool_]]:
-    """The small arrays of one result, with a frame axis, and (patch, frame) which patches had a say."""
-    values = fits.values
-    lit = values["flags"] & Doubt.NO_SIGNAL == 0
-    start, _, counted = _estimates(fits) if fits.setup.diverse else _best_patch(fits)
-    # A likelihood that was expanded about another minimum says nothing about this one.
-    again = np.flatnonzero((lit & (~counted | (values["flags"] & (LOST | Doubt.UNCERTAIN) > 0))).any(axis=1))
-    fits.fit(again, np.broadcast_to(start, (len(again), *start.shape)))
-    coefficients, covariance, counted = _estimates(fits)
+    """The small arrays of one result, with a frame axis, and which patches had a say. All are restored."""
+    values, basis, frames = fits.values, fits.setup.basis, fits.setup.frames
+    start, counted = _consensus(fits)
+    if not counted.any():
+        return pooled(values, np.ones_like(values["reliable"]), (0,)), counted
+    radians, point, converged = _minimise(fits, np.flatnonzero(counted), start * basis.rms)
+    coefficients, covariance = radians / basis.rms, _covariance(fits, point) / np.outer(basis.rms, basis.rms)
+    fits.impose(np.arange(len(counted)), np.broadcast_to(coefficients, values["coefficients"].shape))
 
-    joint = pooled(values, counted | ~counted.any(axis=0), (0,))
-    flags = joint["flags"] & ~Doubt.UNCERTAIN.value
-    flags |= (variance(covariance, fits.setup.basis) > WIDEST_ERROR**2) * lit.any(axis=0) * Doubt.UNCERTAIN.value
+    joint = pooled(values, np.tile(counted[:, None], frames), (0,))
+    flags = joint["flags"] & (Doubt.NO_SIGNAL | Doubt.MASKED | Doubt.AMBIGUOUS).value
+    flags |= (variance(covariance, basis) > WIDEST_ERROR**2) * Doubt.UNCERTAIN.value
+    flags |= (joint["misfit"] > HIGHEST_MISFIT) * Doubt.RESIDUAL.value
+    flags |= 0 if converged else Doubt.NOT_CONVERGED.value
     return joint | {
         "coefficients": coefficients.astype(np.float32),
         "covariance": covariance.astype(np.float32),
@@ -52,46 +65,62 @@ def fit_jointly(fits: PatchFits) -> tuple[Values, NDArray[np.bool_]]:
     }, counted
 
 
-def _best_patch(fits: PatchFits) -> _Estimate:
-    """Without diversity each patch picks its own signs, so all must first be brought to one patch's."""
-    values = fits.values
-    best = variance(values["covariance"], fits.setup.basis).sum(axis=1).argmin()
-    return _Estimate(values["coefficients"][best], values["covariance"][best], values["reliable"])
+def _consensus(fits: PatchFits) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """A (frame, J) start, and which patches can be believed."""
+    values, basis = fits.values, fits.setup.basis
+    found, own = values["coefficients"], variance(values["covariance"], basis).mean(axis=1)
+    lit = (values["flags"] & Doubt.NO_SIGNAL == 0).any(axis=1) & ~misfitting(values, basis)
+    if not lit.any() or not fits.setup.diverse:  # Without diversity each patch has picked its own signs.
+        return found[np.where(lit, own, np.inf).argmin()], lit
+    # The half of the information that the best patches hold decides, however many faint ones there are.
+    best = own <= 2 * np.quantile(own[lit], 0.5, weights=1 / own[lit], method="inverted_cdf")
+    start = median(found, lit & best)
+    apart = squared_size(found - start, basis).mean(axis=1)
+    explained = own + max(median(apart - own, lit & best), 0)
+    # A patch that only lost its way is still good evidence at the right wavefront.
+    return start, lit & ((apart <= _OUTLYING**2 * explained) | (values["flags"] & LOST > 0).any(axis=1))
 
 
-def _estimates(fits: PatchFits) -> _Estimate:
-    """With a frame axis, which in `counted` comes last."""
-    each = [_estimate(fits, frame) for frame in range(fits.setup.frames)]
-    coefficients, covariance, counted = map(np.array, zip(*each, strict=True))
-    return _Estimate(coefficients, covariance, counted.T)
+def _minimise(fits: PatchFits, patches: Indices, radians: NDArray[Any]) -> tuple[NDArray[Any], _Point, bool]:
+    """Gauss–Newton steps, each scaled by how the last one changed the gradient."""
+    point, scale = _evaluate(fits, patches, radians), 1.0
+    for _ in range(_MOST_STEPS):
+        direction = point.solve(point.gradient)
+        step = -direction * min(scale, _LONGEST_STEP / np.sqrt(np.mean(np.vecdot(direction, direction)) + 1e-30))
+        radians = radians + step
+        if np.vdot(direction, point.gradient) < _TOLERANCE * radians.size:
+            return radians, point, True
+        last, point = point, _evaluate(fits, patches, radians)
+        change = point.gradient - last.gradient
+        scale = float(np.clip(np.vdot(step, change) / (np.vdot(change, point.solve(change)) + 1e-30), 0.2, 2))
+    return radians, point, False
 
 
-def _estimate(fits: PatchFits, frame: int) -> _Estimate:
-    setup, basis, values = fits.setup, fits.setup.basis, fits.values
-    found, errors = (values[name][:, frame].astype(np.float64) for name in ("coefficients", "covariance"))
-    lit = values["flags"][:, frame] & Doubt.NO_SIGNAL == 0
-    if not lit.any():
-        return _Estimate(found[0], errors[0], lit)
-    spread = parameters_of(setup).spread[: len(basis)] / basis.rms
-    # A fit widens its covariance by its misfit, and that thins its prior too.
-    priors = _precision(found, spread) / np.maximum(values["misfit"], 1)[:, None]
-    weights = np.linalg.inv(np.where(lit[:, None, None], errors, np.eye(len(basis))))
-    rim = _RIM * setup.views[0].optics.sampling
-    repeats = fits.tiling.down.redundancy(rim) * fits.tiling.across.redundancy(rim)
+def _evaluate(fits: PatchFits, patches: Indices, radians: NDArray[Any]) -> _Point:
+    setup, repeats = fits.setup, _repeats(fits)
+    scores, curvature = [], 0.0
+    for slopes in fits.slopes(patches, radians / setup.basis.rms):
+        # A residual above the noise is error that the noise does not account for.
+        weights = 1 / (np.maximum(slopes.misfit, 1) * repeats)
+        scores.append(slopes.gradient * weights[:, None, None])
+        curvature = curvature + np.tensordot(weights, slopes.curvature, 1)  # type: ignore[assignment]
+    prior = _precision(radians, parameters_of(setup).spread[: len(setup.basis)])
+    held = prior if setup.frames == 1 else np.vstack([prior, prior.sum(axis=0)])
+    each = np.concatenate(scores)
+    inverse = np.linalg.inv(curvature + held[:, :, None] * np.eye(len(setup.basis)))
+    return _Point(each.sum(axis=0) + prior * radians, inverse, each)
 
-    own, joint = variance(errors, basis), median(found, lit)
-    deviations = found - joint
-    for _ in range(_ROUNDS):
-        apart = squared_size(deviations, basis)
-        counted = lit & (apart <= _OUTLYING**2 * (own + max(median(apart - own, lit), 0)))
-        information = weights[counted].sum(axis=0) - np.diag(priors[counted].sum(axis=0))
-        strengths, directions = np.linalg.eigh(information / repeats)
-        information = (directions * np.maximum(strengths, 0)) @ directions.T
-        covariance = np.linalg.inv(information + np.diag(_precision(joint, spread)))
-        joint = covariance @ np.matvec(weights[counted], found[counted]).sum(axis=0) / repeats
-        # Each patch is expected where its prior would have drawn the joint wavefront.
-        deviations = found - joint + np.matvec(errors, priors * joint)
-    # Patches that differ by more than their errors do not share one wavefront to that precision.
-    scatter = np.mean(deviations[counted] ** 2 / np.diagonal(errors[counted], axis1=1, axis2=2), axis=0)
-    widening = np.sqrt(np.maximum(scatter, 1))
-    return _Estimate(joint, covariance * np.outer(widening, widening), counted)
+
+def _covariance(fits: PatchFits, point: _Point) -> NDArray[np.float64]:
+    """(frame, J, J), widened where the patches pull apart by more than their errors allow."""
+    covariance = point.inverse[-1:] + (point.inverse[:-1] if len(point.inverse) > 1 else 0)
+    pulls = point.solve(point.scores - point.scores.mean(axis=0))
+    scatter = _repeats(fits) * (pulls**2).sum(axis=0)
+    widening = np.sqrt(np.maximum(scatter / np.diagonal(covariance, axis1=1, axis2=2), 1))
+    return np.asarray(covariance * widening[:, :, None] * widening[:, None])
+
+
+def _repeats(fits: PatchFits) -> float:
+    """How many patches' fits see a typical pixel."""
+    rim = _RIM * fits.setup.views[0].optics.sampling
+    return fits.tiling.down.redundancy(rim) * fits.tiling.across.redundancy(rim)

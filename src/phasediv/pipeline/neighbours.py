@@ -19,6 +19,7 @@ _TOO_LITTLE_SIGNAL = Doubt.NO_SIGNAL | Doubt.MASKED | Doubt.UNCERTAIN
 LOST = Doubt.NOT_CONVERGED | Doubt.AMBIGUOUS
 _STRAY = 0.25  # radians RMS; nearer to its neighbours than this, a patch is in the same minimum
 _DONORS = 8
+_MISFITTING = 3.0  # times the usual misfit in the field
 
 
 def squared_size(differences: NDArray[Any], basis: Basis) -> NDArray[Any]:
@@ -39,13 +40,20 @@ def median(values: NDArray[Any], counted: NDArray[np.bool_]) -> NDArray[Any]:
     return np.asarray((low + high) / 2)
 
 
+def misfitting(values: Values, basis: Basis) -> NDArray[np.bool_]:
+    """Which patches the model fails in far worse than elsewhere: at a field stop, say, or a flaw."""
+    misfit, information = values["misfit"], 1 / variance(values["covariance"], basis).mean(axis=1)
+    usual = np.quantile(misfit, 0.5, weights=information, method="inverted_cdf")
+    return np.asarray(misfit > _MISFITTING * max(usual, 1))
+
+
 def strays(values: Values, tiling: Tiling, basis: Basis) -> tuple[NDArray[np.bool_], NDArray[Any]]:
     """Which patches may have ended in a wrong minimum, and (patch, frame, J) where their neighbours are."""
     coefficients, flags = values["coefficients"], values["flags"]
     numbers = np.pad(np.arange(len(tiling)).reshape(tiling.grid), 1, constant_values=-1)
     windows = np.lib.stride_tricks.sliding_window_view(numbers, (3, 3)).reshape(-1, 9)
     around = np.delete(windows, 4, axis=1).T
-    sound = flags & (_TOO_LITTLE_SIGNAL | LOST) == 0
+    sound = (flags & (_TOO_LITTLE_SIGNAL | LOST) == 0) & ~misfitting(values, basis)[:, None]
     expected = median(coefficients[around], sound[around] & (around >= 0)[..., None])
     known = np.isfinite(expected[..., 0]) & (flags & _TOO_LITTLE_SIGNAL == 0)
     expected = np.where(known[..., None], expected, coefficients)
@@ -63,6 +71,7 @@ def borrow(values: Values, tiling: Tiling, setup: Setup) -> NDArray[np.bool_]:
     flags = values["flags"]
     # Without diversity every wavefront is ambiguous, and two that differ in sign have no useful mean.
     wanting = flags & (_TOO_LITTLE_SIGNAL | (Doubt.AMBIGUOUS if setup.diverse else 0)) > 0
+    wanting |= misfitting(values, setup.basis)[:, None]
     wanting = np.where(wanting.all(axis=0), flags & Doubt.NO_SIGNAL > 0, wanting)
     wanting &= ~wanting.all(axis=0)
     for frame in np.flatnonzero(wanting.any(axis=0)):

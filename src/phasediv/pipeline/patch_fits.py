@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.device import to_host
+from phasediv.device import Array, to_host
 from phasediv.io.field_result import BY_PROBLEM, BY_WAVEFRONT
 from phasediv.optics import Diversity
+from phasediv.pipeline.likelihood import Slopes, slopes_at
 from phasediv.pipeline.mosaic import Canvas, Indices
-from phasediv.solver.api import restore, solve, solve_burst
-from phasediv.solver.request import Camera
-from phasediv.solver.result import Result
+from phasediv.solver.batch import solve_all
+from phasediv.solver.outputs import camera_field
+from phasediv.solver.request import Request
 from phasediv.solver.setup import Setup
 
 _USUAL_BYTES = 2**31  # for the cut patches and their results
@@ -22,9 +23,16 @@ _LEAST_GPU_BATCH = 16
 _CLEARLY_LOWER = 0.998  # of a misfit; two runs to one minimum differ by less
 
 
-@dataclass
+class _Batch(NamedTuple):
+    """Some of the patches that were asked for. The last may be repeated, to fill a planned size."""
+
+    places: Indices  # among those asked for
+    patches: Indices
+    real: NDArray[np.bool_]  # not a repeat
+
+
 class PatchFits:
-    """What has been found so far.
+    """What has been found so far. Coefficients, in and out, are (patch, frame, J).
 
     Attributes
     ----------
@@ -34,14 +42,14 @@ class PatchFits:
         The small arrays of a result on the host, by patch. Wavefronts always have a frame axis.
     """
 
-    setup: Setup
-    canvases: Sequence[Canvas]
-    memory: int | None
-
-    def __post_init__(self) -> None:
-        self.device, self.tiling = self.canvases[0].device, self.canvases[0].tiling
+    def __init__(self, setup: Setup, canvases: Sequence[Canvas], memory: int | None) -> None:
+        self.canvases, self.device, self.tiling = canvases, canvases[0].device, canvases[0].tiling
+        # A cut patch has NaN where it was masked.
+        views = tuple(replace(view, shape=self.tiling.patch, masked=False) for view in setup.views)
+        self.setup = replace(setup, views=views)
         self.values: dict[str, NDArray[Any]] = {}
-        self.settings: dict[str, Any] = {}
+        self._room = _USUAL_BYTES if memory is None else memory // 3
+        self._memory = None if memory is None else memory - self._room
 
     def fit(
         self,
@@ -49,102 +57,81 @@ class PatchFits:
         start: NDArray[Any] | None,
         *,
         only_better: bool = False,
-        progress: Callable[[int], object] | None = None,
-    ) -> NDArray[np.bool_]:
-        """Solve `patches` from (patch, frame, J) `start`. Gives which of them took the new answer."""
-        taken = np.zeros(len(patches), bool)
-        for places, count in self._batches(len(patches)):
-            some = patches[places]
+        progress: Callable[[int], object] = lambda done: None,
+    ) -> int:
+        """Solve `patches`, each from its row of `start`. Gives how many took the new answer."""
+        taken = 0
+        for batch in self._batches(patches):
 
-            def advance(done: int, total: int, first: int = places[0], count: int = count) -> None:
-                if progress is not None:
-                    progress(first + min(done, count))
+            def advance(done: int, total: int, batch: _Batch = batch) -> None:
+                progress(int(batch.places[done - 1]) + 1)
 
-            result = self._solve(some, None if start is None else start[places], advance)
-            found = self._small_arrays(result, some)
-            wanted = np.arange(len(some)) < count
+            request = self._request(self.setup, batch.patches, None if start is None else start[batch.places])
+            found, wanted = solve_all(request, self._memory, advance), batch.real
             if only_better:
-                wanted &= found["misfit"] < _CLEARLY_LOWER * self.values["misfit"][some]
-            taken[places[wanted]] = True
-            for name, array in found.items():
-                if name not in self.values:
-                    self.values[name] = np.zeros((len(self.tiling), *array.shape[1:]), array.dtype)
-                self.values[name][some[wanted]] = array[wanted]
-            if self.setup.image:
-                targets = np.where(wanted, some, -1)
-                self.canvases[0].keep_residuals(result.residuals, targets)
-                for canvas, images in zip(self.canvases, (result.image, *result.camera_images), strict=True):
-                    canvas.keep(images, targets)
+                wanted &= to_host(found["misfit"]) < _CLEARLY_LOWER * self.values["misfit"][batch.patches]
+            self._take(found, (*BY_WAVEFRONT, *BY_PROBLEM), batch.patches, wanted)
+            taken += int(wanted.sum())
         return taken
 
-    def restore(self, patches: Indices, coefficients: NDArray[Any]) -> None:
-        """Finish the restored patches, given the (all patches, frame, J) final `coefficients`.
+    def impose(self, patches: Indices, coefficients: NDArray[Any]) -> None:
+        """Restore `patches` anew, each with its row of known `coefficients`."""
+        known = replace(self.setup, fit_modes=False)
+        for batch in self._batches(patches):
+            request = self._request(known, batch.patches, coefficients[batch.places])
+            found = solve_all(request, self._memory, None)
+            self._take(found, ("misfit", "shift", "gain"), batch.patches, batch.real)
 
-        `patches` are restored anew. What other images have moved away from comes from the first alone.
-        """
-        for index, canvas in enumerate(self.canvases if self.setup.image else ()):
-            for images, targets in self._restored(index, patches, coefficients, first_only=False):
-                canvas.keep(images, targets)
-            for images, targets in self._restored(index, canvas.incomplete, coefficients, first_only=True):
-                canvas.fill_in(images, targets)
+    def slopes(self, patches: Indices, coefficients: NDArray[Any]) -> Iterator[Slopes]:
+        """The likelihoods of a few of `patches` at a time, at one (frame, J) wavefront for all."""
+        known = replace(self.setup, fit_modes=False, image=False)
+        for batch in self._batches(patches):
+            everywhere = np.broadcast_to(coefficients, (len(batch.patches), *coefficients.shape))
+            found = slopes_at(self._request(known, batch.patches, everywhere), self._memory)
+            yield Slopes(*(part[batch.real] for part in found))
 
-    def _solve(self, patches: Indices, start: NDArray[Any] | None, progress: Any) -> Result:
-        setup = self.setup
-        first, *others = (
-            Camera(canvas.cut(patches), view.optics, view.diversity, None, _level(view.saturation))
-            for canvas, view in zip(self.canvases, setup.views, strict=True)
-        )
-        options: dict[str, Any] = {"modes": setup.basis, "image": setup.image, "progress": progress}
-        options |= {"saturation": first.saturation, **self._common_options()}
-        if setup.burst:
-            result = solve_burst(*first[:3], cameras=others, start=start, **options)
-        else:
-            single = None if start is None else start[:, 0]
-            result = solve(first.images[:, 0], first.optics, first.diversity, start=single, **options)
-        self.settings = dict(result.settings)
-        return result
+    def fill_in(self, coefficients: NDArray[Any]) -> None:
+        """Restore from the first image alone what the others have moved away from."""
+        for canvas, view in zip(self.canvases, self.setup.views, strict=True):
+            lone = replace(view, diversity=Diversity(view.diversity.channels[:1]))
+            setup = Setup((lone,), 1, False, self.setup.basis, fit_modes=False)
+            for batch in self._batches(canvas.incomplete):
+                known = self._radians(coefficients[batch.patches, :1] * self.setup.phase_ratio(view))
+                images = canvas.cut(batch.patches, first_only=True)
+                request = Request(setup, self.device, images.shape[:1], [images], [None], known)
+                alone = solve_all(request, self._memory, None)["image"]
+                canvas.fill_in(alone, np.where(batch.real, batch.patches, -1))
 
-    def _restored(
-        self, camera: int, patches: Indices, coefficients: NDArray[Any], first_only: bool
-    ) -> Iterator[tuple[Any, Indices]]:
-        setup, view = self.setup, self.setup.views[camera]
-        diversity = Diversity(view.diversity.channels[:1]) if first_only else view.diversity
-        for places, count in self._batches(len(patches)):
-            some = patches[places]
-            images = self.canvases[camera].cut(some, first_only)
-            known = coefficients[some, : images.shape[1]] * setup.phase_ratio(view)
-            options = {"modes": setup.basis, "saturation": _level(view.saturation), **self._common_options()}
-            restored = restore(images, view.optics, diversity, known, burst=True, **options)
-            yield restored, np.where(np.arange(len(some)) < count, some, -1)
+    def _request(self, setup: Setup, patches: Indices, start: NDArray[Any] | None) -> Request:
+        images = [canvas.cut(patches) for canvas in self.canvases]
+        radians = None if start is None else self._radians(start)
+        return Request(setup, self.device, (len(patches),), images, [None] * len(images), radians)
 
-    def _common_options(self) -> dict[str, Any]:
-        memory = None if self.memory is None else self.memory - self.memory // 3
-        return {"aligned": self.setup.aligned, "device": self.device.name, "memory": memory}
+    def _radians(self, coefficients: NDArray[Any]) -> NDArray[np.float32]:
+        return np.asarray(coefficients * self.setup.basis.rms, np.float32)
 
-    def _batches(self, count: int) -> Iterator[tuple[Indices, int]]:
-        """Positions among `count` patches, and how many of them are not padding."""
+    def _take(
+        self, found: dict[str, Array], names: Sequence[str], patches: Indices, wanted: NDArray[np.bool_]
+    ) -> None:
+        if self.setup.image:
+            targets = np.where(wanted, patches, -1)
+            self.canvases[0].keep_residuals(found["residuals"], targets)
+            for camera, canvas in enumerate(self.canvases):
+                canvas.keep(found[camera_field(camera)], targets)
+        for name in names:
+            array = to_host(found[name]) + (self.canvases[0].offsets[patches] if name == "shift" else False)
+            if name not in self.values:
+                self.values[name] = np.zeros((len(self.tiling), *array.shape[1:]), found[name].dtype)
+            self.values[name][patches[wanted]] = array[wanted]
+
+    def _batches(self, patches: Indices) -> Iterator[_Batch]:
+        count, gpu = len(patches), self.device.name == "gpu"
         planes = sum(2 * self.setup.frames * view.channels + 1 for view in self.setup.views)
-        room = _USUAL_BYTES if self.memory is None else self.memory // 3
-        most = max(1, room // (4 * planes * math.prod(self.tiling.patch)))
-        size = math.ceil(count / math.ceil(count / most)) if count else 1
-        if self.device.name == "gpu" and size == count < len(self.tiling):
-            # A GPU is planned for each batch size, which takes longer than solving a few patches twice.
-            size = min(max(1 << (count - 1).bit_length(), _LEAST_GPU_BATCH), most, len(self.tiling))
+        most = max(1, self._room // (4 * planes * math.prod(self.tiling.patch)))
+        size = math.ceil(len(self.tiling) / math.ceil(len(self.tiling) / most))
+        # A GPU is planned for each batch size, which takes longer than solving a few patches twice.
+        size = min(size, max(1 << (count - 1).bit_length(), _LEAST_GPU_BATCH))
         for first in range(0, count, size):
-            end = first + size if self.device.name == "gpu" else min(first + size, count)
-            yield np.minimum(np.arange(first, end), count - 1), min(size, count - first)
-
-    def _small_arrays(self, result: Result, patches: Indices) -> dict[str, NDArray[Any]]:
-        found = {
-            name: to_host(getattr(result, name))
-            for name in (*BY_WAVEFRONT, *BY_PROBLEM)
-            if getattr(result, name) is not None
-        }
-        if not self.setup.burst:
-            found |= {name: found[name][:, None] for name in BY_WAVEFRONT}
-        found["shift"] = found["shift"] + self.canvases[0].offsets[patches].astype(np.float32)
-        return found
-
-
-def _level(saturation: float) -> float | None:
-    return saturation if math.isfinite(saturation) else None
+            numbers = np.arange(first, first + size if gpu else min(first + size, count))
+            places = np.minimum(numbers, count - 1)
+            yield _Batch(places, patches[places], numbers < count)

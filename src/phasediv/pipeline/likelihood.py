@@ -1,0 +1,78 @@
+"""The slope and curvature of each problem's cost at a given wavefront, for fits that span many problems."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phasediv.device import to_host
+from phasediv.solver import pool
+from phasediv.solver.batch import share_out
+from phasediv.solver.engine import Engine
+from phasediv.solver.fit import BAND, FULL_BAND
+from phasediv.solver.parameters import Parameters, parameters_of
+from phasediv.solver.request import Request
+
+
+class Slopes(NamedTuple):
+    """With each problem's own scene, shifts and gains at their best, and no prior; modes in radians RMS.
+
+    Attributes
+    ----------
+    gradient : (problem, frame, J)
+    curvature : (problem, block, J, J)
+        Of each frame alone; for a burst, a last block moves all frames together.
+    misfit : (problem,)
+    """
+
+    gradient: NDArray[Any]
+    curvature: NDArray[Any]
+    misfit: NDArray[Any]
+
+
+def slopes_at(request: Request, memory: int | None) -> Slopes:
+    """For a request whose modes are not fitted."""
+    setup, device, count = request.setup, request.device, request.count
+    capacity, workers, budget = share_out(setup, device, count, request.resident, memory)
+    pool.make_room(setup, device, capacity, workers, budget)
+
+    def evaluate(first: int, stream: Any) -> Slopes:
+        size = min(capacity, count - first)
+        with stream, pool.borrow(setup, device, capacity) as engine:
+            engine.load(request.inputs(first, first + size))
+            engine.run()
+            return Slopes(*(part[:size] for part in _measure(engine)))
+
+    firsts = range(0, count, capacity)
+    with ThreadPoolExecutor(workers, thread_name_prefix="phasediv") as threads:
+        chunks = list(threads.map(evaluate, firsts, [device.stream() for _ in firsts]))
+    whole = Slopes(*map(np.concatenate, zip(*chunks, strict=True)))
+    return _eliminated(whole, parameters_of(setup))
+
+
+def _measure(engine: Engine) -> Slopes:
+    """Over all the columns. A run leaves the curvature at its answer, but not the gradient."""
+    stages = engine._stages
+    fit = stages.fit
+    engine.device.copy_into(fit.active, fit.everyone)
+    fit.state[:, BAND] = FULL_BAND
+    for scene in stages.scenes:
+        for step in scene.objective.steps(engine.capacity):
+            step()
+    gradient, curvature, misfit = map(to_host, (fit.gradient, fit.normal, engine.outputs.arrays["misfit"]))
+    return Slopes(gradient.sum(axis=1, dtype=np.float64), curvature.astype(np.float64), misfit.copy())
+
+
+def _eliminated(whole: Slopes, parameters: Parameters) -> Slopes:
+    """The modes' part, given that the free columns follow every change of them."""
+    modes, free, frames = parameters.modes, parameters.free[:, parameters.modes :], whole.gradient.shape[1]
+    own = whole.curvature[..., modes:, modes:] * (free[:, :, None] & free[:, None])
+    own = own + np.diag(parameters.spread[modes:] ** -2.0)
+    across = whole.curvature[..., modes:, :modes] * free[..., None]
+    following = np.linalg.solve(own, across)
+    return Slopes(
+        whole.gradient[..., :modes] - np.vecmat(whole.gradient[..., modes:], following[:, :frames]),
+        whole.curvature[..., :modes, :modes] - across.mT @ following,
+        whole.misfit,
+    )
