@@ -2,12 +2,13 @@
 
 import itertools
 import re
+from types import ModuleType, SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
-from phasediv import InputError
+from phasediv import InputError, limits
 from phasediv.device import Static, formula, map_kernel, resolve_device, team_kernel, to_host
 from phasediv.device import maths as m
 
@@ -271,3 +272,26 @@ def test_unsuitable_arguments_are_refused(on):
         twice.bind(on, (4,), values[::2], values)
     with pytest.raises(InputError, match="cannot take str"):
         twice.bind(on, (4,), "values", values)
+
+
+def test_the_cache_notices_whatever_a_kernel_reads_from_outside(monkeypatch):
+    def result(offset, options):
+        def body(i, out):
+            out[i] = first_above(out, -1.0)[1] + SCALE + offset + options.extra + limits.MIN_SIDE
+
+        return run(resolve_device("cpu"), map_kernel(body), (1,), np.zeros(1))[0][0]
+
+    def replacement(row, level):
+        return 0, 100
+
+    module = ModuleType("options")
+    module.extra = 0
+    base = result(0, module)
+    assert result(1, module) == base + 1
+    assert [result(0, SimpleNamespace(extra=extra)) for extra in (2, 3)] == [base + 2, base + 3]
+    monkeypatch.setattr(limits, "MIN_SIDE", limits.MIN_SIDE + 4)
+    assert result(0, module) == base + 4
+    monkeypatch.setitem(globals(), "SCALE", SCALE + 1)
+    assert result(0, module) == base + 5
+    monkeypatch.setitem(globals(), "first_above", replacement)
+    assert result(0, module) == base + 105

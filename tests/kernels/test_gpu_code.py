@@ -66,7 +66,7 @@ def test_a_users_formula_never_splits_a_complex_access():
 @pytest.mark.parametrize(("shape", "axes"), [((2048, 2048, 50), (0, 1)), ((50, 2048, 2048), (1, 2))])
 def test_mean_reads_runs_of_values_and_has_no_atomics(dtype, shape, axes):
     stages = compiled(MEAN, dtype, shape, setting=(axes, False, None))
-    assert widths(stages[0], "ld").count(min(16, 4 * np.dtype(dtype).itemsize)) >= 8
+    assert widths(stages[0], "ld").count(4 if dtype == "uint16" else 16) >= 8
     assert not any(re.search(rb"\b(atom|red)\.|\.local", ptx) for ptx in stages)
 
 

@@ -24,7 +24,7 @@ CPU = resolve_device("cpu")
 def own_cache(tmp_path, monkeypatch):
     """Tuning results go to a fresh folder, while compiled code stays shared with the other tests."""
     shared = cache.directory()
-    for folder in ("cpu", "gpu"):
+    for folder in ("cpu", "gpu", "lowered"):
         (shared / folder).mkdir(parents=True, exist_ok=True)
         (tmp_path / folder).symlink_to(shared / folder)
     monkeypatch.setenv("PHASEDIV_CACHE", str(tmp_path))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 from phasediv.device.arguments import Arguments
 from phasediv.device.base import Array, Device, Step
 from phasediv.device.compiler import drivers
-from phasediv.device.compiler.lowering import Signature, lower
+from phasediv.device.compiler.lowering import Signature, lower, lower_once
 from phasediv.device.compiler.program import Program, Target
 from phasediv.device.compiler.values import Complex, Kind, Scalar, Static
 from phasediv.device.cpu import CPU
@@ -144,7 +144,7 @@ class Kernel:
         driver: Body = drivers.nest
         if variant.target.gpu:
             driver = drivers.block_per_point if self.cooperative else drivers.thread_per_point
-        return lower(self.name, driver, *variant)
+        return lower_once(self.name, driver, *variant)
 
     def _compile(self, device: Device, variant: _Variant) -> Compiled:
         with self._lock:

@@ -5,11 +5,11 @@ import json
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 from phasediv.device import cache
 from phasediv.device.base import Device, Step
+from phasediv.device.compiler.lowering import compiler_version
 
 _SAMPLE_SECONDS = 2e-3
 _MOST_LAUNCHES = 100
@@ -53,9 +53,8 @@ def device_seconds(device: Device, step: Step) -> float:
 @functools.cache
 def _machine(device: Device) -> str:
     """What a timing depends on besides the kernel: the hardware, its software and the code generator."""
-    compiler = sorted(map(str, Path(__file__).with_name("compiler").glob("*.py")))
     facts = {name: value for name, value in device.describe().items() if name != "index"}
-    return repr((facts, cache.fingerprint(*compiler)))
+    return repr((facts, compiler_version()))
 
 
 def remember(device: Device, subject: str, launch: Launch) -> None:

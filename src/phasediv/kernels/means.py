@@ -21,7 +21,9 @@ Axis = int | Sequence[int] | None
 
 _AXIS_LISTS = (list, set, np.ndarray)
 _RUN_BYTES = 16  # the widest access of a GPU thread
-_GPU_COLUMN_BYTES = 2**20  # read side by side, several rows deep, this fills the memory pipeline
+# For each size of value: the columns that fill a GPU's memory pipeline, and the default run of a thread.
+# More columns would only make more partial sums.
+_GPU_WALKS = {1: (2**20, 8), 2: (2**18, 2), 4: (2**18, 4), 8: (2**17, 2), 16: (2**16, 1)}
 _CPU_COLUMNS = 1024
 _SHORTEST_CPU_COLUMN = 256  # keeps the partial sums small beside the cube
 _LONGEST_COLUMN = 4096  # bounds the rounding error of one running sum
@@ -60,7 +62,7 @@ def _folds(request: Request, outer: int, count: int, inner: int, itemsize: int) 
     fewest = -(-count // _LONGEST_COLUMN)
     if not request.gpu:
         return max(fewest, min(_CPU_COLUMNS // inner, count // _SHORTEST_CPU_COLUMN))
-    folds = max(fewest, min(_GPU_COLUMN_BYTES // (itemsize * outer * inner), count // (2 * ROWS_IN_FLIGHT)))
+    folds = max(fewest, min(_GPU_WALKS[itemsize][0] // (outer * inner), count // (2 * ROWS_IN_FLIGHT)))
     # Whole rows then start on a boundary that suits the longest run, of one-byte values.
     multiple = _RUN_BYTES // math.gcd(inner, _RUN_BYTES)
     return -(-folds // multiple) * multiple if folds > 1 and count >= 8 * multiple else 1
@@ -124,7 +126,7 @@ class _Mean(Operation):
         return [device.asarray(cube, widened)]
 
     def default(self, request: Request) -> Launch:
-        return Launch(128, 4 if request.gpu and request.inputs[0].dtype.itemsize > 1 else 8)
+        return Launch(128, _GPU_WALKS[request.inputs[0].dtype.itemsize][1] if request.gpu else 8)
 
     def recipe(self, request: Request, launch: Launch) -> Recipe:
         (cube,), (axis, skip_nan, wanted) = request.inputs, request.setting

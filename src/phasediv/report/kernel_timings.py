@@ -12,7 +12,7 @@ from phasediv.kernels.benchmark import Timing
 from phasediv.report.tables import aligned
 
 _OURS = ("phasediv", "aligned")
-_CHART_COLUMNS = 3
+_CHART_COLUMNS = 4
 
 
 def duration(seconds: float) -> str:
@@ -79,7 +79,7 @@ def _panel(axes: Any, job: Sequence[Timing], copy_bandwidth: float, most_bars: i
         bars, labels, padding=3, fontsize=8.5, color=INK, bbox={"fc": "white", "lw": 0, "pad": 0.6}
     )
     if not small:
-        axes.axvline(1, color=MUTED, linewidth=0.8, linestyle="--")
+        axes.axvline(1, color=MUTED, linewidth=0.8, linestyle="--", zorder=0)
     axes.set(xlim=(0, 1.42 * max(*shares, not small)), ylim=(most_bars - 0.5, -0.6), xticks=[])
     axes.set_title(job[0].job, loc="left", fontsize=10, color=INK)
     axes.spines[:].set_visible(False)

@@ -1,9 +1,16 @@
 """Turns a function and the types of its arguments into a flat, fully typed program."""
 
 import ast
+import dataclasses
+import functools
+import pickle
+import sys
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from phasediv.device import cache, maths
+from phasediv.device.compiler.digest import description
 from phasediv.device.compiler.program import Buffer, Program, Target
 from phasediv.device.compiler.scope import constant
 from phasediv.device.compiler.statements import Lowering
@@ -33,6 +40,31 @@ def lower(
             raise InputError(f"kernel {name}: {error}") from None
         if not program.stale:
             return program
+
+
+def lower_once(
+    name: str, driver: Callable[..., None], signature: Signature, double: bool, target: Target
+) -> Program:
+    """`lower` through the disk cache, which saves a second process about ten milliseconds a kernel."""
+
+    def pickled() -> bytes:
+        program = lower(name, driver, signature, double, target)
+        return pickle.dumps(dataclasses.replace(program, types={}, _names={}))
+
+    # Bounds checks quote line numbers, which the description leaves out.
+    key = None if target.checked else description(name, driver, signature, double, target)
+    if key is None:
+        return lower(name, driver, signature, double, target)
+    program: Program = pickle.loads(
+        cache.fetch("lowered", f"{key} {sys.version} {compiler_version()}", pickled)
+    )
+    return program
+
+
+@functools.cache
+def compiler_version() -> str:
+    """A digest of the source of the compiler and of `maths`."""
+    return cache.fingerprint(maths.__file__, *sorted(map(str, Path(__file__).parent.glob("*.py"))))
 
 
 def _parameter(program: Program, form: Any) -> Value:
