@@ -12,11 +12,14 @@ from numpy.typing import DTypeLike
 from phasediv.errors import InputError
 
 if TYPE_CHECKING:
+    from phasediv.device.arguments import Layout
     from phasediv.device.compiler.program import Program
 
 # A NumPy or a CuPy array. The two share no base class.
 Array: TypeAlias = Any
 Step: TypeAlias = Callable[[], object]
+# Gives new arrays, and a token that is the same whenever their addresses are.
+Allocator: TypeAlias = Callable[[], tuple[list[Array], Hashable]]
 Shape: TypeAlias = int | Sequence[int]
 
 
@@ -48,9 +51,14 @@ class Device(ABC):
         """A new uninitialised C-contiguous array."""
         return self.xp.empty(shape, dtype)
 
-    def empties(self, layouts: Iterable[tuple[Shape, np.dtype]]) -> list[Array]:
-        """`empty` for each shape and type, for hot paths."""
-        return [self.empty(shape, dtype) for shape, dtype in layouts]
+    def allocator(self, layouts: Sequence["Layout"], together: bool) -> Allocator:
+        """A quick way to make these arrays again and again. `together` lets them share one allocation."""
+
+        def allocate() -> tuple[list[Array], Hashable]:
+            arrays = [self.empty(layout.shape, layout.dtype) for layout in layouts]
+            return arrays, tuple(map(self.start_of, arrays))
+
+        return allocate
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
         """A new C-contiguous array of zeros."""

@@ -22,6 +22,14 @@ def is_gpu_array(array: Any) -> bool:
     return gpu_index(array) is not None
 
 
+def is_contiguous(array: Any) -> bool:
+    """Whether this is a C-contiguous NumPy or CuPy array."""
+    # CuPy builds a new object for `flags`, which would be a tenth of a small call.
+    return bool(
+        getattr(array, "_c_contiguous", False) or (isinstance(array, np.ndarray) and array.flags.c_contiguous)
+    )
+
+
 def plain(array: Any) -> Any:
     """A PyTorch tensor without its gradient and lazy signs, which DLPack cannot carry; others as given."""
     return array.detach().resolve_conj().resolve_neg() if hasattr(array, "resolve_conj") else array

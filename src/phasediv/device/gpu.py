@@ -2,8 +2,9 @@
 
 import ctypes
 import functools
+import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,19 +14,21 @@ import numpy as np
 from cupy.cuda import driver, get_current_stream, runtime
 from numpy.typing import DTypeLike
 
-from phasediv.device.base import Array, Device, Shape, Step, Usage, native
+from phasediv.device.base import Allocator, Array, Device, Shape, Step, Usage, native
 from phasediv.device.cuda_errors import CUDA_ERRORS, explain, explained
 from phasediv.device.foreign import is_gpu_array, plain
 from phasediv.device.lending import Fence, Loan
 from phasediv.device.streams import CAPTURE_LOCK, Fork, Graph, Stream
 
 if TYPE_CHECKING:
+    from phasediv.device.arguments import Layout
     from phasediv.device.compiler.program import Program
 
 T = TypeVar("T")
 _LARGEST_ARGUMENTS = 4096  # bytes, CUDA's limit
 _NO_CONTEXT = 201
-_new_object = cupy.ndarray.__base__.__new__
+# Below this many bytes, asking the pool takes longer than a kernel, and results share one block.
+_LARGEST_SHARED = 2 * 2**20
 
 
 def probe() -> None:
@@ -68,7 +71,7 @@ class Gpu(Device):
     name = "gpu"
     xp = cupy
     start_of = attrgetter("data.ptr")
-    identity_of = attrgetter("__class__", "shape", "strides", "dtype", "data.ptr")
+    identity_of = attrgetter("_c_contiguous", "shape", "dtype", "data.ptr")
 
     def __init__(self, index: int) -> None:
         from phasediv.device.cufft_plans import Plans
@@ -94,17 +97,29 @@ class Gpu(Device):
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         return self._allocating(cupy.ndarray, shape, dtype)
 
-    def empties(self, layouts: Iterable[tuple[Shape, np.dtype]]) -> list[Array]:
-        arrays = []
-        for shape, dtype in layouts:
-            # These are the two steps of CuPy's constructor, which spends as long again on forwarding.
-            array = _new_object(cupy.ndarray)
+    def allocator(self, layouts: Sequence["Layout"], together: bool) -> Allocator:
+        *offsets, size = itertools.accumulate((-(-x.nbytes // 512) * 512 for x in layouts), initial=0)
+        if not together or not 0 < size <= _LARGEST_SHARED:
+            return super().allocator(layouts, together)
+        places = [
+            (layout.shape, layout.dtype, offset) for layout, offset in zip(layouts, offsets, strict=True)
+        ]
+        take, array_type = cupy.cuda.alloc, cupy.ndarray
+        new = array_type.__base__.__new__
+
+        def allocate() -> tuple[list[Array], Hashable]:
             try:
-                array._init(shape, dtype)
+                memory = take(size)
             except CUDA_ERRORS:
-                array = self.empty(shape, dtype)
-            arrays.append(array)
-        return arrays
+                memory = self._allocating(take, size)
+            arrays = []
+            for shape, dtype, offset in places:
+                # The two steps of CuPy's constructor, which spends as long again on forwarding.
+                arrays.append(array := new(array_type))
+                array._init(shape, dtype, memory + offset if offset else memory)
+            return arrays, memory.ptr
+
+        return allocate
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
         return self._allocating(cupy.zeros, shape, dtype)

@@ -95,6 +95,7 @@ class Loan:
                     self._launch = capture(self._step).launch
         except CUDA_ERRORS as error:
             raise explain(error) from None
+        guarded = fence.guarded
         for array in arrays:
-            if id(array) not in fence.guarded:
+            if id(array) not in guarded:
                 fence.guard(array)

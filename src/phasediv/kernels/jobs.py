@@ -9,12 +9,14 @@ from phasediv.device.base import in_order
 from phasediv.device.cpu import cores
 from phasediv.device.tuning import Launch
 from phasediv.errors import InputError
-from phasediv.kernels.memory import unwrap
 
 # Starting a CPU thread costs as much as moving a few megabytes, and a dozen or so saturate the memory.
 _BYTES_FOR_A_THREAD = 12 * 2**20
 _MOST_THREADS = 16
-_MOST_LOANS = 64
+_MOST_LOANS = 8
+
+# Runs on the given arrays and returns those that it made; None if another GPU has become current.
+Call = Callable[[Sequence[Array]], list[Array] | None]
 
 
 class Stage(NamedTuple):
@@ -48,9 +50,11 @@ class Job:
 
     def __init__(self, name: str, device: Device, inputs: Sequence[Layout], recipe: Recipe) -> None:
         self.name, self.device, self.recipe, self.outputs = name, device, recipe, recipe.outputs
-        self._scratch = [(layout.shape, layout.dtype) for layout in recipe.scratch]
-        self._fresh = [(layout.shape, layout.dtype) for layout in recipe.outputs] + self._scratch
-        self._loans: dict[Hashable, Callable[[Iterable[Array]], object]] = {}
+        # What a call must allocate when it is given `out`, and when it is not.
+        self._allocators = (
+            device.allocator(recipe.scratch, together=True) if recipe.scratch else None,
+            device.allocator(recipe.outputs + recipe.scratch, together=not recipe.scratch),
+        )
         self._plans = []
         layouts = (*inputs, *recipe.outputs, *recipe.scratch)
         for kernel, grid, arguments, slots, launch in recipe.stages:
@@ -60,50 +64,41 @@ class Job:
                 (kernel.plan(device, grid, *arguments, **launch._asdict(), threads=threads), slots)
             )
 
-    def run(
-        self,
-        inputs: tuple[Array, ...],
-        out: Sequence[Any] | None,
-        numbers: Sequence[float],
-        prepared: bool = False,
-    ) -> Sequence[Array] | None:
-        """Compute into `out` or into new arrays. Return None if these inputs need preparing first.
+    def call(
+        self, inputs: Sequence[Array], out: Sequence[Any] | None, numbers: Sequence[float]
+    ) -> tuple[Call, Sequence[Array]]:
+        """Check `out`, and give the call on these arrays with the arrays to pass to it.
 
-        Everything that was checked for some arrays holds for any like them at the same addresses, so a
-        repeated call, or one that gets the same memory from the pool, goes straight to its launch.
+        The call serves any others like them at the same addresses, with no further checks.
         """
-        device = self.device
-        if not device.is_current():
-            return None
-        start_of = device.start_of
-        if out is None:
-            touched, fresh = inputs, device.empties(self._fresh)
-            key: Any = tuple(map(start_of, (*inputs, *fresh)))
-            results: Sequence[Array] = fresh[: len(self.outputs)] if self._scratch else fresh
-        else:
-            results, fresh = out, device.empties(self._scratch) if self._scratch else []
-            try:
-                identities = tuple(map(device.identity_of, out))
-            except AttributeError:
-                out = [self._writable_view(unwrap(array)) for array in out]
-                identities = tuple(map(device.identity_of, out))
-            touched, key = (*inputs, *out), (*map(start_of, inputs), identities, *map(start_of, fresh))
-        loan = None if numbers else self._loans.get(key)
-        if loan is None:
-            if not (prepared or are_aligned(device, inputs)):
+        device, count = self.device, len(self.outputs)
+        loans: dict[Hashable, Callable[[Iterable[Array]], object]] = {}
+        if out is not None:
+            out = [x if isinstance(x, device.xp.ndarray) else self._writable_view(x) for x in out]
+            self._check_out(inputs, out)
+        given = [*inputs, *(out or ())]
+        starts, allocate = list(map(device.start_of, given)), self._allocators[out is None]
+        is_current, trim = device.is_current, bool(self.recipe.scratch)
+
+        def call(arrays: Sequence[Array]) -> list[Array] | None:
+            if not is_current():
                 return None
-            if out is not None:
-                self._check_out(inputs, out)
-            loan = device.lend(self._step([*map(start_of, touched), *map(start_of, fresh)], numbers))
-            if len(self._loans) >= _MOST_LOANS:
-                self._loans = {}
-            self._loans[key] = loan
-        loan(touched)
-        return results
+            fresh, token = allocate() if allocate else ([], None)
+            loan = loans.get(token)
+            if loan is None:  # in a loop, the pool soon hands out the same memory again
+                if len(loans) >= _MOST_LOANS:
+                    loans.clear()
+                loan = loans[token] = device.lend(
+                    self._step([*starts, *map(device.start_of, fresh)], numbers)
+                )
+            loan(arrays)
+            return fresh[:count] if trim else fresh
+
+        return call, given
 
     def bind(self, inputs: Sequence[Array]) -> tuple[Step, list[Array]]:
         """The job as a step on these inputs, and its outputs followed by its scratch, to keep alive."""
-        fresh = self.device.empties(self._fresh)
+        fresh = self.device.allocator(self.outputs + self.recipe.scratch, together=False)()[0]
         return self._step(list(map(self.device.start_of, (*inputs, *fresh))), ()), fresh
 
     def _step(self, addresses: list[int], numbers: Sequence[float]) -> Step:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from phasediv.device import Array, Device, Layout, Static, device_of
+from phasediv.device.foreign import is_contiguous
 from phasediv.device.tuning import Launch
 from phasediv.errors import InputError
 from phasediv.kernels.jobs import Recipe, Stage
@@ -169,8 +170,7 @@ def mean(cube: Any, axis: Axis = None, out: Any = None, *, skip_nan: bool = Fals
     """
     if isinstance(axis, _AXIS_LISTS):
         axis = tuple(axis)
-    flags = getattr(cube, "flags", None)
-    if flags is None or not flags.c_contiguous:
+    if not is_contiguous(cube):
         cube, axis, order = _in_memory_order(unwrap(cube), axis)
         if order != sorted(order):
             return _transposed_mean(cube, axis, out, skip_nan, order)

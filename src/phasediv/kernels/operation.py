@@ -1,9 +1,10 @@
 """The one path from a public call to its launches.
 
 The first call with some shapes and types is checked and planned into a `Job`. Later ones look the job
-up by those alone, and go straight to the launch.
+up by those alone, and one on the same addresses as before skips every check too.
 """
 
+import contextlib
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
@@ -15,11 +16,11 @@ import numpy as np
 from phasediv.device import Array, Device, Layout, cache, device_of, tuning
 from phasediv.device.tuning import Launch
 from phasediv.errors import InputError
-from phasediv.kernels.jobs import Job, Recipe, are_aligned
-from phasediv.kernels.memory import Buffer, unwrap
+from phasediv.kernels.jobs import Call, Job, Recipe, are_aligned
+from phasediv.kernels.memory import unwrap
 
 _form = attrgetter("__class__", "shape", "strides", "dtype")
-_MOST_JOBS = 256
+_MOST_KEPT = 256
 # Bytes moved: below the first, launching dominates; below the second, the data can stay in a cache.
 _SIZE_CLASSES = (("small", 12 * 2**20), ("medium", 96 * 2**20), ("large", np.inf))
 
@@ -41,6 +42,8 @@ class Operation(ABC):
 
     def __init__(self) -> None:
         self._jobs: dict[Hashable, Job] = {}
+        self._calls: dict[Hashable, Call] = {}
+        self._identity_of = device_of(None).identity_of  # that of the device used last
 
     @abstractmethod
     def prepare(self, device: Device, inputs: Sequence[Array], setting: Any) -> Sequence[Array]:
@@ -76,24 +79,47 @@ class Operation(ABC):
         numbers: Sequence[float] = (),
     ) -> Sequence[Array]:
         """The results for these arrays. `setting` is compiled in, and `numbers` are passed."""
+        arrays = inputs if out is None else (*inputs, *out)
         try:
-            job = self._jobs[setting, *map(_form, inputs)]
+            call = self._calls[setting, out is None, *map(self._identity_of, arrays)]
         except (KeyError, AttributeError):
-            if any(isinstance(value, Buffer) for value in inputs):
-                return self.run(tuple(map(unwrap, inputs)), setting, out, numbers)
+            made = None
         else:
-            results = job.run(inputs, out, numbers)
-            if results is not None:
-                return results
+            made = call(arrays)
+        if made is None and any(isinstance(array, Buffer) for array in arrays):
+            bare_out = out and tuple(map(unwrap, out))
+            made = list(self.run(tuple(map(unwrap, inputs)), setting, bare_out, numbers))
+        elif made is None:
+            made = self._first_call(inputs, setting, out, numbers)
+        return made if out is None else out
+
+    def _first_call(
+        self, inputs: tuple[Any, ...], setting: Hashable, out: Sequence[Any] | None, numbers: Sequence[float]
+    ) -> list[Array]:
+        job, ready = self._job(inputs, setting)
+        call, arrays = job.call(ready, out, numbers)
+        self._identity_of = identity_of = job.device.identity_of
+        if not numbers:
+            if len(self._calls) >= _MOST_KEPT:
+                self._calls = {}
+            self._calls[setting, out is None, *map(identity_of, arrays)] = call
+        return call(arrays) or []
+
+    def _job(self, inputs: Sequence[Any], setting: Hashable) -> tuple[Job, Sequence[Array]]:
+        """The job for some inputs, and the inputs made ready for it."""
+        with contextlib.suppress(KeyError, AttributeError):
+            job = self._jobs[setting, *map(_form, inputs)]
+            if job.device.is_current() and are_aligned(job.device, inputs):
+                return job, inputs
         device, arrays, request = self.request(inputs, setting)
         key = (setting, *map(_form, arrays)) if request.aligned else request
         known = self._jobs.get(key)
         if known is None or known.device is not device:
-            if len(self._jobs) >= _MOST_JOBS:
+            if len(self._jobs) >= _MOST_KEPT:
                 self.forget()
             launch = tuning.recall(device, self.subject(request)) or self.default(request)
             known = self._jobs[key] = Job(self.name, device, request.inputs, self.recipe(request, launch))
-        return known.run(tuple(arrays), out, numbers, prepared=True) or ()
+        return known, arrays
 
     def request(self, inputs: Sequence[Any], setting: Any) -> tuple[Device, Sequence[Array], Request]:
         """The device of some inputs, the inputs made ready for it, and what there is to plan."""
@@ -104,7 +130,7 @@ class Operation(ABC):
 
     def forget(self) -> None:
         """Drop every plan, so that later calls look for tuning results afresh."""
-        self._jobs = {}
+        self._jobs, self._calls = {}, {}
 
     def _common_device(self, inputs: Sequence[Any]) -> Device:
         devices = {device_of(value) for value in inputs if hasattr(value, "__dlpack_device__")}
