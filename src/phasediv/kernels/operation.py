@@ -17,7 +17,7 @@ from phasediv.device import Array, Device, Layout, cache, device_of, tuning
 from phasediv.device.tuning import Launch
 from phasediv.errors import InputError
 from phasediv.kernels.jobs import Call, Job, Recipe, are_aligned
-from phasediv.kernels.memory import unwrap
+from phasediv.kernels.memory import Buffer, unwrap
 
 _form = attrgetter("__class__", "shape", "strides", "dtype")
 _MOST_KEPT = 256
