@@ -5,30 +5,35 @@ import numpy as np
 from phasediv.device import Array
 from phasediv.solver.parameters import Parameters
 from phasediv.solver.setup import Setup
-from phasediv.solver.workspace import MAX_STRIPS, Workspace
+from phasediv.solver.workspace import Workspace, strips_of
 
-# The fields of a problem's row of `Fit.state`.
+# The fields of a problem's row of `Fit.state`. First those of the run in hand.
 BAND = 0  # width of the low-pass on the data, in units of the cut-off
 DAMPING = 1
 COST = 2  # at the last accepted point; infinite just after the band has changed
 PROMISED = 3  # the fall in cost that the last step should bring
 MISFIT = 4
-ACCEPTED = 5
-BAND_STEPS = 6
-RUN_STEPS = 7
-STEPS = 8
-RUNS = 9
-WARM = 10
-AGREED = 11  # runs that ended at the best point
-BEST_COST = 12
-BEST_MISFIT = 13
-BEST_CONVERGED = 14
-RIVAL_COST = 15  # of the best run that ended elsewhere
-DONE = 16
-_FIELDS = 17
+FREEDOM = 5  # the residual power of a misfit of 1
+ACCEPTED = 6
+SECANT = 7  # step · change of gradient, where the last step corrects the next; else zero
+BAND_STEPS = 8
+RUN_STEPS = 9
+# Then those of the search.
+STEPS = 10
+RUNS = 11
+WARM = 12
+AGREED = 13  # runs that ended at the best point
+BEST_COST = 14
+BEST_MISFIT = 15
+BEST_CONVERGED = 16
+RIVAL_LEAD = 17  # how much more the best run that ended elsewhere cost
+POLISHING = 18  # 1 in a last run, whose weights follow the residual
+DONE = 19
+_FIELDS = 20
 
 FULL_BAND = 1000.0
 MAX_RUN_STEPS = 60
+POOR_MISFIT = 1.5  # above it the model, not the noise, limits the fit
 
 # The sums in `Fit.sums`.
 DATA_COST, RESIDUAL_POWER, NOISE_POWER = 0, 1, 2
@@ -45,7 +50,8 @@ class Fit:
         The problems that are still being fitted, then −1.
     signal : (problem, frame)
         1 where every image of a frame in the first view holds signal.
-    sums : (slot, view, strip, 3)
+    sums : (slot, frame, view, part, 3)
+        A view's images each have `strips` parts.
     gradient : (slot, view, frame, P)
     normal : (slot, block, P, P)
         The Gauss–Newton matrix of each frame; for a burst, a last block moves all frames together.
@@ -62,7 +68,8 @@ class Fit:
         self.state = space.array(_FIELDS)
         self.active = space.array(dtype=np.int32)
         self.signal = space.array(frames)
-        self.sums = space.array(views, MAX_STRIPS, 3)
+        self.strips = max(strips_of(view.shape) for view in setup.views)
+        self.sums = space.array(frames, views, max(view.channels for view in setup.views) * self.strips, 3)
         self.gradient = space.array(views, frames, columns)
         self.normal = space.array(len(parameters.free), columns, columns)
 

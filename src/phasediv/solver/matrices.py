@@ -47,7 +47,8 @@ def _invert_in(
     side = normal.shape[2]
     scales, pivots = start + side * side, start + side * side + side
     for i in range(m.lane(), side, m.lanes()):
-        work[scales + i] = free[block, i] / m.sqrt(normal[slot, block, i, i] + penalty[slot, block, i])
+        diagonal = max(normal[slot, block, i, i], 0.0) + penalty[slot, block, i]
+        work[scales + i] = 1.0 / m.sqrt(diagonal) if free[block, i] else 0.0
     m.barrier()
     for i, j in m.spread(side, side):
         scaled = normal[slot, block, i, j] * work[scales + i] * work[scales + j]

@@ -18,7 +18,7 @@ _CONJUGATE_STEPS = 8
 _CHUNK = 256
 
 # The vectors of `Newton.vectors`.
-GRADIENT, DIRECTION, REMAINDER, SEARCH, PRODUCT = 0, 1, 2, 3, 4
+DIRECTION, REMAINDER, SEARCH, PRODUCT, STEP, CHANGE = 0, 1, 2, 3, 4, 5
 
 
 @formula
@@ -192,7 +192,7 @@ class Newton:
         self.penalty = space.array(blocks, columns)
         self.inverse = space.array(blocks, columns, columns)
         self.spare = space.array(blocks, spare_size(columns)).reshape(-1)
-        self.vectors = space.array(5, fit.setup.frames, columns)
+        self.vectors = space.array(6, fit.setup.frames, columns)
         self.common = space.array(columns)
 
     def inversion(self, active: Array, count: int, damped: bool) -> list[Step]:

@@ -13,33 +13,48 @@ from phasediv.solver.fit import (
     BAND,
     BAND_STEPS,
     BEST_COST,
+    BEST_MISFIT,
     COST,
     DAMPING,
     DATA_COST,
     DONE,
+    FREEDOM,
     FULL_BAND,
     MAX_RUN_STEPS,
     MISFIT,
     NOISE_POWER,
+    POLISHING,
+    POOR_MISFIT,
     PROMISED,
     RESIDUAL_POWER,
-    RIVAL_COST,
+    RIVAL_LEAD,
     RUN_STEPS,
+    SECANT,
     STEPS,
     WARM,
     Fit,
 )
 from phasediv.solver.newton import (
+    CHANGE,
     DIRECTION,
-    GRADIENT,
     REMAINDER,
     SEARCH,
+    STEP,
     TAILS,
     Newton,
     precondition,
     prior_precision,
 )
-from phasediv.solver.restarts import BEST, FIRST_BAND, LAST, ORIGIN, begin_run, end_run, starting_points
+from phasediv.solver.restarts import (
+    BEST,
+    FIRST_BAND,
+    GRADIENT,
+    LAST,
+    ORIGIN,
+    begin_run,
+    end_run,
+    starting_points,
+)
 
 _LONGEST_STEP = 0.7  # radians RMS
 _SHORT_STEP = 0.3  # below it the band widens
@@ -47,6 +62,8 @@ _LEAST_WIDENING, _MOST_WIDENING = 1.4, 3.0
 _LAST_BAND = 0.5
 _WARM_BAND = 0.25
 _MOST_BAND_STEPS = 4
+_SECANT_STEP = 0.1  # below it the cost is taken for a parabola
+_HOPELESS = 30.0  # steps of the present promise that would not catch up with the best run
 _SLIGHT_DAMPING = 1e-3
 _TOLERANCE = 0.03  # the last step, squared, in error bars a mode
 _ROUNDING = 2e-6  # of a cost
@@ -77,13 +94,22 @@ def _reset(
         begin_run(problem, warm_band if warm else FIRST_BAND, state)
         state[problem, WARM] = 1.0 if warm else 0.0
         state[problem, BEST_COST] = m.inf
-        state[problem, RIVAL_COST] = m.inf
+        state[problem, RIVAL_LEAD] = m.inf
         state[problem, DONE] = 1.0 if idle or lit == 0.0 else 0.0
 
 
 @map_kernel
 def _carry_over(problem: int, frame: int, j: int, x: Array, reliable: Array, start: Array) -> None:
     start[problem, frame, j] = x[problem, frame, j] if reliable[problem, 0] else m.nan
+
+
+@map_kernel
+def _reopen(problem: int, state: Array) -> None:
+    if state[problem, BEST_MISFIT] > POOR_MISFIT:
+        begin_run(problem, FULL_BAND, state)
+        state[problem, BEST_COST] = m.inf
+        state[problem, POLISHING] = 1.0
+        state[problem, DONE] = 0.0
 
 
 @team_kernel
@@ -93,12 +119,13 @@ def _list_active(team: int, state: Array, active: Array, remaining: Array) -> No
     problems = state.shape[0]
     share = (problems + m.lanes() - 1) // m.lanes()
     first, end = min(m.lane() * share, problems), min((m.lane() + 1) * share, problems)
-    mine = 0.0
+    mine, poor = 0.0, 0.0
     for problem in range(first, end):
         mine += 1.0 - state[problem, DONE]
+        poor += 1.0 if state[problem, BEST_MISFIT] > POOR_MISFIT else 0.0
     counts[m.lane()] = mine
     m.barrier()
-    slot, total = 0, int(m.team_sum(mine))
+    slot, total, poor = 0, int(m.team_sum(mine)), m.team_sum(poor)
     for lane in range(m.lane() if mine > 0.0 else 0):
         slot += int(counts[lane])
     for problem in range(first, end):
@@ -108,21 +135,75 @@ def _list_active(team: int, state: Array, active: Array, remaining: Array) -> No
     for unused in range(total + m.lane(), problems, m.lanes()):
         active[unused] = -1
     if m.lane() == 0:
-        remaining[0] = total
+        remaining[0], remaining[1] = total, int(poor)
 
 
 @formula
-def _total(sums: Array, slot: int, which: int) -> float:
-    total = 0.0
-    for view, strip in m.spread(sums.shape[1], sums.shape[2]):
-        total += sums[slot, view, strip, which]
-    return m.team_sum(total)
+def _add_up(sums: Array, frame_sums: Array) -> tuple[float, float, float]:
+    """(frame, part, 3) sums, frame by frame and in all."""
+    for frame, which in m.spread(sums.shape[0], 3):
+        total = 0.0
+        for part in range(sums.shape[1]):
+            total += sums[frame, part, which]
+        frame_sums[frame, which] = total
+    m.barrier()
+    cost, residual, noise = 0.0, 0.0, 0.0
+    for frame in range(m.lane(), sums.shape[0], m.lanes()):
+        cost += frame_sums[frame, DATA_COST]
+        residual += frame_sums[frame, RESIDUAL_POWER]
+        noise += frame_sums[frame, NOISE_POWER]
+    return m.team_sum(cost), m.team_sum(residual), m.team_sum(noise)
+
+
+@formula
+def _take_gradient(
+    slot: int,
+    problem: int,
+    x: Array,
+    spread: Array,
+    gradient: Array,
+    near: bool,
+    vectors: Array,
+    points: Array,
+) -> float:
+    """Sets the right-hand side of the next step.
+
+    The curvature is only approximate, so near the end a BFGS update corrects it along the last step.
+    This is the first half of that update, and `_correct` is the second.
+    """
+    frames, columns = vectors.shape[2], vectors.shape[3]
+    secant, along, length = 0.0, 0.0, 0.0
+    for frame, p in m.spread(frames, columns):
+        slope = x[problem, frame, p] * prior_precision(x[problem, frame, p], spread[p])
+        for view in range(gradient.shape[1]):
+            slope += gradient[slot, view, frame, p]
+        step = x[problem, frame, p] - points[problem, LAST, frame, p] if near else 0.0
+        change = slope - points[problem, GRADIENT, frame, p] if near else 0.0
+        vectors[slot, STEP, frame, p], vectors[slot, CHANGE, frame, p] = step, change
+        points[problem, LAST, frame, p], points[problem, GRADIENT, frame, p] = x[problem, frame, p], slope
+        secant, along, length = secant + step * change, along + step * slope, length + step * step
+    secant, along, length = m.team_sum(secant), m.team_sum(along), m.team_sum(length)
+    secant = secant if secant > 0.0 and length < _SECANT_STEP * _SECANT_STEP * frames else 0.0
+    for frame, p in m.spread(frames, columns):
+        known = vectors[slot, CHANGE, frame, p] * (along / secant) if secant > 0.0 else 0.0
+        vectors[slot, REMAINDER, frame, p] = points[problem, GRADIENT, frame, p] - known
+    return secant
+
+
+@formula
+def _correct(slot: int, problem: int, secant: float, points: Array, vectors: Array) -> None:
+    missing = 0.0
+    for frame, p in m.spread(vectors.shape[2], vectors.shape[3]):
+        missing += vectors[slot, STEP, frame, p] * points[problem, GRADIENT, frame, p]
+        missing -= vectors[slot, CHANGE, frame, p] * vectors[slot, DIRECTION, frame, p]
+    missing = m.team_sum(missing) / secant
+    for frame, p in m.spread(vectors.shape[2], vectors.shape[3]):
+        vectors[slot, DIRECTION, frame, p] += missing * vectors[slot, STEP, frame, p]
 
 
 @team_kernel
 def _judge(
-    slot: int, active: Array, x: Array, spread: Array, sums: Array, gradient: Array, inverse: Array,
-    common: Array, vectors: Array, points: Array, history: Array, state: Array,
+    slot: int, active: Array, x: Array, spread: Array, sums: Array, gradient: Array, inverse: Array, frame_sums: Array, common: Array, vectors: Array, points: Array, history: Array, misfits: Array, state: Array,
 ) -> None:  # fmt: skip
     """Accepts the point that was just evaluated, and finds a direction from it; or steps part-way back."""
     problem = active[slot]
@@ -134,20 +215,18 @@ def _judge(
     for frame, p in m.spread(frames, columns):
         ratio = x[problem, frame, p] / spread[p]
         prior += 0.5 * (TAILS + 1.0) * m.log(1.0 + ratio * ratio / TAILS)
-    cost = _total(sums, slot, DATA_COST) + m.team_sum(prior)
-    misfit = _total(sums, slot, RESIDUAL_POWER) / max(_total(sums, slot, NOISE_POWER), 1e-20)
+    cost, residual, freedom = _add_up(sums[slot], frame_sums[slot])
+    cost, misfit = cost + m.team_sum(prior), residual / max(freedom, 1e-20)
     accepted = m.isfinite(cost) and cost <= last_cost * (1.0 + _ROUNDING)
+    near, secant = state[problem, BAND] >= FULL_BAND and m.isfinite(last_cost), 0.0
     if accepted:
-        for frame, p in m.spread(frames, columns):
-            slope = x[problem, frame, p] * prior_precision(x[problem, frame, p], spread[p])
-            for view in range(gradient.shape[1]):
-                slope += gradient[slot, view, frame, p]
-            vectors[slot, GRADIENT, frame, p] = slope
-            vectors[slot, REMAINDER, frame, p] = slope
-            points[problem, LAST, frame, p] = x[problem, frame, p]
+        secant = _take_gradient(slot, problem, x, spread, gradient, near, vectors, points)
         precondition(slot, inverse, vectors, common, SEARCH)
         for frame, p in m.spread(frames, columns):
             vectors[slot, DIRECTION, frame, p] = vectors[slot, SEARCH, frame, p]
+        for frame in range(m.lane(), frames, m.lanes()):
+            noise = max(frame_sums[slot, frame, NOISE_POWER], 1e-20)
+            misfits[problem, LAST, frame] = frame_sums[slot, frame, RESIDUAL_POWER] / noise
         fall = last_cost - cost
         if promised > 0.0:
             damping *= 0.25 if fall > 0.6 * promised else 2.0 if fall < 0.25 * promised else 1.0
@@ -165,8 +244,10 @@ def _judge(
         if accepted:
             state[problem, COST] = cost
             state[problem, MISFIT] = misfit
+            state[problem, FREEDOM] = freedom
         history[problem, LAST, int(state[problem, RUN_STEPS])] = state[problem, MISFIT]
         state[problem, ACCEPTED] = 1.0 if accepted else 0.0
+        state[problem, SECANT] = secant
         state[problem, DAMPING] = damping
         state[problem, PROMISED] = promised
         state[problem, BAND_STEPS] += 1.0
@@ -187,9 +268,17 @@ def _widen(problem: int, length: float, state: Array) -> None:
 
 @team_kernel
 def _move(
-    slot: int, active: Array, inverse: Array, vectors: Array, starts: Array,
-    x: Array, points: Array, history: Array, state: Array,
-) -> None:  # fmt: skip
+    slot: int,
+    active: Array,
+    inverse: Array,
+    vectors: Array,
+    starts: Array,
+    x: Array,
+    points: Array,
+    history: Array,
+    misfits: Array,
+    state: Array,
+) -> None:
     """Takes the step, then widens the band or ends the run where it is time to."""
     problem = active[slot]
     if problem < 0:
@@ -199,10 +288,12 @@ def _move(
     promised, spent = state[problem, PROMISED], state[problem, RUN_STEPS] >= MAX_RUN_STEPS
     enough = 0.5 * _TOLERANCE * modes * frames * state[problem, MISFIT] + _ROUNDING * state[problem, COST]
     undamped, band_steps = state[problem, DAMPING] <= _SLIGHT_DAMPING, state[problem, BAND_STEPS]
+    if state[problem, SECANT] > 0.0:
+        _correct(slot, problem, state[problem, SECANT], points, vectors)
     length, slope, variance = 0.0, 0.0, 0.0
     for frame, p in m.spread(frames, columns):
         step = vectors[slot, DIRECTION, frame, p]
-        slope += step * vectors[slot, GRADIENT, frame, p]
+        slope += step * points[problem, GRADIENT, frame, p]
         if p < modes:
             length += step * step
             variance += inverse[slot, frame, p, p]
@@ -213,6 +304,8 @@ def _move(
     if accepted:
         promised = slope * share * (1.0 - 0.5 * share) if moving else 0.0
     converged = full and promised < enough and (undamped or not moving)
+    behind = state[problem, COST] - state[problem, BEST_COST]
+    spent = spent or (full and accepted and undamped and behind > _HOPELESS * (promised + enough))
     for frame, p in m.spread(frames, columns):
         if moving and not spent:
             x[problem, frame, p] -= share * vectors[slot, DIRECTION, frame, p]
@@ -220,7 +313,7 @@ def _move(
             x[problem, frame, p] = points[problem, LAST, frame, p]
     m.barrier()
     if converged or spent:
-        end_run(problem, converged, uncertainty, starts, x, points, history, state)
+        end_run(problem, converged, uncertainty, starts, x, points, history, misfits, state)
     elif m.lane() == 0:
         state[problem, PROMISED] = promised
         if full and promised < enough:
@@ -237,8 +330,10 @@ class Optimiser:
     ----------
     start : (problem, frame, J)
         The modes to begin with, in radians RMS; NaN for a search from scratch.
-    remaining : (1,)
-        The number of unfinished problems.
+    misfits : (problem, 2, frame)
+        Each frame's, at the last accepted point and at the best run's end.
+    remaining : (2,)
+        The number of unfinished problems, and of those whose best fit is poor.
     """
 
     def __init__(self, fit: Fit, newton: Newton) -> None:
@@ -246,9 +341,11 @@ class Optimiser:
         self.fit, self.newton = fit, newton
         self.starts = space.table(starting_points(fit))
         self.start = space.array(frames, fit.parameters.modes)
-        self.points = space.array(3, *fit.x.shape[1:])
+        self.points = space.array(4, *fit.x.shape[1:])
         self.history = space.array(2, MAX_RUN_STEPS)
-        self.remaining = space.table([0], np.int32)
+        self.misfits = space.array(2, frames)
+        self.frame_sums = space.array(frames, 3)
+        self.remaining = space.table([0, 0], np.int32)
         self.lanes = 64 if frames == 1 else 512
 
     def reset(self) -> list[Step]:
@@ -263,14 +360,25 @@ class Optimiser:
             self._listing(),
         ]
 
+    def reopen(self) -> list[Step]:
+        """One more run for each poor fit, from its best point."""
+        return [self.fit.space.bind(_reopen, (self.fit.space.capacity,), self.fit.state), self._listing()]
+
     def carry_over(self, reliable: Array) -> Step:
         """Makes each reliable answer the next start."""
         return self.fit.space.bind(_carry_over, self.start.shape, self.fit.x, reliable, self.start)
 
     def advance(self, count: int) -> list[Step]:
         fit, newton, bind = self.fit, self.newton, self.fit.space.bind
-        kept = (self.points, self.history, fit.state)
-        model = (fit.x, fit.spread, fit.sums, fit.gradient, newton.inverse)
+        kept = (self.points, self.history, self.misfits, fit.state)
+        model = (
+            fit.x,
+            fit.spread,
+            fit.sums.reshape(*fit.sums.shape[:2], -1, 3),
+            fit.gradient,
+            newton.inverse,
+            self.frame_sums,
+        )
         return [
             bind(_judge, (count,), fit.active, *model, newton.common, newton.vectors, *kept, lanes=self.lanes),
             *newton.refinement(count),

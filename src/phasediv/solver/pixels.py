@@ -123,8 +123,10 @@ def _clean(
         across = value - 0.5 * (
             raw[problem, image, y, abs(x - 1)] + raw[problem, image, y, x + 1 if x + 1 < columns else x - 1]
         )
-        if not abs(value) < _HUGE or (
-            not abs(across) < 0.5 * _SPIKE * noise and _is_spike(raw, problem, image, y, x, noise, sharpness)
+        if not abs(value) < _HUGE:
+            value = m.inf if value == m.inf else m.nan
+        elif not abs(across) < 0.5 * _SPIKE * noise and _is_spike(
+            raw, problem, image, y, x, noise, sharpness
         ):
             value = m.nan
         elif value >= ceiling:

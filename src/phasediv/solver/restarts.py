@@ -1,7 +1,8 @@
 """Where each run starts, and whether a problem needs another.
 
 A wrong minimum shows as a residual above the noise, but only faintly where the aberration is large.
-Such problems, and only they, start again from elsewhere until enough runs agree on the best point.
+Such problems, and only they, start again from elsewhere until runs agree on the best point. In a burst
+only the frames that fit worse than the others start again.
 """
 
 import numpy as np
@@ -20,8 +21,9 @@ from phasediv.solver.fit import (
     DAMPING,
     DONE,
     MISFIT,
+    POLISHING,
     PROMISED,
-    RIVAL_COST,
+    RIVAL_LEAD,
     RUN_STEPS,
     RUNS,
     WARM,
@@ -30,26 +32,25 @@ from phasediv.solver.fit import (
 from phasediv.solver.parameters import PRIOR_RMS
 
 FIRST_BAND = 0.06
-FIRST_DAMPING = 0.03
-SUSPECT_MISFIT = 1.15
-SUSPECT_RMS = 1.0  # radians
+FIRST_DAMPING = 0.1
+SUSPECT_MISFIT = 1.2
+SUSPECT_RMS = 0.9  # radians
+SUSPECT_FRAME = 1.12  # its misfit over the burst's
 _SAME_PLACE = 0.1  # radians, beyond the error bars
 
-# The points of a problem's row of `Optimiser.points`.
-LAST, BEST, ORIGIN = 0, 1, 2
+# The points of a problem's row of `Optimiser.points`. The first two also index `history` and `misfits`.
+LAST, BEST, ORIGIN, GRADIENT = 0, 1, 2, 3
 
 
 def starting_points(fit: Fit) -> NDArray[np.float64]:
     """(runs, frames, J) modes: zero, then fixed draws from the prior, in opposite pairs."""
     setup, modes = fit.setup, fit.parameters.modes
-    pairs = 0 if not setup.fit_modes else 5 if setup.frames == 1 else 1
+    pairs = 0 if not setup.fit_modes else 5 if setup.frames == 1 else 2
     draws = np.random.default_rng(0).normal(size=(pairs + 1, setup.frames, modes))
     draws *= fit.parameters.spread[:modes] / PRIOR_RMS
     # With no diversity, zero is a saddle.
     first = draws[:1] * (0.0 if setup.diverse else 0.3)
-    return np.concatenate(
-        [first, *([draw, -draw] for draw in draws[1:] * (1.0 if setup.frames == 1 else 0.4))]
-    )
+    return np.concatenate([first, *([draw, -draw] for draw in draws[1:] * 0.8)])
 
 
 @formula
@@ -63,54 +64,86 @@ def begin_run(problem: int, band: float, state: Array) -> None:
 
 
 @formula
-def end_run(
-    problem: int, converged: bool, uncertainty: float, starts: Array, x: Array, points: Array, history: Array,
-    state: Array,
-) -> None:  # fmt: skip
-    """Weighs the run that ended at `x` against the best so far, then ends the fit or starts again."""
-    frames, columns, modes = x.shape[1], x.shape[2], starts.shape[2]
-    m.barrier()
+def _against_best(x: Array, best: Array, modes: int) -> tuple[float, float]:
+    """The largest distance of any frame's modes from the best run's, and their largest size."""
     distance, size = 0.0, 0.0
-    for frame, j in m.spread(frames, modes):
-        apart = x[problem, frame, j] - points[problem, BEST, frame, j]
-        distance += apart * apart
-        size += x[problem, frame, j] * x[problem, frame, j]
-    runs, warm = int(state[problem, RUNS]), int(state[problem, WARM])
-    cost, best_cost, misfit = state[problem, COST], state[problem, BEST_COST], state[problem, MISFIT]
-    agreed, steps = state[problem, AGREED], int(state[problem, RUN_STEPS])
-    best_misfit = state[problem, BEST_MISFIT]
-    distance, size = m.sqrt(m.team_sum(distance) / frames), m.sqrt(m.team_sum(size) / frames)
-    same = runs > 0 and distance < _SAME_PLACE + uncertainty
-    better = runs == 0 or cost < best_cost
-    agreed = agreed + 1.0 if same else 1.0 if better else agreed
-    trusted = runs == 0 and converged and (size < SUSPECT_RMS or warm > 0 or frames > 1)
-    needed = 3.0 if (misfit if better else best_misfit) > SUSPECT_MISFIT else 1.0 if trusted else 2.0
-    following = runs + 1 - warm
-    done = agreed >= needed or following >= starts.shape[0] or starts.shape[0] == 1
-    m.barrier()
+    for frame in range(m.lane(), x.shape[0], m.lanes()):
+        apart, whole = 0.0, 0.0
+        for j in range(modes):
+            apart += (x[frame, j] - best[frame, j]) ** 2
+            whole += x[frame, j] ** 2
+        distance, size = max(distance, apart), max(size, whole)
+    return m.sqrt(m.team_max(distance)), m.sqrt(m.team_max(size))
+
+
+@formula
+def _runs_needed(state: Array, misfits: Array, settled: bool, size: float) -> float:
+    """How many runs must agree on the best point, once `state` and `misfits` describe it."""
+    worst = 0.0
+    for frame in range(m.lane(), misfits.shape[0], m.lanes()):
+        worst = max(worst, misfits[frame])
+    poor, warm = state[BEST_MISFIT] > SUSPECT_MISFIT, state[WARM] > 0.0
+    if misfits.shape[0] > 1:
+        uneven = m.team_max(worst) > SUSPECT_FRAME * state[BEST_MISFIT]
+        return 2.0 if uneven or (poor and warm and state[RUNS] == 1.0) else 0.0
+    if poor:
+        return 3.0 if state[RIVAL_LEAD] < m.inf else 2.0
+    return 1.0 if state[RUNS] == 1.0 and settled and (size < SUSPECT_RMS or warm) else 2.0
+
+
+@formula
+def _keep_best(x: Array, points: Array, history: Array, misfits: Array, steps: int) -> None:
+    for step in range(m.lane(), history.shape[1], m.lanes()):
+        history[BEST, step] = history[LAST, min(step, steps - 1)]
+    for frame, p in m.spread(x.shape[0], x.shape[1]):
+        points[BEST, frame, p] = x[frame, p]
+    for frame in range(m.lane(), x.shape[0], m.lanes()):
+        misfits[BEST, frame] = misfits[LAST, frame]
+
+
+@formula
+def end_run(
+    problem: int,
+    converged: bool,
+    uncertainty: float,
+    starts: Array,
+    x: Array,
+    points: Array,
+    history: Array,
+    misfits: Array,
+    state: Array,
+) -> None:
+    """Weighs the run that ended at `x` against the best so far, then ends the fit or starts again."""
+    own, frames, modes = state[problem], x.shape[1], starts.shape[2]
+    runs, polishing, lead = int(own[RUNS]), own[POLISHING] > 0.0, own[COST] - own[BEST_COST]
+    distance, size = _against_best(x[problem], points[problem, BEST], modes)
+    same, better = runs > 0 and distance < _SAME_PLACE + uncertainty, runs == 0 or polishing or lead < 0.0
     if better:
-        for step in range(m.lane(), history.shape[2], m.lanes()):
-            history[problem, BEST, step] = history[problem, LAST, min(step, steps - 1)]
-    for frame, p in m.spread(frames, columns):
-        if better:
-            points[problem, BEST, frame, p] = x[problem, frame, p]
-        if done:
-            x[problem, frame, p] = points[problem, BEST, frame, p]
-        else:
-            x[problem, frame, p] = (
-                starts[following, frame, p] if p < modes else points[problem, ORIGIN, frame, p]
-            )
+        _keep_best(x[problem], points[problem], history[problem], misfits[problem], int(own[RUN_STEPS]))
+    m.barrier()
     if m.lane() == 0:
-        if runs > 0 and not same:
-            state[problem, RIVAL_COST] = min(state[problem, RIVAL_COST], max(cost, best_cost))
-        if same and converged:
-            state[problem, BEST_CONVERGED] = 1.0
-        elif better and not same:
-            state[problem, BEST_CONVERGED] = 1.0 if converged else 0.0
         if better:
-            state[problem, BEST_COST] = cost
-            state[problem, BEST_MISFIT] = misfit
-        state[problem, AGREED] = agreed
-        state[problem, RUNS] = runs + 1
-        state[problem, DONE] = 1.0 if done else 0.0
+            own[BEST_COST], own[BEST_MISFIT] = own[COST], own[MISFIT]
+        if polishing or (better and not same) or (same and converged):
+            own[BEST_CONVERGED] = 1.0 if converged else 0.0
+        if not polishing:
+            if runs > 0:
+                rival = own[RIVAL_LEAD] - min(lead, 0.0)
+                own[RIVAL_LEAD] = rival if same else min(rival, abs(lead))
+            own[AGREED] = own[AGREED] + 1.0 if same else 1.0 if better else own[AGREED]
+            own[RUNS] = runs + 1
+    m.barrier()
+    following = runs + 1 - int(own[WARM])
+    done = own[AGREED] >= _runs_needed(own, misfits[problem, BEST], converged, size)
+    done = done or polishing or following >= starts.shape[0] or starts.shape[0] == 1
+    for frame, p in m.spread(frames, x.shape[2]):
+        every = frames == 1 or following == 0
+        again = not done and (every or misfits[problem, BEST, frame] > SUSPECT_FRAME * own[BEST_MISFIT])
+        if again and p < modes:
+            x[problem, frame, p] = starts[following, frame, p]
+        else:
+            x[problem, frame, p] = points[problem, ORIGIN if again and every else BEST, frame, p]
+    m.barrier()
+    if m.lane() == 0:
+        own[DONE] = 1.0 if done else 0.0
         begin_run(problem, FIRST_BAND, state)

@@ -4,7 +4,7 @@ import numpy as np
 
 from phasediv.device import Array, Step, team_kernel
 from phasediv.device import maths as m
-from phasediv.solver.fit import AGREED, BEST_CONVERGED, BEST_COST, BEST_MISFIT, RIVAL_COST, RUNS, STEPS
+from phasediv.solver.fit import AGREED, BEST_CONVERGED, BEST_MISFIT, RIVAL_LEAD, RUNS, STEPS
 from phasediv.solver.optimiser import Optimiser
 from phasediv.solver.parameters import SCALE
 from phasediv.solver.pixels import BAD, Pixels
@@ -51,7 +51,7 @@ def _conclude(
             found += _NO_SIGNAL
         elif searched:
             alone = state[problem, RUNS] > 1.0 and state[problem, AGREED] < 2.0
-            rivalled = state[problem, RIVAL_COST] - state[problem, BEST_COST] < _CLEAR_LEAD * scale
+            rivalled = state[problem, RIVAL_LEAD] < _CLEAR_LEAD * max(misfit, least_scale)
             found += _AMBIGUOUS if (alone or rivalled) and doubts == 0 else 0
             found += _NOT_CONVERGED if state[problem, BEST_CONVERGED] == 0.0 else 0
             found += 0 if misfit <= HIGHEST_MISFIT else _RESIDUAL

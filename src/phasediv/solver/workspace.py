@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from phasediv.device import Array, Device, Kernel, Step
 
-MAX_STRIPS = 128
+_MOST_STRIPS = 128
 _STRIP_PIXELS = 2048  # eight a lane keeps a lone problem spread over the GPU
 
 
@@ -50,7 +50,7 @@ class Workspace:
 
 def strips_of(shape: tuple[int, int]) -> int:
     """Into how many bands of rows a sum over an image is cut. It never depends on the batch."""
-    return max(1, min(MAX_STRIPS, shape[0], shape[0] * shape[1] // _STRIP_PIXELS))
+    return max(1, min(_MOST_STRIPS, shape[0], shape[0] * shape[1] // _STRIP_PIXELS))
 
 
 def flat(planes: Array) -> Array:

@@ -118,7 +118,7 @@ class Curvature:
         spectra, geometry = weights.spectra, weights.spectra.window.geometry
         fit, space, grid = spectra.fit, spectra.fit.space, geometry.curvature
         self.weights, self.newton, self.offset = weights, newton, offset
-        self.derivatives = Derivatives(fit, spectra.index, grid, spectra.gain, shifted=False)
+        self.derivatives = Derivatives(fit, spectra.index, grid, spectra.noise.gain, shifted=False)
         places, nodes = nodes_of(grid)
         self.places, self.nodes = space.table(places, np.int32), space.table(nodes)
         rows, columns = (self._folding(side) for side in geometry.padded)
@@ -141,10 +141,11 @@ class Curvature:
         tables, weighed = (self.places, self.nodes), (self.transfer, self.strength, self.used)
         real_rows = self.rows.view(np.float32).reshape(capacity, frames, columns, -1)
         return [
-            *self.derivatives.steps(active, count),
+            *([] if full else [self.weights.expectation(count)]),  # here it is off the critical path
+*self.derivatives.steps(active, count),
             bind(
                 _weigh_nodes, (count, nodes), active, fit.state, int(full), *tables, self.signal.target,
-                spectra.fill, planes, parts, 2 * self.offset, *weighed, ties.shares, ties.used,
+                spectra.noise.fill, planes, parts, 2 * self.offset, *weighed, ties.shares, ties.used,
             ),
             bind(
                 _make_rows, (count, frames, columns, nodes), fit.roles, spectra.index, *tables, planes,

@@ -7,14 +7,13 @@ A packed plane at f and its conjugate at −f are a rotation of its two images' 
 do not notice a rotation, so nothing here is unpacked.
 """
 
-from phasediv.device import Array, Step, formula, map_kernel, team_kernel
+from phasediv.device import Array, Kernel, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.kernels.formulas import cross_terms
 from phasediv.solver.extended.weights import Weights
-from phasediv.solver.fit import BAND, DATA_COST, NOISE_POWER, RESIDUAL_POWER
+from phasediv.solver.fit import BAND, DATA_COST, RESIDUAL_POWER
 from phasediv.solver.formulas import low_pass, mirror, regrid, repeats, signed, strip_rows
 from phasediv.solver.propagation import Propagation
-from phasediv.solver.workspace import strips_of
 
 TINY = 1e-6  # keeps the scene finite where every transfer function vanishes
 
@@ -32,7 +31,7 @@ def pair_terms(
 @formula
 def _weight(
     weights: Array,
-    state: Array,
+    band: float,
     problem: int,
     y: int,
     x: int,
@@ -44,7 +43,7 @@ def _weight(
     """The weight of a frequency of the working grid, and its column in the images' spectra."""
     down, across = y * step_y, signed(x, columns) * step_x
     weight, column = (
-        low_pass(down * down + across * across, state[problem, BAND]),
+        low_pass(down * down + across * across, band),
         regrid(x, columns, weights.shape[2]),
     )
     if weight > 0.0 and column >= 0 and y < weights.shape[1] and 2 * y < rows:
@@ -54,14 +53,16 @@ def _weight(
 
 @map_kernel
 def _residual(
-    slot: int, y: int, x: int, active: Array, state: Array, weights: Array, step_y: float, step_x: float,
+    slot: int, y: int, x: int, active: Array, state: Array, full: int, weights: Array, step_y: float, step_x: float,
     spectra: Array, transfer: Array, residual: Array,
 ) -> None:  # fmt: skip
     problem, pairs, rows, columns = active[slot], transfer.shape[1], transfer.shape[2], transfer.shape[3]
     if problem < 0 or repeats(y, x, rows, columns):
         return
     v, u = mirror(y, rows), mirror(x, columns)
-    weight, column = _weight(weights, state, problem, y, x, rows, columns, step_y, step_x)
+    weight, column = _weight(
+        weights, m.inf if full else state[problem, BAND], problem, y, x, rows, columns, step_y, step_x
+    )
     if weight == 0.0:
         for pair in range(pairs):
             residual[slot, pair, y, x] = m.cplx(0.0, 0.0)
@@ -83,31 +84,42 @@ def _residual(
 
 @team_kernel
 def _window(
-    slot: int, strip: int, active: Array, window: Array, expected: Array, fill: Array, freedom: float,
-    strips: int, view: int, residual: Array, sums: Array,
-) -> None:  # fmt: skip
+    slot: int,
+    pair: int,
+    strip: int,
+    active: Array,
+    window: Array,
+    channels: int,
+    strips: int,
+    view: int,
+    residual: Array,
+    sums: Array,
+) -> None:
     problem, rows, columns = active[slot], residual.shape[2], residual.shape[3]
     if problem < 0:
         return
     first, height = strip_rows(strip, strips, rows)
-    unit, total = 1.0 / (m.real(rows) * columns), 0.0
-    for pair in range(residual.shape[1]):
-        for row, x in m.spread(height, columns):
-            weight = window[problem, first + row, x] * window[problem, first + row, x] * unit
-            value = residual[slot, pair, first + row, x]
-            total += weight * m.abs2(value)
-            residual[slot, pair, first + row, x] = value * weight
-    total = m.team_sum(total)
+    unit, real, imaginary = 1.0 / (m.real(rows) * columns), 0.0, 0.0
+    for row, x in m.spread(height, columns):
+        weight = window[problem, first + row, x] * window[problem, first + row, x] * unit
+        value = residual[slot, pair, first + row, x]
+        real += weight * value.real * value.real
+        imaginary += weight * value.imag * value.imag
+        residual[slot, pair, first + row, x] = value * weight
+    real, imaginary, images = m.team_sum(real), m.team_sum(imaginary), sums.shape[1] * channels
     if m.lane() == 0:
-        sums[slot, view, strip, DATA_COST] = 0.5 * total
-        sums[slot, view, strip, RESIDUAL_POWER] = total
-        if strip < expected.shape[1]:
-            sums[slot, view, strip, NOISE_POWER] = expected[problem, strip] * fill[problem] * freedom
+        for image in range(2 * pair, min(2 * pair + 2, images)):
+            kept, power = (
+                sums[slot, image // channels, view, image % channels * strips + strip],
+                imaginary if image % 2 else real,
+            )
+            kept[DATA_COST] = 0.5 * power
+            kept[RESIDUAL_POWER] = power
 
 
 @map_kernel
 def _slopes(
-    slot: int, y: int, x: int, active: Array, state: Array, weights: Array, step_y: float, step_x: float,
+    slot: int, y: int, x: int, active: Array, state: Array, full: int, weights: Array, step_y: float, step_x: float,
     spectra: Array, transfer: Array, slopes: Array,
 ) -> None:  # fmt: skip
     """Turns the slopes along the weighted residuals into slopes along the transfer functions."""
@@ -115,7 +127,9 @@ def _slopes(
     if problem < 0 or repeats(y, x, rows, columns):
         return
     v, u = mirror(y, rows), mirror(x, columns)
-    weight, column = _weight(weights, state, problem, y, x, rows, columns, step_y, step_x)
+    weight, column = _weight(
+        weights, m.inf if full else state[problem, BAND], problem, y, x, rows, columns, step_y, step_x
+    )
     if weight == 0.0:
         for pair in range(pairs):
             slopes[slot, pair, y, x] = m.cplx(0.0, 0.0)
@@ -146,33 +160,34 @@ class Objective:
         spectra, geometry = weights.spectra, weights.spectra.window.geometry
         self.weights = weights
         self.propagation = Propagation(
-            spectra.fit, spectra.index, geometry.pupil, geometry.working, spectra.gain
+            spectra.fit, spectra.index, geometry.pupil, geometry.working, spectra.noise.gain
         )
         self.residual = spectra.fit.space.planes(*self.propagation.transfer.shape[1:])
 
     def steps(self, count: int) -> list[Step]:
-        weights, spectra, propagation = self.weights, self.weights.spectra, self.propagation
-        fit, space, geometry = spectra.fit, spectra.fit.space, spectra.window.geometry
-        half = (count, geometry.working[0] // 2 + 1, geometry.working[1])
-        model = (
-            fit.active,
-            fit.state,
-            weights.weights,
-            *geometry.frequency_steps,
-            spectra.plain,
-            propagation.transfer,
-        )
-        strips = max(strips_of(geometry.working), weights.expected.shape[1])
-        noise = (weights.expected, spectra.fill, propagation.pupils.images - 1.0)
+        fit = self.propagation.fit
         return [
-            *propagation.forward(fit.active, count),
-            space.bind(_residual, half, *model, self.residual),
-            space.transform(self.residual, count, inverse=True),
-            space.bind(
-                _window, (count, strips), fit.active, spectra.window.working, *noise, strips, spectra.index,
-                self.residual, fit.sums,
-            ),
-            space.transform(self.residual, count),
-            space.bind(_slopes, half, *model, self.residual),
-            *propagation.backward(self.residual, count),
-        ]  # fmt: skip
+            *self.residuals(fit.active, count, full=False),
+            self._at_frequencies(_slopes, fit.active, count, full=False),
+            *self.propagation.backward(self.residual, count),
+        ]
+
+    def residuals(self, active: Array, count: int, full: bool) -> list[Step]:
+        """Leaves the spectra of the weighted residuals, times the window's square, in `residual`."""
+        spectra, fit = self.weights.spectra, self.propagation.fit
+        grid = (count, self.residual.shape[1], fit.strips)
+        layout = (self.propagation.pupils.channels, fit.strips, spectra.index)
+        return [
+            *self.propagation.forward(active, count),
+            self._at_frequencies(_residual, active, count, full),
+            fit.space.transform(self.residual, count, inverse=True),
+            fit.space.bind(_window, grid, active, spectra.window.working, *layout, self.residual, fit.sums),
+            fit.space.transform(self.residual, count),
+        ]
+
+    def _at_frequencies(self, kernel: Kernel, active: Array, count: int, full: bool) -> Step:
+        spectra, fit = self.weights.spectra, self.propagation.fit
+        geometry = spectra.window.geometry
+        half = (count, geometry.working[0] // 2 + 1, geometry.working[1])
+        band = (active, fit.state, int(full), self.weights.weights, *geometry.frequency_steps)
+        return fit.space.bind(kernel, half, *band, spectra.plain, self.propagation.transfer, self.residual)

@@ -136,7 +136,7 @@ class Restoration:
         )
         model = (spectra.plain, propagation.transfer, self.cells, *frequencies, weights.cell)
         edges = (spectra.jumps, spectra.turns)
-        counts = (pixels.levels, spectra.noise)
+        counts = (pixels.levels, spectra.noise.level)
         residual = spectra.tapered  # no longer needed
         steps = [
             *propagation.forward(fit.everyone, count),

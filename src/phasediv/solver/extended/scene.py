@@ -7,6 +7,7 @@ from phasediv.solver.extended.geometry import geometry_of
 from phasediv.solver.extended.objective import Objective
 from phasediv.solver.extended.registration import Registration
 from phasediv.solver.extended.restoration import Restoration
+from phasediv.solver.extended.reweighting import Reweighting
 from phasediv.solver.extended.spectra import Spectra
 from phasediv.solver.extended.weights import Weights
 from phasediv.solver.extended.window import Window
@@ -56,11 +57,15 @@ class ExtendedScene:
         self.objective = Objective(self.weights)
         earlier_nodes = sum(node_count(setup, earlier) for earlier in setup.views[:index])
         self.curvature = Curvature(self.weights, newton, earlier_nodes)
+        self.reweighting = Reweighting(self.objective)
         self.restoration = Restoration(self.objective) if setup.image else None
 
     def prepare(self) -> list[Step]:
         stages = (self.pixels, self.registration, self.window, self.spectra, self.weights)
         return [step for stage in stages for step in stage.steps()] + self.curvature.prepare()
+
+    def reweigh(self) -> list[Step]:
+        return self.reweighting.steps() + self.curvature.prepare()
 
     def finish(self, out: dict[str, Array]) -> list[Step]:
         spectra, space, first = self.spectra, self.fit.space, self.index == 0
@@ -72,10 +77,10 @@ class ExtendedScene:
         if first:
             found = (
                 self.fit.x,
-                spectra.columns,
+                spectra.noise.columns,
                 self.registration.offsets,
                 self.pixels.levels,
-                spectra.noise,
+                spectra.noise.level,
             )
             described = (self.window.geometry.sampling, out["shift"], out["gain"], out["noise"])
             steps.append(space.bind(_describe, out["gain"].shape, *found, *described, lanes=32))

@@ -5,27 +5,16 @@ All images lose the same one: their own would differ inside the field, where the
 Power and noise are measured through the window.
 """
 
-import math
 
 import numpy as np
 
-from phasediv.device import Array, Step, formula, map_kernel, team_kernel
+from phasediv.device import Array, Step, formula, map_kernel
 from phasediv.device import maths as m
+from phasediv.solver.extended.noise import Noise
 from phasediv.solver.extended.window import Window
 from phasediv.solver.fit import Fit
-from phasediv.solver.formulas import mirror, repeats, signed, spectrum_of, strip_rows, unpack
-from phasediv.solver.parameters import GAIN
-from phasediv.solver.pixels import UNIT, filled
-from phasediv.solver.workspace import strips_of
-
-_QUIETEST = 1e-3  # of the contrast: the model is no better than this, however clean the images
-_SIGNAL_BAND = 0.25  # of the cut-off
-_SIGNIFICANT = 8.0  # standard deviations of pure noise's power
-_WIDEST_GAIN = 13.0  # its logarithm
-_CORNER = 0.62  # cycles a pixel; beyond it coarse pixels see the least signal
-
-# Sums of power over three zones of frequency, each followed by its count.
-_BEYOND, _LOW, _LOWEST = 0, 2, 4
+from phasediv.solver.formulas import mirror, repeats, spectrum_of, unpack
+from phasediv.solver.pixels import filled
 
 
 @formula
@@ -86,117 +75,6 @@ def smooth_part(jumps: Array, turns: Array, problem: int, y: int, x: int) -> com
     return edges * (-1.0 / max(m.abs2(turn_y) + m.abs2(turn_x), 1e-20))
 
 
-@team_kernel
-def _measure_power(
-    problem: int, image: int, strip: int, tapered: Array, step_y: float, step_x: float, quiet: float,
-    lowest: float, sums: Array,
-) -> None:  # fmt: skip
-    rows, columns = tapered.shape[2], tapered.shape[3]
-    first, height = strip_rows(strip, sums.shape[2], rows // 2 + 1)
-    beyond, beyond_count, low, low_count, least, least_count = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
-    for row, x in m.spread(height, columns):
-        down, across = (first + row) * step_y, signed(x, columns) * step_x
-        squared = down * down + across * across
-        is_beyond = squared > quiet * quiet and squared < 2.0 * quiet * quiet
-        if is_beyond or (squared > 0.0 and squared < max(_SIGNAL_BAND * _SIGNAL_BAND, lowest * lowest)):
-            power = m.abs2(spectrum_of(tapered, problem, image, first + row, x))
-            if is_beyond:
-                beyond, beyond_count = beyond + power, beyond_count + 1.0
-            elif squared < lowest * lowest:
-                least, least_count = least + power, least_count + 1.0
-            else:
-                low, low_count = low + power, low_count + 1.0
-    _keep_zone(sums, problem, image, strip, _BEYOND, beyond, beyond_count)
-    _keep_zone(sums, problem, image, strip, _LOW, low + least, low_count + least_count)
-    _keep_zone(sums, problem, image, strip, _LOWEST, least, least_count)
-
-
-@formula
-def _keep_zone(
-    sums: Array, problem: int, image: int, strip: int, zone: int, power: float, count: float
-) -> None:
-    total, number = m.team_sum(power), m.team_sum(count)
-    if m.lane() == 0:
-        sums[problem, image, strip, zone] = total
-        sums[problem, image, strip, zone + 1] = number
-
-
-@formula
-def _zone(sums: Array, problem: int, image: int, zone: int) -> tuple[float, float]:
-    """The mean power in a zone, and the count of its frequencies."""
-    power, count = 0.0, 0.0
-    for strip in range(m.lane(), sums.shape[2], m.lanes()):
-        power += sums[problem, image, strip, zone]
-        count += sums[problem, image, strip, zone + 1]
-    count = max(m.team_sum(count), 1.0)
-    return m.team_sum(power) / count, count
-
-
-@formula
-def _variance(sums: Array, problem: int, image: int, area: float) -> float:
-    power, _ = _zone(sums, problem, image, _BEYOND)
-    return max(power / area, _QUIETEST * _QUIETEST)
-
-
-@formula
-def _relative(sums: Array, levels: Array, problem: int, image: int, other: int, area: float) -> float:
-    """The log of one image's gain over another's, from the largest features, which blur leaves alone."""
-    ratio = _excess(sums, problem, image, area) / _excess(sums, problem, other, area)
-    units = levels[problem, image, UNIT] / levels[problem, other, UNIT]
-    return min(max(0.5 * m.log(ratio) + m.log(units), -_WIDEST_GAIN), _WIDEST_GAIN)
-
-
-@formula
-def _excess(sums: Array, problem: int, image: int, area: float) -> float:
-    power, _ = _zone(sums, problem, image, _LOWEST)
-    noise = _variance(sums, problem, image, area)
-    return max(power / area - noise, noise)
-
-
-@team_kernel
-def _calibrate(
-    problem: int,
-    frame: int,
-    sums: Array,
-    squares: Array,
-    levels: Array,
-    columns: Array,
-    pixels: float,
-    view: int,
-    noise: Array,
-    gain: Array,
-    brightness: Array,
-    fill: Array,
-    signal: Array,
-    x: Array,
-) -> None:
-    """Each image's noise and the start of each gain. Frames that hold only noise are marked."""
-    channels, unused, area = columns.shape[0] - 1, x.shape[2] - 1, 0.0
-    for strip in range(m.lane(), squares.shape[1], m.lanes()):
-        area += squares[problem, strip]
-    area = max(m.team_sum(area), 1.0)
-    first_noise, lit = m.sqrt(_variance(sums, problem, 0, area)) * levels[problem, 0, UNIT], 1.0
-    frame_gain = _relative(sums, levels, problem, frame * channels, 0, area)
-    for k in range(channels):
-        image = frame * channels + k
-        variance = _variance(sums, problem, image, area)
-        power, count = _zone(sums, problem, image, _LOW)
-        lit = lit if power > area * variance * (1.0 + _SIGNIFICANT / m.sqrt(count * area / pixels)) else 0.0
-        own_gain = _relative(sums, levels, problem, k, 0, area) * (columns[k, GAIN] != unused)
-        if m.lane() == 0:
-            noise[problem, image] = m.sqrt(variance)
-            scaling = min(max(first_noise / (levels[problem, image, UNIT] * m.sqrt(variance)), 1e-6), 1e6)
-            gain[problem, image] = scaling
-            brightness[problem, image] = scaling * m.exp(frame_gain + own_gain)
-            for kind in range(GAIN + 1):
-                x[problem, frame, columns[k, kind]] = own_gain if kind == GAIN else 0.0
-                x[problem, frame, columns[channels, kind]] = frame_gain if kind == GAIN else 0.0
-    if m.lane() == 0 and view == 0:
-        signal[problem, frame] = lit
-    if m.lane() == 0 and frame == 0:
-        fill[problem] = area / pixels
-
-
 @map_kernel
 def _normalise(
     problem: int,
@@ -241,12 +119,6 @@ class Spectra:
         Packed spectra less the harmonic part, with a noise power of 1.
     power : (problem, rows, columns)
         The images' mean power inside the window, on the same scale.
-    noise : (problem, image)
-        In the unit of `Pixels.levels`.
-    gain : (problem, image)
-        The factor on each transfer function that makes up for its image's scaling.
-    fill : (problem,)
-        The window's mean square.
     """
 
     def __init__(self, fit: Fit, index: int, window: Window) -> None:
@@ -258,23 +130,16 @@ class Spectra:
         self.down, self.across = space.planes(pairs, 1, columns), space.planes(pairs, 1, rows)
         steps = np.arange(max(rows, columns)) / np.array([[rows], [columns]])
         self.turns = space.table(1 - np.exp(2j * np.pi * steps), np.complex64)
-        self.columns = fit.image_columns(index)
-        self.sums = space.array(images, strips_of((rows // 2 + 1, columns)), 6)
-        self.noise, self.gain, self.fill = space.array(images), space.array(images), space.array()
-        self.brightness = space.array(images)
+        self.noise = Noise(fit, index, window)
         self.jumps = space.array(2, max(rows, columns), dtype=np.complex64)
         self.power = space.array(rows, columns)
 
     def steps(self) -> list[Step]:
-        fit, space, window = self.fit, self.fit.space, self.window
+        space, window = self.fit.space, self.window
         geometry, registration, count = window.geometry, window.registration, space.capacity
         pixels, (rows, columns) = registration.pixels, geometry.padded
-        cutoff = 1 / min(ratio for ratio, _ in pixels.view.optics.spectrum)
-        zones = (min(cutoff, _CORNER * geometry.sampling), max(0.03, 2.1 * max(geometry.frequency_steps)))
         images = (pixels.clean, pixels.levels, registration.offsets, window.padded)
-        measured = (self.sums, window.squares, pixels.levels, self.columns, float(math.prod(geometry.padded)))
-        levels = (self.noise, self.gain, self.brightness, self.fill, fit.signal, fit.x)
-        scales = (self.noise, self.brightness)
+        scales = (self.noise.level, self.noise.brightness)
         jumps = (count, self.plain.shape[1], max(rows, columns))
         plain_branch = [
             space.bind(_measure_jumps, jumps, self.plain, self.down, self.across),
@@ -282,24 +147,13 @@ class Spectra:
             space.transform(self.across, count),
             space.transform(self.plain, count),
         ]
-        tapered_branch = [
-            space.transform(self.tapered, count),
-            space.bind(
-                _measure_power,
-                self.sums.shape[:3],
-                self.tapered,
-                *geometry.frequency_steps,
-                *zones,
-                self.sums,
-            ),
-            space.bind(_calibrate, (count, fit.setup.frames), *measured, self.index, *levels, lanes=32),
-        ]
+        tapered_branch = [space.transform(self.tapered, count), *self.noise.steps(self.tapered)]
         return [
             space.bind(_pack, self.plain.shape, *images, self.planes),
             space.device.fork(plain_branch, tapered_branch),
             space.bind(_pool_jumps, self.jumps.shape, self.down, self.across, *scales, self.jumps),
             space.bind(
-                _normalise, (count, rows // 2 + 1, columns), self.tapered, self.jumps, self.turns, *scales, self.fill,
+                _normalise, (count, rows // 2 + 1, columns), self.tapered, self.jumps, self.turns, *scales, self.noise.fill,
                 self.plain, self.power,
             ),
         ]  # fmt: skip

@@ -14,11 +14,12 @@ from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.extended.binning import Binning, cell_shares
 from phasediv.solver.extended.spectra import Spectra
-from phasediv.solver.formulas import interpolate, mirror, regrid, repeats, signed, strip_rows
+from phasediv.solver.fit import BAND, NOISE_POWER
+from phasediv.solver.formulas import interpolate, low_pass, mirror, regrid, repeats, signed, strip_rows
 from phasediv.solver.workspace import strips_of
 
-MODEL_ERROR = 1e-3  # of the power at a frequency
-_USUAL_SHARE = 0.15  # of that allowance, which a good fit leaves in its residual
+MODEL_ERROR = 5e-4  # of the power at a frequency
+_USUAL_SHARE = 0.3  # of that allowance, which a good fit leaves in its residual
 _FAINTEST = 0.15  # of the noise power in a single frame: a smoothed excess below it may be chance
 _CELL = 1 / 16  # of the cut-off
 _LEAST_CELL = 4  # frequencies
@@ -37,6 +38,11 @@ def _weigh_cells(
 def cell_value(cells: Array, problem: int, down: float, across: float) -> float:
     """A centred map of cells, at a frequency in units of a cell."""
     return interpolate(cells, problem, down + cells.shape[1] // 2, across + cells.shape[2] // 2)
+
+
+@formula
+def _usual(weight: float, power: float) -> float:
+    return weight * weight * (1.0 + _USUAL_SHARE * MODEL_ERROR * power)
 
 
 @team_kernel
@@ -59,10 +65,41 @@ def _weigh(
             excess = power[problem, y, x] - 1.0
             signal[problem, y, x] = weight * weight * excess
             signal[problem, mirror(y, height), mirror(x, width)] = weight * weight * excess
-            total += 2.0 * weight * weight * (1.0 + _USUAL_SHARE * MODEL_ERROR * excess)
+            total += 2.0 * _usual(weight, power[problem, y, x])
     total = m.team_sum(total)
     if m.lane() == 0:
         expected[problem, strip] = total
+
+
+@team_kernel
+def _expect(
+    slot: int,
+    active: Array,
+    state: Array,
+    cells: Array,
+    power: Array,
+    cell: float,
+    expected: Array,
+    fill: Array,
+    freedom: float,
+    view: int,
+    sums: Array,
+) -> None:
+    """The residual power that a good fit would leave of each frame, within the present band."""
+    problem, middle = active[slot], cells.shape[1] // 2
+    if problem < 0:
+        return
+    whole, within, total = 0.0, 0.0, 0.0
+    for y, x in m.spread(cells.shape[1], cells.shape[2]):
+        share = _usual(cells[problem, y, x], power[problem, y, x])
+        passed = low_pass(cell * cell * ((y - middle) ** 2 + (x - middle) ** 2), state[problem, BAND])
+        whole += share
+        within += share * passed * passed
+    for strip in range(m.lane(), expected.shape[1], m.lanes()):
+        total += expected[problem, strip]
+    total = m.team_sum(total) * (m.team_sum(within) / max(m.team_sum(whole), 1e-30))
+    for frame in range(m.lane(), sums.shape[1], m.lanes()):
+        sums[slot, frame, view, 0, NOISE_POWER] = total * fill[problem] * freedom
 
 
 def _flawless(frequency: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -87,7 +124,9 @@ def _aliased_share(
 
 
 class Weights:
-    """Attributes
+    """The weight of each frequency, and what follows from it.
+
+    Attributes
     ----------
     smoothed : Binning
         Its target is the images' mean power, over the noise, in centred cells that are `cell` wide.
@@ -106,7 +145,8 @@ class Weights:
         self.cell = max(_CELL, _LEAST_CELL * math.sqrt(math.prod(geometry.frequency_steps)))
         reach = math.ceil(min(1.0, geometry.sampling / 2) / self.cell - 1e-6)
         centres = np.arange(-reach, reach + 1) * self.cell
-        self.smoothed = Binning(space, *(self._smoothing(side, centres) for side in geometry.padded))
+        self.smoothing = [self._smoothing(side, centres) for side in geometry.padded]
+        self.smoothed = Binning(space, *self.smoothing)
         self.allowance = space.table(MODEL_ERROR + _aliased_share(centres, centres, geometry.sampling))
         self.cells = space.array(len(centres), len(centres))
         self.weights = space.array(rows // 2 + 1, columns)
@@ -114,17 +154,29 @@ class Weights:
         self.expected = space.array(strips_of((rows // 2 + 1, columns)))
 
     def steps(self) -> list[Step]:
-        spectra, fit, geometry = self.spectra, self.spectra.fit, self.spectra.window.geometry
-        threshold = 1 + _FAINTEST / math.sqrt(fit.setup.frames)
+        fit = self.spectra.fit
+        rules = (self.allowance, 1 + _FAINTEST / math.sqrt(fit.setup.frames))
+        return [
+            *self.smoothed.steps(self.spectra.power),
+            fit.space.bind(_weigh_cells, self.cells.shape, self.smoothed.target, *rules, self.cells),
+            self.from_cells(),
+        ]
+
+    def from_cells(self) -> Step:
+        spectra, geometry = self.spectra, self.spectra.window.geometry
         grid = (*geometry.working, *geometry.frequency_steps, self.cell, self.cutoff)
         made = (self.weights, self.signal, self.expected)
-        return [
-            *self.smoothed.steps(spectra.power),
-            fit.space.bind(
-                _weigh_cells, self.cells.shape, self.smoothed.target, self.allowance, threshold, self.cells
-            ),
-            fit.space.bind(_weigh, self.expected.shape, self.cells, spectra.power, *grid, *made),
-        ]
+        return spectra.fit.space.bind(_weigh, self.expected.shape, self.cells, spectra.power, *grid, *made)
+
+    def expectation(self, count: int) -> Step:
+        spectra, fit = self.spectra, self.spectra.fit
+        # The scene takes up one image's worth of the noise.
+        freedom = (spectra.window.registration.pixels.images - 1) / fit.setup.frames
+        cells = (self.cells, self.smoothed.target, self.cell)
+        noise = (self.expected, spectra.noise.fill, freedom)
+        return fit.space.bind(
+            _expect, (count,), fit.active, fit.state, *cells, *noise, spectra.index, fit.sums
+        )
 
     def _smoothing(self, side: int, centres: NDArray[np.float64]) -> NDArray[np.float64]:
         frequencies = np.fft.fftfreq(side) * self.spectra.window.geometry.sampling

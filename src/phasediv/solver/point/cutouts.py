@@ -103,7 +103,9 @@ def _measure_growth(problem: int, packed: Array, valid: Array, radius: int, grow
 
 
 class Cutouts:
-    """Attributes
+    """What the fit reads of the images.
+
+    Attributes
     ----------
     centres : (problem, image, 2)
         The pixel that lies at the origin of the grid.

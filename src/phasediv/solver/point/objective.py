@@ -48,7 +48,7 @@ def _compare_one(light: float, seen: float, weight: float, growth: float) -> tup
 
 @team_kernel
 def _compare(
-    slot: int, pair: int, active: Array, x: Array, columns: Array, valid: Array, growth: Array, data: Array,
+    slot: int, pair: int, active: Array, x: Array, state: Array, sampling: float, columns: Array, valid: Array, growth: Array, data: Array,
     model: Array, sums: Array, gradient: Array,
 ) -> None:  # fmt: skip
     problem, first = active[slot], 2 * pair
@@ -81,9 +81,10 @@ def _compare(
         m.team_sum(sky_slopes),
     )
     if m.lane() == 0:
-        sums[slot, 0, pair, DATA_COST] = 0.5 * cost
-        sums[slot, 0, pair, RESIDUAL_POWER] = lit_cost
-        sums[slot, 0, pair, NOISE_POWER] = lit
+        sums[slot, 0, 0, pair, DATA_COST] = 0.5 * cost
+        sums[slot, 0, 0, pair, RESIDUAL_POWER] = lit_cost
+        passed = 8.0 / 9.0 * m.pi * (state[problem, BAND] / sampling) ** 2  # of white noise, by the band
+        sums[slot, 0, 0, pair, NOISE_POWER] = lit * min(passed, 1.0)
         gradient[slot, 0, 0, columns[second, BACKGROUND]] = sky_slopes.imag
         gradient[slot, 0, 0, columns[first, BACKGROUND]] = sky_slopes.real
 
@@ -124,7 +125,7 @@ class Objective:
     def steps(self, count: int) -> list[Step]:
         cutouts, transfer = self.cutouts, self.propagation.transfer
         fit, space = cutouts.fit, cutouts.fit.space
-        noise = (cutouts.columns, cutouts.valid, cutouts.growth)
+        noise = (fit.state, cutouts.finder.geometry.sampling, cutouts.columns, cutouts.valid, cutouts.growth)
         images = (self.data, self.model, fit.sums, fit.gradient)
         band = (fit.active, fit.state, cutouts.finder.geometry.sampling)
         return [

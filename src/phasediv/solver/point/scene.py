@@ -89,6 +89,10 @@ class PointScene:
     def prepare(self) -> list[Step]:
         return [*self.pixels.steps(), *self.finder.steps(self.fit.signal), *self.cutouts.steps()]
 
+    def reweigh(self) -> list[Step]:
+        """Nothing: the weights already follow the light."""
+        return []
+
     def finish(self, out: dict[str, Array]) -> list[Step]:
         fit, bind, cutouts, geometry = self.fit, self.fit.space.bind, self.cutouts, self.finder.geometry
         flux, background, position, noise = (
