@@ -51,13 +51,17 @@ def require_consistent(arguments: Namespace) -> None:
         raise InputError("--burst needs an extended scene; for a point source, --average the frames")
     if arguments.camera and not arguments.burst:
         raise InputError("--camera goes with --burst")
+    if arguments.patch is None and (arguments.overlap or arguments.shared):
+        raise InputError("--overlap and --shared go with --patch")
+    if arguments.patch is not None and arguments.scene == "point":
+        raise InputError("--patch needs an extended scene; for one star or bead, leave it out")
     for name in _POINT_OPTIONS:
         if getattr(arguments, name) and arguments.scene != "point":
             raise InputError(f"--{name.replace('_', '-')} goes with --scene point")
 
 
 def fit_options(arguments: Namespace, optics: Optics) -> dict[str, Any]:
-    """The keyword arguments of `solve` or `solve_burst` that the flags set."""
+    """The keyword arguments of the solver that the flags set."""
     basis = basis_from(arguments.modes)
     options = {
         "modes": basis,
@@ -66,6 +70,9 @@ def fit_options(arguments: Namespace, optics: Optics) -> dict[str, Any]:
         "start": None if arguments.start is None else _start(arguments.start, basis),
         "memory": None if arguments.memory is None else byte_count(arguments.memory),
     }
+    if arguments.patch is not None:
+        overlap = {"overlap": number(arguments.overlap, "overlap")} if arguments.overlap else {}
+        options |= {"patch": arguments.patch, "shared": arguments.shared, **overlap}
     if arguments.scene == "point":
         diameter = _in_pixels(arguments.source_diameter or "0", optics)
         options |= {"scene": "point", "source_diameter": diameter, "fit_amplitude": arguments.fit_amplitude}

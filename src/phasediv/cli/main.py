@@ -20,6 +20,7 @@ from phasediv.errors import PhasedivError
 COMMANDS: dict[str, tuple[str, str]] = {
     "demo": ("demo", "simulate a pair of images, solve it and compare with the truth"),
     "solve": ("solve", "find the wavefront and the restored image from your files"),
+    "batch": ("batch", "solve a long series, here or on a cluster, and resume it after a stop"),
     "restore": ("restore", "apply a saved wavefront to further images"),
     "mean": ("mean", "band means or the mean frame of a cube of any size"),
     "info": ("info", "describe the CPU and the GPU"),
@@ -34,7 +35,7 @@ _EPILOG = """examples:
       --pixel 0.055arcsec --defocus "0, 1 wave pv" --output out
   phasediv COMMAND --help
 
-exit status: 0 done, 1 error, 2 wrong usage, 3 done but not reliable, 130 interrupted"""
+exit status: 0 done, 1 error, 2 wrong usage, 3 done but not reliable, 4 items skipped, 130 interrupted"""
 
 
 class Parser(argparse.ArgumentParser):

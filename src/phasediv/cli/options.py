@@ -97,7 +97,7 @@ def add_calibration(parser: ArgumentParser) -> None:
     add("--saturation", metavar="COUNTS", help="raw counts at which a pixel is left out (default: detected)")
 
 
-def add_fit(parser: ArgumentParser) -> None:
+def add_fit(parser: ArgumentParser, cameras: bool = True) -> None:
     """What is fitted."""
     add = parser.add_argument_group("fit").add_argument
     add(
@@ -115,6 +115,9 @@ def add_fit(parser: ArgumentParser) -> None:
     )
     add("--source-diameter", metavar="SIZE", help="of a point source: pixels, or a size such as 100nm")
     add("--fit-amplitude", action="store_true", help="for a point source, also fit the pupil's amplitude")
+    if not cameras:
+        parser.set_defaults(camera=[])
+        return
     add(
         "--camera",
         action="append",
@@ -123,6 +126,19 @@ def add_fit(parser: ArgumentParser) -> None:
         metavar=("INSTRUMENT", "FILE"),
         help="a further camera of a burst: a TOML file with its wavelength and defocus, then its images",
     )
+
+
+def add_patches(parser: ArgumentParser) -> None:
+    """A wide field in patches."""
+    add = parser.add_argument_group("wide field").add_argument
+    add(
+        "--patch",
+        type=int,
+        metavar="PIXELS",
+        help="solve overlapping patches of this side, and blend a mosaic",
+    )
+    add("--overlap", metavar="FRACTION", help="of a patch with the next, at least (default: 0.3)")
+    add("--shared", action="store_true", help="fit one wavefront to all patches, as for a fixed instrument")
 
 
 def add_device(parser: ArgumentParser, memory: str | None = None) -> None:
@@ -138,17 +154,21 @@ def add_device(parser: ArgumentParser, memory: str | None = None) -> None:
         add("--memory", metavar="SIZE", help=memory)
 
 
-def add_output(parser: ArgumentParser, default: str) -> None:
-    """The folder of results, and how they are expressed."""
+def add_output(parser: ArgumentParser, default: str, resumed: bool = False) -> None:
+    """The folder of results, and how they are expressed. Work in one that is `resumed` goes on by default."""
+    usual = default if resumed else f"a new folder, {default}; with --json, nowhere"
+    replacing = (
+        "discard what is finished, and begin again" if resumed else "replace files that are already there"
+    )
     add = parser.add_argument_group("output").add_argument
     add(
         "-o",
         "--output",
         type=Path,
         metavar="FOLDER",
-        help=f"where to write (default: a new folder, {default}; with --json, nowhere)",
+        help=f"where to write (default: {usual})",
     )
-    add("--overwrite", action="store_true", help="replace files that are already there")
+    add("--overwrite", action="store_true", help=replacing)
     add("--format", choices=("fits", "tiff"), help="of the images (default: FITS for FITS, otherwise TIFF)")
     add(
         "--order",

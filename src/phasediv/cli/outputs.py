@@ -74,7 +74,7 @@ def deliver(
     placements: Sequence[Placement | None] = (),
 ) -> int:
     """Write the files, print the outcome and return the exit status. `placements` has an entry a camera."""
-    document = result_document(summary.result, summary.table)
+    document = result_document(summary.whole, summary.whole_table)
     if summary.truth is not None:
         document["truth"] = summary.truth
     files: dict[Path, Content] = {}
@@ -118,6 +118,7 @@ def _images(
             ["Restored image"],
             placement=placement,
         )
+    notes += ["The wavefront is the mean over the field."] * bool(summary.patches)
     pupil_plane = "The map spans the pupil's diameter."
     add("wavefront", result.wavefront() / table.radians, [pupil_plane, CONVENTIONS], unit=table.phase_unit)
     add("psf", result.psf(), ["Each pixel's share of the light, without diversity or pixel response."])
@@ -135,9 +136,9 @@ def _documents(
 
     pictures = Pictures(summary)
     contents: tuple[Content, ...] = (
-        coefficients_csv(summary.result, summary.table),
+        coefficients_csv(summary.whole, summary.whole_table),
         f"{to_json(document, indent=1)}\n".encode(),
-        partial(write_result, result=summary.result),
+        partial(write_result, result=summary.whole),
         summary_figure(pictures).png(),
         report_page(pictures, subject).encode(),
     )

@@ -17,6 +17,8 @@ EXAMPLES = """examples:
         --diversity "0, {4: -1.364, 5: -2.411}"
   a folder of repeated frames a channel:
     phasediv solve focused/ defocused/ --average --dark darks/ --flat flats/ --instrument bench.toml
+  a wide field, with a wavefront for each patch and one mosaic:
+    phasediv solve focused.fits defocused.fits --patch 128 --instrument telescope.toml
   a burst through turbulence:
     phasediv solve focused.fits defocused.fits --burst --modes kl44 --instrument telescope.toml
 
@@ -31,6 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_diversity(parser)
     options.add_calibration(parser)
     options.add_fit(parser)
+    options.add_patches(parser)
     options.add_device(parser, "the most working memory to take, such as 2GB")
     options.add_output(parser, _FOLDER)
 
@@ -62,18 +65,17 @@ def run(arguments: Namespace) -> int:
             loaded = [load(camera, arguments.device, progress) for camera in cameras]
 
     import phasediv
+    from phasediv.pipeline.solving import solve_as_asked
 
     if arguments.burst:
         further = zip(loaded[1:], cameras[1:], strict=True)
         fit["cameras"] = [
             phasediv.Camera(each.images, camera.optics, camera.diversity) for each, camera in further
         ]
-    solver = phasediv.solve_burst if arguments.burst else phasediv.solve
     images, calibration = loaded[0]
     with progress_bar("Solving") as progress:
-        result = solver(
-            images, main.optics, main.diversity, device=arguments.device, progress=progress, **fit
-        )
+        fit |= {"burst": arguments.burst, "device": arguments.device, "progress": progress}
+        result = solve_as_asked(images, main.optics, main.diversity, **fit)
     result = replace(result, settings={**result.settings, **main.record(), "calibration": calibration})
     origin = "lower" if main.placement.metadata.format == "FITS" else "upper"
     summary = Summary.of(result, images, order=arguments.order, unit=arguments.unit, origin=origin)

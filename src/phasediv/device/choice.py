@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import sys
 from typing import Any
 
@@ -47,6 +48,16 @@ def _gpu(index: int | None) -> Device:
 def driver_library() -> ctypes.CDLL:
     """NVIDIA's driver, which answers whether there is a GPU far sooner than CuPy can be imported."""
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+def visible_gpus() -> list[str]:
+    """Each usable GPU, as CUDA_VISIBLE_DEVICES names it for another process."""
+    if gpu_problem():
+        return []
+    count = ctypes.c_int()
+    driver_library().cuDeviceGetCount(ctypes.byref(count))
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return named.split(",")[: count.value] if named else [str(index) for index in range(count.value)]
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from phasediv.errors import InputError
 
+DRAFTS = ".phasediv-*.part"
 Content = bytes | Callable[[BinaryIO], object]  # The bytes, or a function that writes them to a stream.
 
 
@@ -36,7 +37,7 @@ def write_files(files: Mapping[Path, Content], *, overwrite: bool = False) -> No
     """
     require_writable(files, overwrite)
     new_folders = {folder for path in files for folder in path.absolute().parents if not folder.exists()}
-    drafts = {path: path.with_name(f".phasediv-{secrets.token_hex(8)}.part") for path in files}
+    drafts = {path: path.with_name(DRAFTS.replace("*", secrets.token_hex(8))) for path in files}
     try:
         for path, content in files.items():
             _write_draft(path, drafts[path], content)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from phasediv.io.field_result import FieldResult
 from phasediv.io.text import to_csv
 from phasediv.optics import CustomBasis, KarhunenLoeve, convert_index
 from phasediv.optics.units import as_text, radians_per
@@ -20,6 +21,7 @@ SIGN_NOTE = (
     "and fits just as well: check the sign against your instrument."
 )
 _ORDER_NAMES = {"noll": "Noll", "ansi": "ANSI", "fringe": "Fringe", "kl": "Karhunen-Loève", "custom": "Own"}
+_OF_A_FIELD = ("borrowed", "centres", "patch", "shared")
 _FITTED = (
     "misfit",
     "iterations",
@@ -84,17 +86,23 @@ def coefficients_csv(result: Result, table: ModeTable) -> bytes:
     reliable = np.asarray(result.reliable)
     leading = [f"problem_{axis}" for axis in range(len(result.shape))]
     leading += ["frame"] * (reliable.ndim - len(leading))
+    extra: dict[str, NDArray[Any]] = {}
+    if isinstance(result, FieldResult) and not result.shared:
+        leading[len(result.batch) : len(result.shape)] = ["patch_row", "patch_column"]
+        centres = np.moveaxis(result.centres, -1, 0)[(..., *[None] * (reliable.ndim - len(result.shape)))]
+        extra = {"borrowed": result.borrowed, "centre_row": centres[0], "centre_column": centres[1]}
+    marks = [np.broadcast_to(each, reliable.shape) for each in (reliable, *extra.values())]
     wavelength = "" if result.optics.wavelength is None else result.optics.wavelength * 1e9
     conventions = (table.unit, table.normalisation, wavelength)
     rows = (
-        (*place, table.order, index, name, value, sigma, *conventions, reliable[place])
+        (*place, table.order, index, name, value, sigma, *conventions, *(each[place] for each in marks))
         for place in np.ndindex(reliable.shape)
         for index, name, value, sigma in zip(
             table.indices, table.names, table.coefficients[place], table.sigma[place], strict=True
         )
     )
     columns = ("order", "index", "name", "coefficient", "sigma", "unit", "normalisation", "wavelength_nm")
-    return to_csv([*leading, *columns, "reliable"], rows)
+    return to_csv([*leading, *columns, "reliable", *extra], rows)
 
 
 def result_document(result: Result, table: ModeTable) -> dict[str, Any]:
@@ -116,6 +124,7 @@ def result_document(result: Result, table: ModeTable) -> dict[str, Any]:
         "rms_unit": table.phase_unit,
         "strehl": result.strehl,
         **{name: getattr(result, name) for name in _FITTED if getattr(result, name) is not None},
+        **{name: getattr(result, name) for name in _OF_A_FIELD if isinstance(result, FieldResult)},
         "device": result.device,
         "optics": optics | {"pupil": optics["pupil"] is not None},
         "diversity": result.diversity.labels,

@@ -47,7 +47,7 @@ class FieldResult(Result):
     def centres(self) -> NDArray[np.float64]:
         """(Y, X, 2) pixel (row, column) in the middle of each patch."""
         corners = np.stack(np.meshgrid(self.tops, self.lefts, indexing="ij"), axis=-1)
-        return corners + (np.array(self.patch) - 1) / 2
+        return np.asarray(corners + (np.array(self.patch) - 1) / 2)
 
     @property
     def batch(self) -> tuple[int, ...]:
@@ -87,7 +87,7 @@ def pooled(values: dict[str, Any], counted: NDArray[np.bool_], axes: tuple[int, 
         weights = weights.reshape(weights.shape + (1,) * (array.ndim - weights.ndim))
         return np.asarray((array * weights).sum(axes) / weights.sum(axes), np.float32)
 
-    problems = counted.any(axis=tuple(range(values["misfit"].ndim, counted.ndim)))
+    problems = np.asarray(counted.any(axis=tuple(range(values["misfit"].ndim, counted.ndim))))
     means: dict[str, Any] = {
         name: mean(values[name], counted) for name in ("coefficients", "covariance", "shift")
     }

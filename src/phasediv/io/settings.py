@@ -123,7 +123,7 @@ def basis_from(text: str) -> Basis:
 def number(value: Any, key: str) -> float:
     """A plain number, also as "32.4 %", "f/20" or "60x" where that is how it is usually written."""
     text = as_text(value)
-    percent = key in ("obscuration", "spider_width") and text.endswith("%")
+    percent = key in ("obscuration", "spider_width", "overlap") and text.endswith("%")
     text = re.sub({"f_number": r"^f ?/?", "magnification": r" ?[x×]$"}.get(key, "^"), "", text)
     amount, unit = split_quantity(text.removesuffix("%").strip() if percent else text, _flag(key), "a number")
     if unit:

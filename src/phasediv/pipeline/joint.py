@@ -86,7 +86,9 @@ def _minimise(fits: PatchFits, patches: Indices, radians: NDArray[Any]) -> tuple
     point, scale = _evaluate(fits, patches, radians), 1.0
     for _ in range(_MOST_STEPS):
         direction = point.solve(point.gradient)
-        step = -direction * min(scale, _LONGEST_STEP / np.sqrt(np.mean(np.vecdot(direction, direction)) + 1e-30))
+        step = -direction * min(
+            scale, _LONGEST_STEP / np.sqrt(np.mean(np.vecdot(direction, direction)) + 1e-30)
+        )
         radians = radians + step
         if np.vdot(direction, point.gradient) < _TOLERANCE * radians.size:
             return radians, point, True
@@ -103,7 +105,7 @@ def _evaluate(fits: PatchFits, patches: Indices, radians: NDArray[Any]) -> _Poin
         # A residual above the noise is error that the noise does not account for.
         weights = 1 / (np.maximum(slopes.misfit, 1) * repeats)
         scores.append(slopes.gradient * weights[:, None, None])
-        curvature = curvature + np.tensordot(weights, slopes.curvature, 1)  # type: ignore[assignment]
+        curvature = curvature + np.tensordot(weights, slopes.curvature, 1)
     prior = _precision(radians, parameters_of(setup).spread[: len(setup.basis)])
     held = prior if setup.frames == 1 else np.vstack([prior, prior.sum(axis=0)])
     each = np.concatenate(scores)

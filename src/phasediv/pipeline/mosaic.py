@@ -16,7 +16,9 @@ _FADE = 12.0  # pixels over which the first image alone takes over, where others
 
 
 @map_kernel
-def _cut(n: int, frame: int, k: int, y: int, x: int, field: Array, mask: Array, corners: Array, out: Array) -> None:
+def _cut(
+    n: int, frame: int, k: int, y: int, x: int, field: Array, mask: Array, corners: Array, out: Array
+) -> None:
     row, column, value = int(corners[n, frame, k, 0]) + y, int(corners[n, frame, k, 1]) + x, m.nan
     if row >= 0 and column >= 0 and row < field.shape[2] and column < field.shape[3]:
         value = pixel(field, mask, frame, k, row, column)
@@ -40,8 +42,8 @@ def _fill_in(n: int, y: int, x: int, alone: Array, targets: Array, common: Array
 
 @map_kernel
 def _paste(
-    n: int, image: int, y: int, x: int, residuals: Array, targets: Array, corners: Array, owners: tuple[Array, Array],
-    across: int, out: Array,
+    n: int, image: int, y: int, x: int, residuals: Array, targets: Array, corners: Array,
+    owners: tuple[Array, Array], across: int, out: Array,
 ) -> None:  # fmt: skip
     patch = targets[n]
     if patch >= 0:
@@ -52,7 +54,12 @@ def _paste(
 
 @map_kernel
 def _blend(
-    y: int, x: int, kept: Array, down: tuple[Array, Array, Array], across: tuple[Array, Array, Array], mosaic: Array
+    y: int,
+    x: int,
+    kept: Array,
+    down: tuple[Array, Array, Array],
+    across: tuple[Array, Array, Array],
+    mosaic: Array,
 ) -> None:
     """Each pixel gathers from its patches in a fixed order, so no two writes ever meet."""
     (tops, rows, row_shares), (lefts, columns, column_shares), total = down, across, 0.0
@@ -144,7 +151,9 @@ def _held_inside(offsets: Offsets, tiling: Tiling) -> Offsets:
     least = -tiling.corners[:, None]
     most = least + np.subtract(tiling.field, tiling.patch)
 
-    def held(wanted: NDArray[np.int32], low: NDArray[np.integer], high: NDArray[np.integer]) -> NDArray[np.int32]:
+    def held(
+        wanted: NDArray[np.int32], low: NDArray[np.integer], high: NDArray[np.integer]
+    ) -> NDArray[np.int32]:
         inside = np.clip(wanted, low, high)
         return np.where((abs(inside - wanted) <= slack) & (low <= high), inside, wanted).astype(np.int32)
 

@@ -75,19 +75,16 @@ def borrow(values: Values, tiling: Tiling, setup: Setup) -> NDArray[np.bool_]:
     wanting = np.where(wanting.all(axis=0), flags & Doubt.NO_SIGNAL > 0, wanting)
     wanting &= ~wanting.all(axis=0)
     for frame in np.flatnonzero(wanting.any(axis=0)):
-        own = (values[name][:, frame] for name in ("coefficients", "covariance", "sigma"))
-        _interpolate(*own, wanting[:, frame], tiling.centres, _DONORS if setup.diverse else 1)
+        own = {name: values[name][:, frame] for name in ("coefficients", "covariance", "sigma")}
+        _interpolate(own, wanting[:, frame], tiling.centres, _DONORS if setup.diverse else 1)
     return np.asarray(wanting)
 
 
-def _interpolate(
-    coefficients: NDArray[Any], covariance: NDArray[Any], sigma: NDArray[Any], wanting: NDArray[np.bool_],
-    centres: NDArray[np.float64], most: int,
-) -> None:  # fmt: skip
+def _interpolate(own: Values, wanting: NDArray[np.bool_], centres: NDArray[np.float64], most: int) -> None:
     """In place, by inverse distance. The error grows with the distance as it does among the donors."""
     from scipy.spatial import KDTree
 
-    donors = np.flatnonzero(~wanting)
+    coefficients, covariance, donors = own["coefficients"], own["covariance"], np.flatnonzero(~wanting)
     tree = KDTree(centres[donors])
     distance, nearest = map(np.asarray, tree.query(centres[wanting], range(1, min(most, len(donors)) + 1)))
     weights = distance**-4 / (distance**-4).sum(axis=1, keepdims=True)
@@ -101,4 +98,4 @@ def _interpolate(
         drift = np.outer(distance[:, 0] ** 2, np.mean(slopes**2, axis=0))
         error += drift[:, :, None] * np.eye(drift.shape[1])
     coefficients[wanting], covariance[wanting] = mean, error
-    sigma[wanting] = np.sqrt(np.diagonal(error, axis1=1, axis2=2))
+    own["sigma"][wanting] = np.sqrt(np.diagonal(error, axis1=1, axis2=2))

@@ -7,6 +7,7 @@ import phasediv
 from phasediv.device import to_host
 from phasediv.errors import InputError
 from phasediv.io.cube import require_memory
+from phasediv.io.field_result import FieldResult
 from phasediv.pipeline.means import Progress
 from phasediv.pipeline.observation import Loaded, Observation
 from phasediv.solver.result import Result
@@ -31,6 +32,8 @@ def restore_observation(
             np.float32
         )
 
+    if isinstance(result, FieldResult) and not result.shared:
+        raise InputError("this result has a wavefront for each patch; restore takes one, as --shared gives")
     if result.shape:
         raise InputError(
             f"this result holds a batch of shape {result.shape}; save one problem of it, as result[0]"

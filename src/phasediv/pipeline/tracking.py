@@ -47,11 +47,13 @@ def pixel(field: Array, mask: Array, frame: int, k: int, y: int, x: int) -> floa
     value = m.real(field[frame, k, y, x])
     if mask is not None:
         value = m.nan if mask[min(frame, mask.shape[0] - 1), min(k, mask.shape[1] - 1), y, x] else value
-    return value
+    return float(value)
 
 
 @map_kernel
-def _thumbnail(frame: int, k: int, y: int, x: int, field: Array, mask: Array, cell: int, small: Array) -> None:
+def _thumbnail(
+    frame: int, k: int, y: int, x: int, field: Array, mask: Array, cell: int, small: Array
+) -> None:
     """A cell's mean without its extremes, since hot pixels do not move with the scene."""
     total, count, highest, lowest = 0.0, 0.0, -m.inf, m.inf
     for row in range(y * cell, (y + 1) * cell):
@@ -103,7 +105,9 @@ def _match(window: int, link: int, y: int, x: int, planes: Array, matches: Array
             total += planes[window, other, link + 2 - frames, y, x] * m.conj(planes[window, other, 0, y, x])
     down, across = signed(y, planes.shape[3]) / planes.shape[3], signed(x, planes.shape[4]) / planes.shape[4]
     # The phase alone counts, so that vignetting and large features do not outvote the rest.
-    matches[window, link, y, x] = total * (low_pass(down * down + across * across, _BAND) / (abs(total) + 1e-20))
+    matches[window, link, y, x] = total * (
+        low_pass(down * down + across * across, _BAND) / (abs(total) + 1e-20)
+    )
 
 
 @team_kernel
@@ -161,7 +165,9 @@ def _levels(shape: tuple[int, int], tiling: Tiling, cell: int) -> list[Tiling]:
     return [Tiling.of(shape, tuple(side), 0.3) for side in sides]
 
 
-def _measure(device: Device, small: Array, windows: Tiling, offsets: Offsets, links: int) -> NDArray[np.float32]:
+def _measure(
+    device: Device, small: Array, windows: Tiling, offsets: Offsets, links: int
+) -> NDArray[np.float32]:
     """(window, link, 3) what `_summit` finds, beyond the offsets."""
     padded = tuple(map(fast_side, windows.patch))
     corners = device.asarray(windows.corners[:, None, None] + offsets.of_images(), np.int32)

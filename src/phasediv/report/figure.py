@@ -1,6 +1,9 @@
 """The summary figure. Matplotlib's pyplot and rcParams are left alone."""
 
 import io
+import math
+from dataclasses import replace
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from phasediv.report.charts import GREEN, INK, MUTED, RED, coefficient_chart, mtf_chart
+from phasediv.report.field import maps_note, mode_maps, patch_maps
 from phasediv.report.pictures import Picture, Pictures
 from phasediv.report.summary import Summary
 from phasediv.report.tables import modes_title
@@ -20,6 +24,8 @@ _WIDTH, _HEIGHT, _MARGIN, _GAP = 13.0, 9.65, 0.45, 0.25
 _LARGE = (_WIDTH - 2 * _MARGIN - 2 * _GAP) / 3
 _SMALL = 2.55
 _UPPER, _LOWER = 1.6, 6.3
+_MAPS_ACROSS, _MOST_MAPS, _MAP_PITCH = 8, 32, 2.25
+_MAP = (_WIDTH - 2 * _MARGIN + _GAP) / _MAPS_ACROSS - _GAP
 _DPI = 110
 
 
@@ -82,7 +88,10 @@ def plot_result(result: Result, images: Any = None, *, order: str | None = None,
 
 def summary_figure(pictures: Pictures) -> Sheet:
     """Lay out the summary."""
-    summary, sheet = pictures.summary, Sheet(_WIDTH, _HEIGHT)
+    summary = pictures.summary
+    maps = patch_maps(summary)
+    maps += mode_maps(summary, _MOST_MAPS - len(maps))
+    sheet = Sheet(_WIDTH, _HEIGHT + (0.6 + math.ceil(len(maps) / _MAPS_ACROSS) * _MAP_PITCH if maps else 0))
     _heading(sheet, summary)
     upper = [picture for picture in (*pictures.inputs, pictures.after) if picture is not None]
     for column, picture in enumerate(upper):
@@ -99,11 +108,26 @@ def summary_figure(pictures: Pictures) -> Sheet:
         sheet.place(left + 0.65, _LOWER + 0.05, _WIDTH - _MARGIN - left - 0.65, _SMALL - 0.15), summary
     )
     sheet.write(_MARGIN, _HEIGHT - 0.18, summary.sign_note, 8.5)
+    if maps:
+        _caption(sheet, _MARGIN, _HEIGHT + 0.6, "Across the field", maps_note(summary))
+    for count, picture in enumerate(maps):
+        row, column = divmod(count, _MAPS_ACROSS)
+        brief = replace(
+            picture, caption=shorten(picture.caption.replace("secondary", "2nd"), 22, placeholder="…")
+        )
+        _panel(
+            sheet,
+            brief,
+            _MARGIN + column * (_MAP + _GAP),
+            _HEIGHT + 1.15 + row * _MAP_PITCH,
+            _MAP,
+            summary.origin,
+        )
     return sheet
 
 
 def _heading(sheet: Sheet, summary: Summary) -> None:
-    lead = "Median wavefront error" if summary.frames else "Wavefront error"
+    lead = "Median wavefront error" if summary.several else "Wavefront error"
     sheet.write(_MARGIN, 0.58, f"{lead} {summary.rms} RMS,  Strehl {summary.strehl}", 19, INK, weight="bold")
     sheet.write(_MARGIN, 0.87, f"{summary.data}  ·  {summary.instrument}", 10)
     colour = GREEN if summary.reliable else RED
@@ -126,7 +150,7 @@ def _panel(sheet: Sheet, picture: Picture, left: float, top: float, side: float,
     _caption(sheet, left, top, picture.title, picture.caption)
     axes = sheet.place(left, top, side, side)
     # Enlarged pixels stay square; reduced ones are smoothed.
-    smoothing = "nearest" if max(picture.values.shape) < 0.25 * side * _DPI else "bilinear"
+    smoothing = "nearest" if max(picture.values.shape) < 0.5 * side * _DPI else "bilinear"
     axes.imshow(picture.rgba(), origin=origin, interpolation=smoothing)
     axes.set_anchor("NW")
     axes.set_axis_off()

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 
 from phasediv.io.coefficients import CONVENTIONS
 from phasediv.report.charts import convergence_chart, mtf_chart
+from phasediv.report.field import maps_note, mode_maps, patch_maps
 from phasediv.report.figure import Sheet, png_of
 from phasediv.report.markup import cells, modes_table, text
 from phasediv.report.pictures import Picture, Pictures
@@ -38,6 +39,11 @@ def report_page(pictures: Pictures, subject: str, extra_sections: Sequence[str] 
             "Wavefront and PSF",
             "The optics alone, without the diversity.",
             gallery(optics, summary.origin, "small"),
+        ),
+        section(
+            "Across the field",
+            maps_note(summary),
+            gallery([*patch_maps(summary), *mode_maps(summary)], summary.origin, "maps"),
         ),
         *extra_sections,
         section(
@@ -119,7 +125,7 @@ def _chart(draw: Callable[[Axes, Summary], None], summary: Summary, description:
 
 
 def _tiles(summary: Summary) -> str:
-    median = ", median" if summary.frames else ""
+    median = ", median" if summary.several else ""
     tiles = [
         (f"RMS wavefront error{median}", summary.rms, summary.rms_in_other_units),
         (f"Strehl ratio{median}", summary.strehl, "1 for flawless optics"),

@@ -47,6 +47,7 @@ class Pictures:
         self._result = summary.result
         self._point = self._result.position is not None
         self._first_frame = ", first frame" if summary.frames else ""
+        self._which = self._first_frame + ", field mean" * bool(summary.patches)
         self._coefficients = np.atleast_2d(self._result.coefficients)[0]
 
     @cached_property
@@ -83,13 +84,13 @@ class Pictures:
         values = wavefront_map(result.optics, self._coefficients, modes=result.basis, size=256)
         values /= self.summary.table.radians
         reach = float(np.nanmax(abs(values))) or 1.0
-        caption = f"{np.nanmax(values) - np.nanmin(values):.3g} {unit} peak to valley{self._first_frame}"
+        caption = f"{np.nanmax(values) - np.nanmin(values):.3g} {unit} peak to valley{self._which}"
         scale = (f"−{reach:.3g}", f"+{reach:.3g} {unit}")
         return Picture("Wavefront", caption, values, -reach, reach, "RdBu_r", scale)
 
     @cached_property
     def psf(self) -> Picture:
-        return self._psf("Point spread function", self._coefficients, self._first_frame)
+        return self._psf("Point spread function", self._coefficients, self._which)
 
     @cached_property
     def flawless_psf(self) -> Picture:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from phasediv.errors import InputError
 from phasediv.io.coefficients import SIGN_NOTE, ModeTable, has_even_diversity, mode_table
+from phasediv.io.field_result import FieldResult
 from phasediv.io.text import printable
 from phasediv.solver.result import Doubt, Result
 
@@ -33,6 +34,8 @@ class Summary:
     origin: str = "lower"  # where row 0 is drawn
     truth: NDArray[np.float64] | None = None  # (J,) in the table's unit
     problems: int = 1  # in the batch of which this is the first
+    field: FieldResult | None = None  # of which `result` is then the average
+    order: str | None = None  # as it was asked for
 
     @classmethod
     def of(
@@ -45,17 +48,39 @@ class Summary:
         **options: Any,
     ) -> "Summary":
         """The summary of a result, or of the first problem of a batch."""
-        problems = math.prod(result.shape)
+        batch = result.batch if isinstance(result, FieldResult) else result.shape
+        problems = math.prod(batch)
         if not problems:
             raise InputError("this result is an empty batch, so there is nothing to show")
-        first = result[(0,) * len(result.shape)].to_host() if result.shape else result.to_host()
+        first = result[(0,) * len(batch)].to_host() if batch else result.to_host()
+        if isinstance(first, FieldResult):
+            options["field"], first = first, first.average()
         if images is not None:
             images = images[(0,) * (np.ndim(images) - 3)]
             if not isinstance(images, np.ndarray):
                 from phasediv.device import to_host
 
                 images = to_host(images)
-        return cls(first, mode_table(first, order, unit), images, problems=problems, **options)
+        return cls(first, mode_table(first, order, unit), images, problems=problems, order=order, **options)
+
+    @property
+    def whole(self) -> Result:
+        """The result with all its wavefronts: for a field, those of its patches."""
+        return self.result if self.field is None else self.field
+
+    @cached_property
+    def whole_table(self) -> ModeTable:
+        return mode_table(self.whole, self.order, self.table.phase_unit) if self.patches else self.table
+
+    @property
+    def patches(self) -> int:
+        """The number of patches that have wavefronts of their own, or 0."""
+        return math.prod(self.whole.shape) if self.whole.shape else 0
+
+    @property
+    def several(self) -> bool:
+        """Whether there is more than one wavefront, so that figures are means and medians."""
+        return bool(self.frames or self.patches)
 
     @property
     def frames(self) -> int:
@@ -64,7 +89,7 @@ class Summary:
 
     @property
     def reliable(self) -> bool:
-        return bool(np.all(self.result.reliable))
+        return bool(np.all(self.whole.reliable))
 
     @cached_property
     def values(self) -> NDArray[np.float64]:
@@ -78,8 +103,8 @@ class Summary:
 
     @cached_property
     def scatter(self) -> NDArray[np.float64]:
-        """(J,) standard deviations from frame to frame."""
-        return np.asarray(np.atleast_2d(self.table.coefficients).std(axis=0))
+        """(J,) standard deviations from frame to frame, and from patch to patch."""
+        return np.asarray(self.whole_table.coefficients.reshape(-1, len(self.values)).std(axis=0))
 
     @cached_property
     def decimals(self) -> int:
@@ -90,13 +115,12 @@ class Summary:
     def rms(self) -> str:
         """The RMS wavefront error with its unit; in a burst, the median over the frames."""
         return (
-            f"{np.median(self.result.rms) / self.table.radians:#.3g}".rstrip(".")
-            + f" {self.table.phase_unit}"
+            f"{np.median(self.whole.rms) / self.table.radians:#.3g}".rstrip(".") + f" {self.table.phase_unit}"
         )
 
     @property
     def rms_in_other_units(self) -> str:
-        radians, wavelength = float(np.median(self.result.rms)), self.result.optics.wavelength
+        radians, wavelength = float(np.median(self.whole.rms)), self.result.optics.wavelength
         amounts = {"rad": f"{radians:.3f}", "waves": f"{radians / math.tau:.3f}"}
         if wavelength is not None:
             amounts["nm"] = f"{radians / math.tau * wavelength * 1e9:.1f}"
@@ -106,7 +130,7 @@ class Summary:
 
     @property
     def strehl(self) -> str:
-        return f"{np.median(self.result.strehl):.3f}"
+        return f"{np.median(self.whole.strehl):.3f}"
 
     @property
     def uncertainty(self) -> str:
@@ -119,12 +143,15 @@ class Summary:
     def headline(self) -> str:
         if self.reliable:
             return "Reliable"
+        if self.patches:
+            sound = self.whole.reliable.reshape(self.patches, -1).all(axis=1)
+            return f"Not reliable in {np.count_nonzero(~sound)} of {self.patches} patches"
         doubtful = np.size(self.result.reliable) - np.count_nonzero(self.result.reliable)
         return f"Not reliable in {doubtful} of {self.frames} frames" if self.frames else "Not reliable"
 
     @property
     def doubts(self) -> Doubt:
-        return Doubt(int(np.bitwise_or.reduce(np.ravel(self.result.flags))))
+        return Doubt(int(np.bitwise_or.reduce(np.ravel(self.whole.flags))))
 
     @property
     def verdict(self) -> str:
@@ -188,6 +215,17 @@ class Summary:
             ("Pixels left out", f"{int(result.masked):,}"),
             ("Fit", f"{int(result.iterations)} steps on the {result.device.upper()}"),
         ]
+        if (field := self.field) is not None:
+            lent = np.count_nonzero(
+                field.borrowed.reshape(len(field.tops), len(field.lefts), -1).any(axis=-1)
+            )
+            grid = f"{len(field.tops)} × {len(field.lefts)} of {field.patch[0]} × {field.patch[1]} pixels"
+            fate = (
+                f"one wavefront for all, {lent} left out"
+                if field.shared
+                else f"{lent} borrowed from neighbours"
+            )
+            facts.insert(1, ("Patches", f"{grid}; {fate}"))
         if result.defocus_scale is not None:
             facts.append(("Defocus scale", f"{float(result.defocus_scale):.3f}"))
         for label, values in (("Flux", result.flux), ("Background", result.background)):

@@ -30,10 +30,10 @@ def mode_rows(summary: Summary) -> list[list[str]]:
     columns = {
         table.order_name if table.noll else "No.": [str(index) for index in table.indices],
         "Mode": list(table.names),
-        "Mean" if summary.frames else "Found": [f"{value:+.{places}f}" for value in summary.values],
+        "Mean" if summary.several else "Found": [f"{value:+.{places}f}" for value in summary.values],
         "Error": [f"± {error:.{places}f}" for error in summary.errors],
     }
-    if summary.frames:
+    if summary.several:
         columns["Scatter"] = [f"{value:.{places}f}" for value in summary.scatter]
     if summary.truth is not None:
         columns["True"] = [f"{value:+.{places}f}" for value in summary.truth]
@@ -44,12 +44,17 @@ def modes_title(summary: Summary) -> str:
     """The ordering and the unit of the coefficients."""
     table = summary.table
     kind = f"Zernike modes in {table.order_name} order" if table.noll else f"{table.order_name} modes"
-    return f"{kind}, {table.measure}" + (f", over {summary.frames} frames" if summary.frames else "")
+    counts = [
+        f"{count} {name}"
+        for count, name in ((summary.patches, "patches"), (summary.frames, "frames"))
+        if count
+    ]
+    return f"{kind}, {table.measure}" + (f", over {' and '.join(counts)}" if counts else "")
 
 
 def result_text(summary: Summary) -> str:
     """The table of modes, the totals and the verdict."""
-    median = " (median)" if summary.frames else ""
+    median = " (median)" if summary.several else ""
     totals = [
         [f"RMS wavefront error{median}", f"{summary.rms} ({summary.rms_in_other_units})"],
         [f"Strehl ratio{median}", summary.strehl],

@@ -1,0 +1,1 @@
+"""A long series of frames: listed, streamed through the solver, recorded, and resumed."""

@@ -1,0 +1,148 @@
+"""Takes chunks of a series from their files to the ledger: the same in this process and on a cluster.
+
+Several threads each read, solve and write a chunk. Only one solves at a time, so while it does, the
+others read the next chunks and write the last.
+"""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from phasediv.device import resolve_device
+from phasediv.errors import InputError
+from phasediv.io.atomic import Content, write_files
+from phasediv.io.images import write_image
+from phasediv.io.reading import find_sources
+from phasediv.io.result_file import write_result
+from phasediv.pipeline.calibration import FILE_KEYS
+from phasediv.pipeline.series.catalogue import Item, stamp_of
+from phasediv.pipeline.series.ledger import Ledger
+from phasediv.pipeline.series.reader import Chunk, Reader, Recipe, time_of
+from phasediv.pipeline.solving import solve_as_asked
+from phasediv.solver.batch import cores
+from phasediv.solver.result import Result
+
+THREADS = {"cpu": 3, "gpu": 6}
+# Pixel values in a chunk: enough to fill the device, and little to lose to a kill.
+_GPU_VALUES, _VALUES_A_CORE = 2**25, 2**19
+_BYTES_A_VALUE = 12  # the images, the residuals and the restored image
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs, besides the items. `fit` holds the solver's options."""
+
+    recipe: Recipe
+    ledger: Ledger
+    burst: bool
+    fit: Mapping[str, Any]
+    device: str = "auto"
+    memory: int | None = None
+
+    def settings(self) -> dict[str, Any]:
+        """What the results depend on. The device and the memory are not among it."""
+        model = self.recipe.model
+        calibration = model.request.settings
+        phases = [phase | {"label": None} for phase in model.diversity.to_dict()["channels"]]
+        return {
+            **model.optics.to_dict(),
+            "diversity": phases,
+            "region": [(span.start, span.stop) for span in model.region],
+            "channel_axis": self.recipe.layout.channel_axis,
+            "frame_axis": self.recipe.layout.frame_axis,
+            "saturation": model.saturation,
+            **{key: [_stamp(name) for name in calibration.get(key, [])] for key in FILE_KEYS},
+            "average": self.recipe.average,
+            "burst": self.burst,
+            **self.fit,
+            "images": self.ledger.image_format,
+        }
+
+
+class Outcome(NamedTuple):
+    """Of one chunk."""
+
+    solved: int
+    failures: dict[int, str]
+
+
+class Worker:
+    """One process's share of a job."""
+
+    def __init__(self, job: Job) -> None:
+        if not job.ledger.manifest.exists():
+            raise InputError(
+                f"a worker cannot see {job.ledger.folder}; all need the same files at the same paths"
+            )
+        self._job, self._device = job, resolve_device(job.device)
+        self._reader = Reader(job.recipe, self._device)
+        self._solving = threading.Lock()
+
+    @property
+    def threads(self) -> int:
+        return THREADS[self._device.name]
+
+    def appetite(self) -> int:
+        """The pixel values that a chunk should hold."""
+        values = _GPU_VALUES if self._device.name == "gpu" else _VALUES_A_CORE * cores()
+        memory = self._job.memory
+        return values if memory is None else min(values, memory // (2 * self.threads * _BYTES_A_VALUE))
+
+    def __call__(self, items: Sequence[Item]) -> Outcome:
+        with self._device.stream():
+            chunk = self._reader.read(items)
+            if not chunk.items:
+                return Outcome(0, chunk.failures)
+            with self._solving:
+                result = replace(self._solve(chunk), residuals=None)
+            chunk, result = chunk._replace(images=None), result.to_host()
+        self._write(chunk, result)
+        return Outcome(len(chunk.items), chunk.failures)
+
+    def _solve(self, chunk: Chunk) -> Result:
+        job, model = self._job, self._job.recipe.model
+        return solve_as_asked(
+            chunk.images if job.burst else chunk.images[:, 0],
+            model.optics,
+            model.diversity,
+            burst=job.burst,
+            device=self._device.name,
+            image=job.ledger.image_format is not None,
+            memory=None if job.memory is None else job.memory // 2,
+            **job.fit,
+        )
+
+    def _write(self, chunk: Chunk, result: Result) -> None:
+        ledger, items = self._job.ledger, chunk.items
+        files: dict[Path, Content] = {}
+        if ledger.image_format is not None and result.image is not None:
+            for item, image, placement in zip(items, result.image, chunk.placements, strict=True):
+                notes = [f"phasediv: {item.subject}, frame {item.pieces[0].start}", "Restored image"]
+                files[ledger.image(item.number)] = partial(
+                    write_image,
+                    image=image,
+                    image_format=ledger.image_format,
+                    placement=placement,
+                    notes=notes,
+                )
+        for _, run in groupby(range(len(items)), lambda place: items[place].number - place):
+            places = list(run)
+            span = slice(places[0], places[-1] + 1)
+            record = {
+                "items": [item.number for item in items[span]],
+                "times": list(map(time_of, items[span], chunk.placements[span])),
+            }
+            part = replace(result[span], image=None, settings={**result.settings, **record})
+            files[ledger.part(items[span])] = partial(write_result, result=part)
+        try:
+            write_files(files, overwrite=True)
+        except InputError as error:
+            raise InputError(f"{error}; what is finished is kept, and the same command resumes") from error
+
+
+def _stamp(name: str) -> str:
+    return name if name == "none" else f"{Path(name).name} {stamp_of(find_sources(name)).hex()}"
