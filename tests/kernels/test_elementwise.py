@@ -148,3 +148,23 @@ def test_other_mistakes():
     for mistake, message in mistakes:
         with pytest.raises(InputError, match=message):
             mistake()
+
+
+def vocabulary(z, x):
+    return (
+        np.sin(z) + 2 * cmath.cos(z) + 3 * np.tan(z) + np.square(z) + pow(z, x),
+        np.real(z) - np.imag(z) + np.angle(z) + round(3 * x) + np.clip(x, 0.2, 0.7) + math.ceil(9 * x),
+        np.arcsin(x) + 2 * math.acos(x) + np.arctan(x) + np.sinh(x) + 2 * np.cosh(x) + math.erf(x),
+        np.log2(x) + math.log10(x) + np.log1p(x) + np.expm1(x) + np.power(x, 0.3) + np.hypot(x, 2),
+        ~(x > 0.5) & (z.real > 0),
+    )
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float64, 1e-13)])
+def test_the_vocabulary_agrees_with_its_libraries(on, dtype, tolerance):
+    z, x = noise((50,), np.result_type(dtype, 1j)), np.linspace(0.01, 0.99, 50, dtype=dtype)
+    expected = zip(*map(vocabulary, z.astype(complex), x.astype(float)), strict=True)
+    for found, values in zip(
+        kernels.elementwise(vocabulary)(on.asarray(z), on.asarray(x)), expected, strict=True
+    ):
+        np.testing.assert_allclose(to_host(found), values, rtol=tolerance, atol=tolerance)

@@ -106,6 +106,7 @@ def test_the_bits_repeat_wherever_the_cube_lies(on):
         (np.ones((2, 3)), 2, "distinct axes"),
         (np.ones((2, 3)), (0, -2), "distinct axes"),
         (np.ones((2, 3)), 0.5, "distinct axes"),
+        (np.ones((2, 3)), (0, [1]), "distinct axes"),
         (np.ones((0, 3)), 0, "nothing to average"),
         (np.ones(3, complex), 0, "floats or integers"),
         (np.ma.masked_equal([1.0, 2.0], 2), 0, "masked"),

@@ -4,7 +4,6 @@ Results keep the precision of their arguments. Everything here also runs as ordi
 team of one lane, which is handy in a debugger.
 """
 
-import cmath
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -109,7 +108,7 @@ def angle(z: Any) -> Any:
 
 
 def cis(phase: Any) -> Any:
-    """exp(i · phase), by polynomials that vectorise and give the same bits on both devices."""
+    """exp(i · phase), by polynomials, which vectorise on the CPU."""
     single = primitives.is_single(phase)
     half_turns = rint(phase * (1 / pi))
     rest = phase * 1.0
@@ -132,19 +131,22 @@ def _polynomial(x: Any, coefficients: tuple[float, ...]) -> Any:
 
 
 def sin(x: Any) -> Any:
-    """The sine of a real angle."""
+    """The sine of a real or complex angle."""
+    if is_complex(x):
+        return cplx(sin(x.real) * primitives.cosh(x.imag), cos(x.real) * primitives.sinh(x.imag))
     return cis(x).imag
 
 
 def cos(x: Any) -> Any:
-    """The cosine of a real angle."""
+    """The cosine of a real or complex angle."""
+    if is_complex(x):
+        return cplx(cos(x.real) * primitives.cosh(x.imag), -sin(x.real) * primitives.sinh(x.imag))
     return cis(x).real
 
 
 def tan(x: Any) -> Any:
-    """The tangent of a real angle."""
-    point = cis(x)
-    return point.imag / point.real
+    """The tangent of a real or complex angle."""
+    return sin(x) / cos(x)
 
 
 def exp(x: Any) -> Any:
@@ -230,62 +232,3 @@ def _butterfly(combine: Callable[[Any, Any], Any], x: Any, width: int) -> Any:
     if width == 1:
         return x
     return _butterfly(combine, combine(x, shuffle(x, lane() ^ (width // 2))), width // 2)
-
-
-def _absolute(x: Any) -> Any:
-    if is_complex(x):
-        return hypot(x.real, x.imag)
-    return max(x, -x) if is_integer(x) else primitives.fabs(x)
-
-
-def _where(condition: Any, left: Any, right: Any) -> Any:
-    return left if condition else right
-
-
-def _maximum(left: Any, right: Any) -> Any:
-    return left if left > right or isnan(left) else right
-
-
-def _minimum(left: Any, right: Any) -> Any:
-    return left if left < right or isnan(left) else right
-
-
-def complex_quotient(numerator: Any, denominator: Any) -> Any:
-    """What `/` does with a complex denominator: it scales first, so that no square overflows."""
-    scale = max(abs(denominator.real), abs(denominator.imag))
-    unit = denominator / scale
-    return numerator * conj(unit) / (abs2(unit) * scale)
-
-
-def complex_power(base: Any, exponent: Any) -> Any:
-    """What `**` does with a complex base or exponent."""
-    if base == 0:
-        return 1.0 if exponent == 0 else 0.0
-    return exp(exponent * log(cplx(base.real, base.imag)))
-
-
-def whole_power(base: Any, exponent: int) -> Any:
-    """What `**` does with a constant whole exponent: repeated squaring."""
-    if exponent < 0:
-        return 1 / whole_power(base, -exponent)
-    if exponent < 2:
-        return base if exponent else 1
-    root = whole_power(base, exponent // 2)
-    return root * root * base if exponent % 2 else root * root
-
-
-_COMMON = (angle, atan2, ceil, conj, cos, exp, floor, hypot, isfinite, isnan, log, rint, sin, sqrt, tan, tanh)
-# Functions of other libraries that a formula may call, and what stands in for each.
-STAND_INS: dict[Any, Callable[..., Any]] = {
-    **{
-        getattr(library, function.__name__): function
-        for library in (math, cmath, np)
-        for function in _COMMON
-        if hasattr(library, function.__name__)
-    },
-    **dict.fromkeys((abs, np.abs, math.fabs), _absolute),
-    cmath.phase: angle,
-    np.where: _where,
-    np.maximum: _maximum,
-    np.minimum: _minimum,
-}

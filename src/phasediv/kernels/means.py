@@ -20,7 +20,7 @@ from phasediv.kernels.tiles import CPU_TILE
 
 Axis = int | Sequence[int] | None
 
-_AXIS_LISTS = (list, set, np.ndarray)
+_AXIS_LISTS = (list, np.ndarray)
 _RUN_BYTES = 16  # the widest access of a GPU thread
 # For each size of value: the columns that fill a GPU's memory pipeline, and the default run of a thread.
 # More columns would only make more partial sums.
@@ -169,7 +169,7 @@ def mean(cube: Any, axis: Axis = None, out: Any = None, *, skip_nan: bool = Fals
     The means, on the cube's device: float32 for a float32 cube, and otherwise float64.
     """
     if isinstance(axis, _AXIS_LISTS):
-        axis = tuple(axis)
+        axis = tuple(np.ravel(axis).tolist())
     if not is_contiguous(cube):
         cube, axis, order = _in_memory_order(unwrap(cube), axis)
         if order != sorted(order):

@@ -82,7 +82,7 @@ class Operation(ABC):
         arrays = inputs if out is None else (*inputs, *out)
         try:
             call = self._calls[setting, out is None, *map(self._identity_of, arrays)]
-        except (KeyError, AttributeError):
+        except (KeyError, AttributeError, TypeError):
             made = None
         else:
             made = call(arrays)
@@ -107,7 +107,7 @@ class Operation(ABC):
 
     def _job(self, inputs: Sequence[Any], setting: Hashable) -> tuple[Job, Sequence[Array]]:
         """The job for some inputs, and the inputs made ready for it."""
-        with contextlib.suppress(KeyError, AttributeError):
+        with contextlib.suppress(KeyError, AttributeError, TypeError):
             job = self._jobs[setting, *map(_form, inputs)]
             if job.device.is_current() and are_aligned(job.device, inputs):
                 return job, inputs

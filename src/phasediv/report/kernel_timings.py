@@ -58,7 +58,7 @@ def benchmark_chart(model: str, copy_bandwidth: float, timings: Sequence[Timing]
     jobs = sorted(_jobs(timings), key=lambda job: job[0].size == "small")
     columns = min(len(jobs), _CHART_COLUMNS)
     rows, height = -(-len(jobs) // columns), 0.7 + 0.2 * max(map(len, jobs))
-    figure = Figure(figsize=(max(4.4 * columns, 8), rows * height + 0.8), dpi=110, layout="constrained")
+    figure = Figure(figsize=(max(4.8 * columns, 8), rows * height + 0.8), dpi=110, layout="constrained")
     figure.suptitle(_heading(model, copy_bandwidth), color=INK, fontsize=14, parse_math=False)
     note = "Longer bars are faster. The dashed line is the copy's bandwidth. NumPy runs on the CPU."
     figure.supxlabel(note, color=MUTED, fontsize=10)

@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from phasediv.device import maths
-from phasediv.device.compiler import memory
+from phasediv.device.compiler import memory, stand_ins
 from phasediv.device.compiler.arithmetic import binary, negative, truth
 from phasediv.device.compiler.primitives import RULES
 from phasediv.device.compiler.program import Program
@@ -146,11 +146,12 @@ class Expressions(ABC):
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Value:
         value = self.visit(node.operand)
-        if isinstance(node.op, ast.Not):
+        is_flag = isinstance(value, Scalar) and value.kind == Kind.BOOL
+        if isinstance(node.op, ast.Not) or (isinstance(node.op, ast.Invert) and is_flag):
             value = truth(self.program, value)
             return not value if is_constant(value) else Scalar(f"(not {value.code})", Kind.BOOL)
         if isinstance(node.op, ast.Invert):
-            raise UnsupportedError("~ is not supported; use not")
+            raise UnsupportedError("~ works on the results of comparisons only")
         return negative(self.program, value) if isinstance(node.op, ast.USub) else value
 
     def visit_BinOp(self, node: ast.BinOp) -> Value:
@@ -163,12 +164,12 @@ class Expressions(ABC):
         if symbol is None:
             raise UnsupportedError("this operator is not supported")
         if symbol == "/" and isinstance(right, Complex):
-            return self.call(maths.complex_quotient, node, left, right)
+            return self.call(stand_ins.complex_quotient, node, left, right)
         if symbol == "**" and is_constant(right) and not is_constant(left) and right in range(-64, 65):
             base = binary(self.program, "*", left, 1.0) if isinstance(right, float) else left
-            return self.call(maths.whole_power, node, base, int(right))
+            return self.call(stand_ins.whole_power, node, base, int(right))
         if symbol == "**" and (isinstance(left, Complex) or isinstance(right, Complex)):
-            return self.call(maths.complex_power, node, left, right)
+            return self.call(stand_ins.complex_power, node, left, right)
         return binary(self.program, symbol, left, right)
 
     def visit_Compare(self, node: ast.Compare) -> Value:
@@ -225,7 +226,7 @@ class Expressions(ABC):
     def call(self, function: Callable[..., Any], node: ast.AST, /, *values: Value, **named: Value) -> Value:
         if not callable(function):
             raise UnsupportedError(f"{describe(function)} cannot be called")
-        function = maths.STAND_INS.get(function, function)
+        function = stand_ins.STAND_INS.get(function, function)
         name = getattr(function, "__name__", repr(function))
         if function is maths.unrolled and len(values) == 1 and isinstance(values[0], int):
             return maths.unrolled(values[0])

@@ -15,6 +15,7 @@ from cupyx.jit import _compile, _cuda_types
 from cupyx.jit._internal_types import BuiltinFunc, Data
 
 from phasediv.device import cache
+from phasediv.device.compiler.primitives import C_FUNCTIONS
 from phasediv.device.compiler.program import Buffer, Program
 from phasediv.device.compiler.values import Kind
 from phasediv.errors import DeviceError
@@ -37,9 +38,7 @@ DEVICE int divide_by_magic(int a, int, int m, int shift) { return (__umulhi(a, m
 DEVICE long long divide_by_magic(long long a, long long b, long long, long long) { return divide(a, b); }
 """
 _PAIRS = {"complex64": "float2", "complex128": "double2"}
-_SAME_NAME = (
-    "sqrt exp log tanh atan2 hypot floor rint fabs fma pow fmin fmax floor_divide divide divide_by_magic"
-)
+_SAME_NAME = (*C_FUNCTIONS, "pow", "fmin", "fmax", "floor_divide", "divide", "divide_by_magic")
 
 
 class _Named(_cuda_types.TypeBase):  # type: ignore[misc]
@@ -105,7 +104,7 @@ def _namespace(integer: Any) -> dict[str, Any]:
         "sync_block": _Primitive("__syncthreads()", void),
         "sync_warp": _Primitive("__syncwarp()", void),
         "shuffle": _Primitive("__shfl_sync(0xffffffff, {all})"),
-        **{name: _Primitive(name + "({all})") for name in _SAME_NAME.split()},
+        **{name: _Primitive(name + "({all})") for name in _SAME_NAME},
     }
 
 

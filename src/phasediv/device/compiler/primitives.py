@@ -5,6 +5,7 @@ Python, paired with a rule that lowers a call to it.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -28,6 +29,7 @@ from phasediv.device.compiler.values import (
 Rule = Callable[..., Value]
 F = TypeVar("F", bound=Callable[..., Any])
 RULES: dict[Any, Rule] = {}
+C_FUNCTIONS: list[str] = []
 
 
 def _lowers(rule: Rule) -> Callable[[F], F]:
@@ -50,6 +52,7 @@ def _real_function(name: str, reference: Callable[..., Any]) -> Callable[..., An
         return reference(*values)
 
     function.__name__ = name
+    C_FUNCTIONS.append(name)
     return _lowers(rule)(function)
 
 
@@ -62,6 +65,16 @@ hypot = _real_function("hypot", np.hypot)
 floor = _real_function("floor", np.floor)
 rint = _real_function("rint", np.rint)
 fabs = _real_function("fabs", np.fabs)
+sinh = _real_function("sinh", np.sinh)
+cosh = _real_function("cosh", np.cosh)
+asin = _real_function("asin", np.arcsin)
+acos = _real_function("acos", np.arccos)
+atan = _real_function("atan", np.arctan)
+log2 = _real_function("log2", np.log2)
+log10 = _real_function("log10", np.log10)
+log1p = _real_function("log1p", np.log1p)
+expm1 = _real_function("expm1", np.expm1)
+erf = _real_function("erf", math.erf)
 fma = _real_function("fma", lambda a, b, c: a * b + c)
 
 

@@ -12,6 +12,7 @@ from numba.core import cgutils
 from numba.core.compiler import Compiler
 from numba.extending import intrinsic
 
+from phasediv.device.compiler.primitives import C_FUNCTIONS
 from phasediv.device.compiler.program import Buffer, Program
 from phasediv.device.compiler.values import Kind
 
@@ -74,6 +75,8 @@ def _store(_: Any, pointer: Any, index: Any, value: Any) -> Any:
 
 
 _NAMESPACE = {
+    # From the C library, unless a later entry has an instruction for it.
+    **{name: _primitive(1, _calling(name)) for name in C_FUNCTIONS},
     "inf": math.inf,
     "nan": math.nan,
     "integer": np.int64,
@@ -105,7 +108,6 @@ _NAMESPACE = {
         name: _primitive(1, _calling(f"llvm.{name}"))
         for name in ("sqrt", "exp", "log", "floor", "rint", "fabs")
     },
-    "tanh": _primitive(1, _calling("tanh")),
     "atan2": _primitive(2, _calling("atan2")),
     "hypot": _primitive(2, _calling("hypot")),
 }
