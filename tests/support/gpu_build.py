@@ -9,10 +9,11 @@ from phasediv.device import Kernel
 
 
 @contextmanager
-def compiled_for_gpu(arch="sm_90"):
+def compiled_for_gpu(arch="sm_90", only=""):
     """On leaving the block, build a cubin of every kernel variant that was bound inside it.
 
-    Yields a set that by then holds their names. Skips the test if CuPy is not installed.
+    Yields a set that by then holds their names. `only` keeps to the modules whose names begin so.
+    Skips the test if CuPy is not installed.
     """
     pytest.importorskip("cupy")
     describe, launches, names = Kernel._describe, {}, set()
@@ -26,5 +27,7 @@ def compiled_for_gpu(arch="sm_90"):
     with mock.patch.object(Kernel, "_describe", recording):
         yield names
     for (kernel, _), (grid, arguments, lanes, work) in launches.items():
+        if not kernel.body.__module__.startswith(only):
+            continue
         assert kernel.build(grid, *arguments, arch=arch, lanes=lanes, work=work).startswith(b"\x7fELF")
         names.add(kernel.name)

@@ -16,7 +16,7 @@ from phasediv.pipeline.calibration import computable
 from phasediv.pipeline.joint import fit_jointly
 from phasediv.pipeline.mosaic import Canvas
 from phasediv.pipeline.neighbours import Values, borrow, strays
-from phasediv.pipeline.patch_fits import PatchFits
+from phasediv.pipeline.patch_fits import PatchFits, patch_setup
 from phasediv.pipeline.tiling import Tiling
 from phasediv.solver.arguments import as_memory
 from phasediv.solver.batch import Progress
@@ -87,6 +87,7 @@ def solve_field(
         aligned=aligned, fit_defocus_scale=fit_defocus_scale, image=image,
     )  # fmt: skip
     tiling, budget = _tiling(request, patch, overlap), as_memory(memory)
+    setup = patch_setup(request.setup, tiling.patch)
     starts, outputs = _starts(request, tiling, start), _Outputs(request)
     for number, place in enumerate(np.ndindex(request.leading)):
 
@@ -94,7 +95,7 @@ def solve_field(
             if progress is not None:
                 progress(before + done, request.count * len(tiling))
 
-        fits = PatchFits(request.setup, _canvases(request, place, tiling), budget)
+        fits = PatchFits(setup, _canvases(request, place, tiling), budget)
         _fit_each(fits, None if starts is None else starts[place], advance)
         outputs.add(place, fits, _share(fits) if shared else _borrow(fits))
     return outputs.result(tiling, bool(shared))

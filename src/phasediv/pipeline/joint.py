@@ -17,10 +17,12 @@ from phasediv.pipeline.patch_fits import PatchFits
 from phasediv.solver.newton import prior_precision
 from phasediv.solver.parameters import parameters_of
 from phasediv.solver.result import Doubt
-from phasediv.solver.verdict import HIGHEST_MISFIT, WIDEST_ERROR
+from phasediv.solver.verdict import HIGHEST_MISFIT, WIDEST_ERROR, WIDEST_SHARE
 
 _OUTLYING = 3.0  # times the distance that a patch's own error and the field's variation explain
 _RIM = 4.5  # λ/D at a patch's edge that its fit all but leaves out
+_SLACK = 1.2  # between two reckonings of the same noise
+_PATCH_BIAS = 0.012  # of the wavefront, in noiseless simulations: from a patch's edges and its coarse pupil
 _MOST_STEPS = 12
 _LONGEST_STEP = 0.5  # radians RMS
 _TOLERANCE = 0.05  # the last step, squared, in error bars a mode
@@ -47,13 +49,16 @@ def fit_jointly(fits: PatchFits) -> tuple[Values, NDArray[np.bool_]]:
     start, counted = _consensus(fits)
     if not counted.any():
         return pooled(values, np.ones_like(values["reliable"]), (0,)), counted
-    radians, point, converged = _minimise(fits, np.flatnonzero(counted), start * basis.rms)
-    coefficients, covariance = radians / basis.rms, _covariance(fits, point) / np.outer(basis.rms, basis.rms)
+    patches = np.flatnonzero(counted)
+    radians, point, converged = _minimise(fits, patches, start * basis.rms)
+    coefficients = radians / basis.rms
+    covariance = _covariance(fits, patches, radians, point) / np.outer(basis.rms, basis.rms)
     fits.impose(np.arange(len(counted)), np.broadcast_to(coefficients, values["coefficients"].shape))
 
     joint = pooled(values, np.tile(counted[:, None], frames), (0,))
-    flags = joint["flags"] & (Doubt.NO_SIGNAL | Doubt.MASKED | Doubt.AMBIGUOUS).value
-    flags |= (variance(covariance, basis) > WIDEST_ERROR**2) * Doubt.UNCERTAIN.value
+    flags = joint["flags"] & ~(Doubt.UNCERTAIN | Doubt.NOT_CONVERGED).value
+    widest = np.maximum(WIDEST_ERROR**2, WIDEST_SHARE**2 * squared_size(coefficients, basis))
+    flags |= (variance(covariance, basis) > widest) * Doubt.UNCERTAIN.value
     flags |= (joint["misfit"] > HIGHEST_MISFIT) * Doubt.RESIDUAL.value
     flags |= 0 if converged else Doubt.NOT_CONVERGED.value
     return joint | {
@@ -101,9 +106,9 @@ def _minimise(fits: PatchFits, patches: Indices, radians: NDArray[Any]) -> tuple
 def _evaluate(fits: PatchFits, patches: Indices, radians: NDArray[Any]) -> _Point:
     setup, repeats = fits.setup, _repeats(fits)
     scores, curvature = [], 0.0
-    for slopes in fits.slopes(patches, radians / setup.basis.rms):
+    for some, slopes in fits.slopes(patches, radians / setup.basis.rms):
         # A residual above the noise is error that the noise does not account for.
-        weights = 1 / (np.maximum(slopes.misfit, 1) * repeats)
+        weights = 1 / (np.maximum(fits.values["misfit"][some], 1) * repeats)
         scores.append(slopes.gradient * weights[:, None, None])
         curvature = curvature + np.tensordot(weights, slopes.curvature, 1)
     prior = _precision(radians, parameters_of(setup).spread[: len(setup.basis)])
@@ -113,13 +118,20 @@ def _evaluate(fits: PatchFits, patches: Indices, radians: NDArray[Any]) -> _Poin
     return _Point(each.sum(axis=0) + prior * radians, inverse, each)
 
 
-def _covariance(fits: PatchFits, point: _Point) -> NDArray[np.float64]:
-    """(frame, J, J), widened where the patches pull apart by more than their errors allow."""
-    covariance = point.inverse[-1:] + (point.inverse[:-1] if len(point.inverse) > 1 else 0)
+def _covariance(
+    fits: PatchFits, patches: Indices, radians: NDArray[Any], point: _Point
+) -> NDArray[np.float64]:
+    """(frame, J, J) from the noise, from the patches' disagreement, and from what all get wrong alike."""
+    noise = point.inverse[-1:] + (point.inverse[:-1] if len(point.inverse) > 1 else 0)
+    variances = np.diagonal(noise, axis1=1, axis2=2)
     pulls = point.solve(point.scores - point.scores.mean(axis=0))
-    scatter = _repeats(fits) * (pulls**2).sum(axis=0)
-    widening = np.sqrt(np.maximum(scatter / np.diagonal(covariance, axis1=1, axis2=2), 1))
-    return np.asarray(covariance * widening[:, :, None] * widening[:, None])
+    widening = np.sqrt(np.maximum(_repeats(fits) * (pulls**2).sum(axis=0) / variances, 1))
+    # Whatever a patch's own error holds beyond noise is the model's fault, and does not average down.
+    own = variance(fits.values["covariance"][patches], fits.setup.basis)
+    typical, joint = len(patches) / (1 / own).sum(axis=0), variances.sum(axis=1)
+    common = np.maximum(typical - _SLACK * joint * len(patches) / _repeats(fits), 0)
+    common += _PATCH_BIAS**2 * np.vecdot(radians, radians)
+    return np.asarray(noise * (widening[:, :, None] * widening[:, None] + (common / joint)[:, None, None]))
 
 
 def _repeats(fits: PatchFits) -> float:

@@ -10,7 +10,6 @@ from phasediv.device import to_host
 from phasediv.solver import pool
 from phasediv.solver.batch import share_out
 from phasediv.solver.engine import Engine
-from phasediv.solver.fit import BAND, FULL_BAND
 from phasediv.solver.parameters import Parameters, parameters_of
 from phasediv.solver.request import Request
 
@@ -23,12 +22,10 @@ class Slopes(NamedTuple):
     gradient : (problem, frame, J)
     curvature : (problem, block, J, J)
         Of each frame alone; for a burst, a last block moves all frames together.
-    misfit : (problem,)
     """
 
     gradient: NDArray[Any]
     curvature: NDArray[Any]
-    misfit: NDArray[Any]
 
 
 def slopes_at(request: Request, memory: int | None) -> Slopes:
@@ -56,12 +53,10 @@ def _measure(engine: Engine) -> Slopes:
     stages = engine._stages
     fit = stages.fit
     engine.device.copy_into(fit.active, fit.everyone)
-    fit.state[:, BAND] = FULL_BAND
     for scene in stages.scenes:
         for step in scene.objective.steps(engine.capacity):
             step()
-    gradient, curvature, misfit = map(to_host, (fit.gradient, fit.normal, engine.outputs.arrays["misfit"]))
-    return Slopes(gradient.sum(axis=1, dtype=np.float64), curvature.astype(np.float64), misfit.copy())
+    return Slopes(to_host(fit.gradient).sum(axis=1, dtype=np.float64), to_host(fit.normal).astype(np.float64))
 
 
 def _eliminated(whole: Slopes, parameters: Parameters) -> Slopes:
@@ -74,5 +69,4 @@ def _eliminated(whole: Slopes, parameters: Parameters) -> Slopes:
     return Slopes(
         whole.gradient[..., :modes] - np.vecmat(whole.gradient[..., modes:], following[:, :frames]),
         whole.curvature[..., :modes, :modes] - across.mT @ following,
-        whole.misfit,
     )

@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phasediv.device import Array, to_host
+from phasediv.errors import InputError
 from phasediv.io.field_result import BY_PROBLEM, BY_WAVEFRONT
 from phasediv.optics import Diversity
 from phasediv.pipeline.likelihood import Slopes, slopes_at
 from phasediv.pipeline.mosaic import Canvas, Indices
 from phasediv.solver.batch import solve_all
+from phasediv.solver.engine import footprint
 from phasediv.solver.outputs import camera_field
+from phasediv.solver.parameters import parameters_of
 from phasediv.solver.request import Request
 from phasediv.solver.setup import Setup
 
@@ -31,6 +34,16 @@ class _Batch(NamedTuple):
     real: NDArray[np.bool_]  # not a repeat
 
 
+def patch_setup(setup: Setup, patch: tuple[int, int]) -> Setup:
+    """A field's setup, for its patches. They need no mask, since they are cut with NaN in its place."""
+    setup = replace(setup, views=tuple(replace(view, shape=patch, masked=False) for view in setup.views))
+    try:
+        footprint(setup)
+    except InputError as error:
+        raise InputError(f"in patches of {patch[0]} × {patch[1]}: {error}") from error
+    return setup
+
+
 class PatchFits:
     """What has been found so far. Coefficients, in and out, are (patch, frame, J).
 
@@ -43,10 +56,8 @@ class PatchFits:
     """
 
     def __init__(self, setup: Setup, canvases: Sequence[Canvas], memory: int | None) -> None:
+        self.setup = setup  # of one patch
         self.canvases, self.device, self.tiling = canvases, canvases[0].device, canvases[0].tiling
-        # A cut patch has NaN where it was masked.
-        views = tuple(replace(view, shape=self.tiling.patch, masked=False) for view in setup.views)
-        self.setup = replace(setup, views=views)
         self.values: dict[str, NDArray[Any]] = {}
         self._room = _USUAL_BYTES if memory is None else memory // 3
         self._memory = None if memory is None else memory - self._room
@@ -77,18 +88,20 @@ class PatchFits:
     def impose(self, patches: Indices, coefficients: NDArray[Any]) -> None:
         """Restore `patches` anew, each with its row of known `coefficients`."""
         known = replace(self.setup, fit_modes=False)
+        # With nothing left to fit, nothing is measured either.
+        refitted = ("misfit", "shift", "gain") if parameters_of(known).free.any() else ()
         for batch in self._batches(patches):
             request = self._request(known, batch.patches, coefficients[batch.places])
             found = solve_all(request, self._memory, None)
-            self._take(found, ("misfit", "shift", "gain"), batch.patches, batch.real)
+            self._take(found, refitted, batch.patches, batch.real)
 
-    def slopes(self, patches: Indices, coefficients: NDArray[Any]) -> Iterator[Slopes]:
+    def slopes(self, patches: Indices, coefficients: NDArray[Any]) -> Iterator[tuple[Indices, Slopes]]:
         """The likelihoods of a few of `patches` at a time, at one (frame, J) wavefront for all."""
         known = replace(self.setup, fit_modes=False, image=False)
         for batch in self._batches(patches):
             everywhere = np.broadcast_to(coefficients, (len(batch.patches), *coefficients.shape))
             found = slopes_at(self._request(known, batch.patches, everywhere), self._memory)
-            yield Slopes(*(part[batch.real] for part in found))
+            yield batch.patches[batch.real], Slopes(*(part[batch.real] for part in found))
 
     def fill_in(self, coefficients: NDArray[Any]) -> None:
         """Restore from the first image alone what the others have moved away from."""

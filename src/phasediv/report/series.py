@@ -44,11 +44,11 @@ def series_figure(trend: Trend, subject: str) -> Sheet:
     sheet, (places, label) = Sheet(_WIDTH, 3.75 + rows * _PITCH), _abscissa(trend)
     sheet.write(0.45, 0.58, "Coefficients over time", 19, INK, weight="bold")
     sheet.write(0.45, 0.87, f"{subject}  ·  {tally(trend)}  ·  {table.order_name} modes, {table.measure}", 10)
-    band = "range in each bin" if trend.counts.sum(axis=0).max() > 1 else "one standard error"
+    band = "the range in each bin" if trend.counts.sum(axis=0).max() > 1 else "one standard error"
     sheet.write(
         _WIDTH - 0.45,
         0.58,
-        f"blue: reliable, with the {band}; red: not reliable; grey: skipped",
+        f"blue: reliable, with {band}; red: not reliable; grey: skipped",
         9,
         ha="right",
     )
@@ -90,7 +90,12 @@ def _panel(axes: Axes, trend: Trend, column: int, places: NDArray[np.float64], l
     high = mean + errors[RELIABLE] if lone else trend.highs[RELIABLE, :, column]
     axes.fill_between(places, low, high, color=BLUE, alpha=0.22, linewidth=0)
     axes.plot(places, mean, ".-", color=BLUE, linewidth=1.1, markersize=4 if len(places) < 80 else 1.2)
-    axes.plot(places, means[DOUBTFUL], ".", color=RED, markersize=4, markeredgewidth=0)
+    doubtful = means[DOUBTFUL]
+    if (
+        trend.counts[RELIABLE].sum() > trend.counts[DOUBTFUL].sum()
+    ):  # A few wild values must not set the scale.
+        doubtful = np.clip(doubtful, *axes.get_ylim())
+    axes.plot(places, doubtful, ".", color=RED, markersize=6, markeredgewidth=0)
     gaps = places[trend.counts[SKIPPED] > 0]
     axes.vlines(gaps, 0, 1, transform=axes.get_xaxis_transform(), color=MUTED, linewidth=1, alpha=0.5)
     axes.margins(x=0.01)

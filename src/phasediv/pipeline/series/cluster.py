@@ -33,6 +33,8 @@ _LOCAL_SETTINGS = {
     # Dask would have freed memory returned at once, and every chunk would then pay to fault it in again.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     "distributed.diagnostics.nvml": False,
+    # This is also how long a result is sought at a worker that has just died.
+    "distributed.comm.timeouts.connect": "10s",
 }
 
 
