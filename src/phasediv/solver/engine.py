@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +47,7 @@ class Stages:
         self.newton = Newton(self.fit, tied)
         model = PointScene if setup.scene == "point" else ExtendedScene
         self.scenes = [model(self.newton, index) for index in range(len(setup.views))]
-        self.optimiser = Optimiser(self.fit, self.newton)
+        self.optimiser = Optimiser(self.newton, model.poor_misfit)
         self.verdict = Verdict(self.optimiser, self.scenes[0].pixels, model.least_variance_scale)
         self.outputs = Outputs(space, setup)
 
@@ -79,7 +79,7 @@ class Engine:
         self.setup, self.device, self.capacity = setup, device, capacity
         self._stages = stages = Stages(Workspace(device, capacity), setup)
         self.outputs = stages.outputs
-        self._remaining = device.pinned((2,), np.int32)
+        self._remaining = device.pinned((1,), np.int32)
         self._report = device.bind_copy(self._remaining, stages.optimiser.remaining)
         self._prepare = device.record(
             [
@@ -105,7 +105,6 @@ class Engine:
         """Plan now the batch sizes that would otherwise be planned when they are first needed."""
         for size in self._sizes:
             self._iteration(size)
-        _ = self._reweigh
 
     def load(self, inputs: Inputs) -> None:
         """Slots beyond the given problems are blanked, so that they end at once."""
@@ -136,27 +135,14 @@ class Engine:
         if self._cold and self.device.name == "gpu":
             for _ in range(_LEAST_COLD_STEPS):  # no problem ends sooner, so there is no need to look
                 self._iteration(self.capacity)()
-        self._iterate()
-        if self._remaining[1]:
-            self._reweigh()
-            self._iterate()
-        self._finish()
-
-    def _iterate(self) -> None:
         self.device.synchronize()
         while remaining := int(self._remaining[0]):
             self._iteration(next(size for size in self._sizes if size >= remaining))()
             self.device.synchronize()
-
-    @cached_property
-    def _reweigh(self) -> Step:
-        steps = [step for scene in self._stages.scenes for step in scene.reweigh()]
-        return self.device.record([*steps, *self._stages.optimiser.reopen(), self._report])
+        self._finish()
 
     def _curvature(self, active: Array, count: int, final: bool) -> list[Step]:
-        steps = [
-            step for scene in self._stages.scenes for step in scene.curvature.steps(active, count, final)
-        ]
+        steps = [step for scene in self._stages.scenes for step in scene.curvature.steps(active, count)]
         return steps + self._stages.newton.inversion(active, count, damped=not final)
 
     def _iteration(self, count: int) -> Step:

@@ -27,13 +27,15 @@ BEST_COST = 14
 BEST_MISFIT = 15
 BEST_CONVERGED = 16
 RIVAL_LEAD = 17  # how much more the best run that ended elsewhere cost
-POLISHING = 18  # 1 in a last run, whose weights follow the residual
-DONE = 19
-_FIELDS = 20
+BEST_FREEDOM = 18
+EXCESS = 19  # misfit beyond what noise and chance explain, in the answer's band
+RETREATING = 20  # 1 in a last run on low frequencies alone
+DONE = 21
+_FIELDS = 22
 
 FULL_BAND = 1000.0
 MAX_RUN_STEPS = 60
-POOR_MISFIT = 1.5  # above it the model, not the noise, limits the fit
+
 
 # The sums in `Fit.sums`.
 DATA_COST, RESIDUAL_POWER, NOISE_POWER = 0, 1, 2

@@ -13,7 +13,6 @@ from phasediv.solver.fit import (
     BAND,
     BAND_STEPS,
     BEST_COST,
-    BEST_MISFIT,
     COST,
     DAMPING,
     DATA_COST,
@@ -23,8 +22,6 @@ from phasediv.solver.fit import (
     MAX_RUN_STEPS,
     MISFIT,
     NOISE_POWER,
-    POLISHING,
-    POOR_MISFIT,
     PROMISED,
     RESIDUAL_POWER,
     RIVAL_LEAD,
@@ -32,7 +29,6 @@ from phasediv.solver.fit import (
     SECANT,
     STEPS,
     WARM,
-    Fit,
 )
 from phasediv.solver.newton import (
     CHANGE,
@@ -53,6 +49,7 @@ from phasediv.solver.restarts import (
     ORIGIN,
     begin_run,
     end_run,
+    in_last_band,
     starting_points,
 )
 
@@ -61,6 +58,7 @@ _SHORT_STEP = 0.3  # below it the band widens
 _LEAST_WIDENING, _MOST_WIDENING = 1.4, 3.0
 _LAST_BAND = 0.5
 _WARM_BAND = 0.25
+
 _MOST_BAND_STEPS = 4
 _SECANT_STEP = 0.1  # below it the cost is taken for a parabola
 _HOPELESS = 30.0  # steps of the present promise that would not catch up with the best run
@@ -91,25 +89,17 @@ def _reset(
     if m.lane() == 0:
         for field in range(state.shape[1]):
             state[problem, field] = 0.0
-        begin_run(problem, warm_band if warm else FIRST_BAND, state)
+        idle = idle or lit == 0.0
+        begin_run(problem, FULL_BAND if idle else warm_band if warm else FIRST_BAND, state)
         state[problem, WARM] = 1.0 if warm else 0.0
         state[problem, BEST_COST] = m.inf
         state[problem, RIVAL_LEAD] = m.inf
-        state[problem, DONE] = 1.0 if idle or lit == 0.0 else 0.0
+        state[problem, DONE] = 1.0 if idle else 0.0
 
 
 @map_kernel
 def _carry_over(problem: int, frame: int, j: int, x: Array, reliable: Array, start: Array) -> None:
     start[problem, frame, j] = x[problem, frame, j] if reliable[problem, 0] else m.nan
-
-
-@map_kernel
-def _reopen(problem: int, state: Array) -> None:
-    if state[problem, BEST_MISFIT] > POOR_MISFIT:
-        begin_run(problem, FULL_BAND, state)
-        state[problem, BEST_COST] = m.inf
-        state[problem, POLISHING] = 1.0
-        state[problem, DONE] = 0.0
 
 
 @team_kernel
@@ -119,13 +109,12 @@ def _list_active(team: int, state: Array, active: Array, remaining: Array) -> No
     problems = state.shape[0]
     share = (problems + m.lanes() - 1) // m.lanes()
     first, end = min(m.lane() * share, problems), min((m.lane() + 1) * share, problems)
-    mine, poor = 0.0, 0.0
+    mine = 0.0
     for problem in range(first, end):
         mine += 1.0 - state[problem, DONE]
-        poor += 1.0 if state[problem, BEST_MISFIT] > POOR_MISFIT else 0.0
-    counts[m.lane()] = mine
+        counts[m.lane()] = mine
     m.barrier()
-    slot, total, poor = 0, int(m.team_sum(mine)), m.team_sum(poor)
+    slot, total = 0, int(m.team_sum(mine))
     for lane in range(m.lane() if mine > 0.0 else 0):
         slot += int(counts[lane])
     for problem in range(first, end):
@@ -135,7 +124,7 @@ def _list_active(team: int, state: Array, active: Array, remaining: Array) -> No
     for unused in range(total + m.lane(), problems, m.lanes()):
         active[unused] = -1
     if m.lane() == 0:
-        remaining[0], remaining[1] = total, int(poor)
+        remaining[0] = total
 
 
 @formula
@@ -218,7 +207,7 @@ def _judge(
     cost, residual, freedom = _add_up(sums[slot], frame_sums[slot])
     cost, misfit = cost + m.team_sum(prior), residual / max(freedom, 1e-20)
     accepted = m.isfinite(cost) and cost <= last_cost * (1.0 + _ROUNDING)
-    near, secant = state[problem, BAND] >= FULL_BAND and m.isfinite(last_cost), 0.0
+    near, secant = in_last_band(state[problem]) and m.isfinite(last_cost), 0.0
     if accepted:
         secant = _take_gradient(slot, problem, x, spread, gradient, near, vectors, points)
         precondition(slot, inverse, vectors, common, SEARCH)
@@ -273,6 +262,7 @@ def _move(
     inverse: Array,
     vectors: Array,
     starts: Array,
+    poor_misfit: float,
     x: Array,
     points: Array,
     history: Array,
@@ -284,7 +274,7 @@ def _move(
     if problem < 0:
         return
     frames, columns, modes = vectors.shape[2], vectors.shape[3], starts.shape[2]
-    accepted, full = state[problem, ACCEPTED] > 0.0, state[problem, BAND] >= FULL_BAND
+    accepted, full = state[problem, ACCEPTED] > 0.0, in_last_band(state[problem])
     promised, spent = state[problem, PROMISED], state[problem, RUN_STEPS] >= MAX_RUN_STEPS
     enough = 0.5 * _TOLERANCE * modes * frames * state[problem, MISFIT] + _ROUNDING * state[problem, COST]
     undamped, band_steps = state[problem, DAMPING] <= _SLIGHT_DAMPING, state[problem, BAND_STEPS]
@@ -304,8 +294,8 @@ def _move(
     if accepted:
         promised = slope * share * (1.0 - 0.5 * share) if moving else 0.0
     converged = full and promised < enough and (undamped or not moving)
-    behind = state[problem, COST] - state[problem, BEST_COST]
-    spent = spent or (full and accepted and undamped and behind > _HOPELESS * (promised + enough))
+    behind, searching = state[problem, COST] - state[problem, BEST_COST], state[problem, BAND] >= FULL_BAND
+    spent = spent or (searching and accepted and undamped and behind > _HOPELESS * (promised + enough))
     for frame, p in m.spread(frames, columns):
         if moving and not spent:
             x[problem, frame, p] -= share * vectors[slot, DIRECTION, frame, p]
@@ -313,7 +303,7 @@ def _move(
             x[problem, frame, p] = points[problem, LAST, frame, p]
     m.barrier()
     if converged or spent:
-        end_run(problem, converged, uncertainty, starts, x, points, history, misfits, state)
+        end_run(problem, converged, uncertainty, starts, poor_misfit, x, points, history, misfits, state)
     elif m.lane() == 0:
         state[problem, PROMISED] = promised
         if full and promised < enough:
@@ -332,20 +322,20 @@ class Optimiser:
         The modes to begin with, in radians RMS; NaN for a search from scratch.
     misfits : (problem, 2, frame)
         Each frame's, at the last accepted point and at the best run's end.
-    remaining : (2,)
-        The number of unfinished problems, and of those whose best fit is poor.
+    remaining : (1,)
+        The number of unfinished problems.
     """
 
-    def __init__(self, fit: Fit, newton: Newton) -> None:
-        space, frames = fit.space, fit.setup.frames
-        self.fit, self.newton = fit, newton
+    def __init__(self, newton: Newton, poor_misfit: float) -> None:
+        fit, space, frames = newton.fit, newton.fit.space, newton.fit.setup.frames
+        self.fit, self.newton, self.poor_misfit = fit, newton, poor_misfit
         self.starts = space.table(starting_points(fit))
         self.start = space.array(frames, fit.parameters.modes)
         self.points = space.array(4, *fit.x.shape[1:])
         self.history = space.array(2, MAX_RUN_STEPS)
         self.misfits = space.array(2, frames)
         self.frame_sums = space.array(frames, 3)
-        self.remaining = space.table([0, 0], np.int32)
+        self.remaining = space.table([0], np.int32)
         self.lanes = 64 if frames == 1 else 512
 
     def reset(self) -> list[Step]:
@@ -359,10 +349,6 @@ class Optimiser:
             fit.space.bind(_reset, (fit.space.capacity,), *given, *kept, lanes=self.lanes),
             self._listing(),
         ]
-
-    def reopen(self) -> list[Step]:
-        """One more run for each poor fit, from its best point."""
-        return [self.fit.space.bind(_reopen, (self.fit.space.capacity,), self.fit.state), self._listing()]
 
     def carry_over(self, reliable: Array) -> Step:
         """Makes each reliable answer the next start."""
@@ -383,7 +369,7 @@ class Optimiser:
             bind(_judge, (count,), fit.active, *model, newton.common, newton.vectors, *kept, lanes=self.lanes),
             *newton.refinement(count),
             bind(
-                _move, (count,), fit.active, newton.inverse, newton.vectors, self.starts, fit.x, *kept,
+                _move, (count,), fit.active, newton.inverse, newton.vectors, self.starts, self.poor_misfit, fit.x, *kept,
                 lanes=self.lanes,
             ),
             self._listing(),

@@ -3,6 +3,9 @@
 A wrong minimum shows as a residual above the noise, but only faintly where the aberration is large.
 Such problems, and only they, start again from elsewhere until runs agree on the best point. In a burst
 only the frames that fit worse than the others start again.
+
+Where even the best fit is poor, something is missing from the model: stray light, jitter, further modes.
+That spoils high frequencies most, so a last run retreats to the low ones.
 """
 
 import numpy as np
@@ -16,13 +19,17 @@ from phasediv.solver.fit import (
     BAND_STEPS,
     BEST_CONVERGED,
     BEST_COST,
+    BEST_FREEDOM,
     BEST_MISFIT,
     COST,
     DAMPING,
     DONE,
+    EXCESS,
+    FREEDOM,
+    FULL_BAND,
     MISFIT,
-    POLISHING,
     PROMISED,
+    RETREATING,
     RIVAL_LEAD,
     RUN_STEPS,
     RUNS,
@@ -36,6 +43,11 @@ FIRST_DAMPING = 0.1
 SUSPECT_MISFIT = 1.2
 SUSPECT_RMS = 0.9  # radians
 SUSPECT_FRAME = 1.12  # its misfit over the burst's
+_RETREAT_BAND = 0.2
+_NOISE_DOUBT, _CHANCE = (
+    0.03,
+    3.5,
+)  # how far a good fit's misfit may exceed 1: outright, and in standard deviations
 _SAME_PLACE = 0.1  # radians, beyond the error bars
 
 # The points of a problem's row of `Optimiser.points`. The first two also index `history` and `misfits`.
@@ -61,6 +73,11 @@ def begin_run(problem: int, band: float, state: Array) -> None:
     state[problem, PROMISED] = 0.0
     state[problem, BAND_STEPS] = 0.0
     state[problem, RUN_STEPS] = 0.0
+
+
+@formula
+def in_last_band(state: Array) -> bool:
+    return state[BAND] >= FULL_BAND or state[RETREATING] > 0.0
 
 
 @formula
@@ -92,12 +109,10 @@ def _runs_needed(state: Array, misfits: Array, settled: bool, size: float) -> fl
 
 
 @formula
-def _keep_best(x: Array, points: Array, history: Array, misfits: Array, steps: int) -> None:
+def _keep_course(history: Array, misfits: Array, steps: int) -> None:
     for step in range(m.lane(), history.shape[1], m.lanes()):
         history[BEST, step] = history[LAST, min(step, steps - 1)]
-    for frame, p in m.spread(x.shape[0], x.shape[1]):
-        points[BEST, frame, p] = x[frame, p]
-    for frame in range(m.lane(), x.shape[0], m.lanes()):
+    for frame in range(m.lane(), misfits.shape[1], m.lanes()):
         misfits[BEST, frame] = misfits[LAST, frame]
 
 
@@ -107,6 +122,7 @@ def end_run(
     converged: bool,
     uncertainty: float,
     starts: Array,
+    poor_misfit: float,
     x: Array,
     points: Array,
     history: Array,
@@ -115,18 +131,24 @@ def end_run(
 ) -> None:
     """Weighs the run that ended at `x` against the best so far, then ends the fit or starts again."""
     own, frames, modes = state[problem], x.shape[1], starts.shape[2]
-    runs, polishing, lead = int(own[RUNS]), own[POLISHING] > 0.0, own[COST] - own[BEST_COST]
+    runs, retreating, lead = int(own[RUNS]), own[RETREATING] > 0.0, own[COST] - own[BEST_COST]
     distance, size = _against_best(x[problem], points[problem, BEST], modes)
-    same, better = runs > 0 and distance < _SAME_PLACE + uncertainty, runs == 0 or polishing or lead < 0.0
+    same, better = runs > 0 and distance < _SAME_PLACE + uncertainty, runs == 0 or retreating or lead < 0.0
     if better:
-        _keep_best(x[problem], points[problem], history[problem], misfits[problem], int(own[RUN_STEPS]))
+        for frame, p in m.spread(frames, x.shape[2]):
+            points[problem, BEST, frame, p] = x[problem, frame, p]
+    if better and not retreating:
+        _keep_course(history[problem], misfits[problem], int(own[RUN_STEPS]))
     m.barrier()
     if m.lane() == 0:
         if better:
+            explained = 1.0 + _NOISE_DOUBT + _CHANCE * m.sqrt(2.0 / max(own[FREEDOM], 1.0))
+            own[BEST_FREEDOM], own[EXCESS] = own[FREEDOM], max(own[MISFIT] - explained, 0.0)
+        if better and not retreating:
             own[BEST_COST], own[BEST_MISFIT] = own[COST], own[MISFIT]
-        if polishing or (better and not same) or (same and converged):
+        if retreating or (better and not same) or (same and converged):
             own[BEST_CONVERGED] = 1.0 if converged else 0.0
-        if not polishing:
+        if not retreating:
             if runs > 0:
                 rival = own[RIVAL_LEAD] - min(lead, 0.0)
                 own[RIVAL_LEAD] = rival if same else min(rival, abs(lead))
@@ -135,7 +157,7 @@ def end_run(
     m.barrier()
     following = runs + 1 - int(own[WARM])
     done = own[AGREED] >= _runs_needed(own, misfits[problem, BEST], converged, size)
-    done = done or polishing or following >= starts.shape[0] or starts.shape[0] == 1
+    done = done or retreating or following >= starts.shape[0] or starts.shape[0] == 1
     for frame, p in m.spread(frames, x.shape[2]):
         every = frames == 1 or following == 0
         again = not done and (every or misfits[problem, BEST, frame] > SUSPECT_FRAME * own[BEST_MISFIT])
@@ -145,5 +167,7 @@ def end_run(
             x[problem, frame, p] = points[problem, ORIGIN if again and every else BEST, frame, p]
     m.barrier()
     if m.lane() == 0:
-        own[DONE] = 1.0 if done else 0.0
-        begin_run(problem, FIRST_BAND, state)
+        retreat = done and own[BEST_MISFIT] > poor_misfit
+        own[DONE] = 1.0 if retreating or (done and not retreat) else 0.0
+        own[RETREATING] = 1.0 if retreat else 0.0
+        begin_run(problem, _RETREAT_BAND if retreat else FULL_BAND if done else FIRST_BAND, state)

@@ -36,13 +36,13 @@ def nodes_of(grid: PupilGrid) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
 
 @map_kernel
 def _weigh_nodes(
-    slot: int, n: int, active: Array, state: Array, full: int, places: Array, nodes: Array, signal: Array,
+    slot: int, n: int, active: Array, state: Array, places: Array, nodes: Array, signal: Array,
     fill: Array, planes: Array, parts: int, offset: int,
     transfer: Array, strength: Array, used: Array, shares: Array, tied: Array,
 ) -> None:  # fmt: skip
     """The scene's weighted amplitude at a node, and the direction of each frame's transfer functions."""
     problem, count, images = active[slot], places.shape[1], transfer.shape[1]
-    band = 0.0 if problem < 0 else m.inf if full else state[max(problem, 0), BAND]
+    band = 0.0 if problem < 0 else state[max(problem, 0), BAND]
     inside = nodes[_SQUARED, n] < 8.0 * band * band
     # Nodes are sorted, so those in the band come first.
     if (inside and (n == count - 1 or nodes[_SQUARED, min(n + 1, count - 1)] >= 8.0 * band * band)) or (
@@ -134,17 +134,17 @@ class Curvature:
     def prepare(self) -> list[Step]:
         return self.signal.steps(self.weights.signal)
 
-    def steps(self, active: Array, count: int, full: bool) -> list[Step]:
+    def steps(self, active: Array, count: int) -> list[Step]:
         spectra, ties = self.weights.spectra, self.newton.ties
         fit, bind, planes = spectra.fit, spectra.fit.space.bind, self.derivatives.planes
         capacity, frames, columns, nodes, parts = self.rows.shape
         tables, weighed = (self.places, self.nodes), (self.transfer, self.strength, self.used)
         real_rows = self.rows.view(np.float32).reshape(capacity, frames, columns, -1)
         return [
-            *([] if full else [self.weights.expectation(count)]),  # here it is off the critical path
+            self.weights.expectation(active, count),  # here it is off the critical path
 *self.derivatives.steps(active, count),
             bind(
-                _weigh_nodes, (count, nodes), active, fit.state, int(full), *tables, self.signal.target,
+                _weigh_nodes, (count, nodes), active, fit.state, *tables, self.signal.target,
                 spectra.noise.fill, planes, parts, 2 * self.offset, *weighed, ties.shares, ties.used,
             ),
             bind(

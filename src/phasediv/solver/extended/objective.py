@@ -7,7 +7,7 @@ A packed plane at f and its conjugate at −f are a rotation of its two images' 
 do not notice a rotation, so nothing here is unpacked.
 """
 
-from phasediv.device import Array, Kernel, Step, formula, map_kernel, team_kernel
+from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.kernels.formulas import cross_terms
 from phasediv.solver.extended.weights import Weights
@@ -53,16 +53,14 @@ def _weight(
 
 @map_kernel
 def _residual(
-    slot: int, y: int, x: int, active: Array, state: Array, full: int, weights: Array, step_y: float, step_x: float,
+    slot: int, y: int, x: int, active: Array, state: Array, weights: Array, step_y: float, step_x: float,
     spectra: Array, transfer: Array, residual: Array,
 ) -> None:  # fmt: skip
     problem, pairs, rows, columns = active[slot], transfer.shape[1], transfer.shape[2], transfer.shape[3]
     if problem < 0 or repeats(y, x, rows, columns):
         return
     v, u = mirror(y, rows), mirror(x, columns)
-    weight, column = _weight(
-        weights, m.inf if full else state[problem, BAND], problem, y, x, rows, columns, step_y, step_x
-    )
+    weight, column = _weight(weights, state[problem, BAND], problem, y, x, rows, columns, step_y, step_x)
     if weight == 0.0:
         for pair in range(pairs):
             residual[slot, pair, y, x] = m.cplx(0.0, 0.0)
@@ -119,7 +117,7 @@ def _window(
 
 @map_kernel
 def _slopes(
-    slot: int, y: int, x: int, active: Array, state: Array, full: int, weights: Array, step_y: float, step_x: float,
+    slot: int, y: int, x: int, active: Array, state: Array, weights: Array, step_y: float, step_x: float,
     spectra: Array, transfer: Array, slopes: Array,
 ) -> None:  # fmt: skip
     """Turns the slopes along the weighted residuals into slopes along the transfer functions."""
@@ -127,9 +125,7 @@ def _slopes(
     if problem < 0 or repeats(y, x, rows, columns):
         return
     v, u = mirror(y, rows), mirror(x, columns)
-    weight, column = _weight(
-        weights, m.inf if full else state[problem, BAND], problem, y, x, rows, columns, step_y, step_x
-    )
+    weight, column = _weight(weights, state[problem, BAND], problem, y, x, rows, columns, step_y, step_x)
     if weight == 0.0:
         for pair in range(pairs):
             slopes[slot, pair, y, x] = m.cplx(0.0, 0.0)
@@ -165,29 +161,19 @@ class Objective:
         self.residual = spectra.fit.space.planes(*self.propagation.transfer.shape[1:])
 
     def steps(self, count: int) -> list[Step]:
-        fit = self.propagation.fit
-        return [
-            *self.residuals(fit.active, count, full=False),
-            self._at_frequencies(_slopes, fit.active, count, full=False),
-            *self.propagation.backward(self.residual, count),
-        ]
-
-    def residuals(self, active: Array, count: int, full: bool) -> list[Step]:
-        """Leaves the spectra of the weighted residuals, times the window's square, in `residual`."""
-        spectra, fit = self.weights.spectra, self.propagation.fit
-        grid = (count, self.residual.shape[1], fit.strips)
-        layout = (self.propagation.pupils.channels, fit.strips, spectra.index)
-        return [
-            *self.propagation.forward(active, count),
-            self._at_frequencies(_residual, active, count, full),
-            fit.space.transform(self.residual, count, inverse=True),
-            fit.space.bind(_window, grid, active, spectra.window.working, *layout, self.residual, fit.sums),
-            fit.space.transform(self.residual, count),
-        ]
-
-    def _at_frequencies(self, kernel: Kernel, active: Array, count: int, full: bool) -> Step:
-        spectra, fit = self.weights.spectra, self.propagation.fit
-        geometry = spectra.window.geometry
+        spectra, propagation = self.weights.spectra, self.propagation
+        fit, space, geometry = spectra.fit, spectra.fit.space, spectra.window.geometry
         half = (count, geometry.working[0] // 2 + 1, geometry.working[1])
-        band = (active, fit.state, int(full), self.weights.weights, *geometry.frequency_steps)
-        return fit.space.bind(kernel, half, *band, spectra.plain, self.propagation.transfer, self.residual)
+        band = (fit.active, fit.state, self.weights.weights, *geometry.frequency_steps)
+        planes = (spectra.plain, propagation.transfer, self.residual)
+        strips = (count, self.residual.shape[1], fit.strips)
+        layout = (propagation.pupils.channels, fit.strips, spectra.index)
+        return [
+            *propagation.forward(fit.active, count),
+            space.bind(_residual, half, *band, *planes),
+            space.transform(self.residual, count, inverse=True),
+            space.bind(_window, strips, fit.active, spectra.window.working, *layout, self.residual, fit.sums),
+            space.transform(self.residual, count),
+            space.bind(_slopes, half, *band, *planes),
+            *propagation.backward(self.residual, count),
+        ]

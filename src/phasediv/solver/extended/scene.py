@@ -7,7 +7,6 @@ from phasediv.solver.extended.geometry import geometry_of
 from phasediv.solver.extended.objective import Objective
 from phasediv.solver.extended.registration import Registration
 from phasediv.solver.extended.restoration import Restoration
-from phasediv.solver.extended.reweighting import Reweighting
 from phasediv.solver.extended.spectra import Spectra
 from phasediv.solver.extended.weights import Weights
 from phasediv.solver.extended.window import Window
@@ -43,6 +42,7 @@ def node_count(setup: Setup, view: View) -> int:
 class ExtendedScene:
     # The noise is measured beyond the cut-off, so a residual below it does not narrow the error bars.
     least_variance_scale = 1.0
+    poor_misfit = 1.3
 
     def __init__(self, newton: Newton, index: int) -> None:
         fit, setup = newton.fit, newton.fit.setup
@@ -57,15 +57,11 @@ class ExtendedScene:
         self.objective = Objective(self.weights)
         earlier_nodes = sum(node_count(setup, earlier) for earlier in setup.views[:index])
         self.curvature = Curvature(self.weights, newton, earlier_nodes)
-        self.reweighting = Reweighting(self.objective)
         self.restoration = Restoration(self.objective) if setup.image else None
 
     def prepare(self) -> list[Step]:
         stages = (self.pixels, self.registration, self.window, self.spectra, self.weights)
         return [step for stage in stages for step in stage.steps()] + self.curvature.prepare()
-
-    def reweigh(self) -> list[Step]:
-        return self.reweighting.steps() + self.curvature.prepare()
 
     def finish(self, out: dict[str, Array]) -> list[Step]:
         spectra, space, first = self.spectra, self.fit.space, self.index == 0

@@ -5,7 +5,6 @@ All images lose the same one: their own would differ inside the field, where the
 Power and noise are measured through the window.
 """
 
-
 import numpy as np
 
 from phasediv.device import Array, Step, formula, map_kernel

@@ -145,8 +145,7 @@ class Weights:
         self.cell = max(_CELL, _LEAST_CELL * math.sqrt(math.prod(geometry.frequency_steps)))
         reach = math.ceil(min(1.0, geometry.sampling / 2) / self.cell - 1e-6)
         centres = np.arange(-reach, reach + 1) * self.cell
-        self.smoothing = [self._smoothing(side, centres) for side in geometry.padded]
-        self.smoothed = Binning(space, *self.smoothing)
+        self.smoothed = Binning(space, *(self._smoothing(side, centres) for side in geometry.padded))
         self.allowance = space.table(MODEL_ERROR + _aliased_share(centres, centres, geometry.sampling))
         self.cells = space.array(len(centres), len(centres))
         self.weights = space.array(rows // 2 + 1, columns)
@@ -154,29 +153,23 @@ class Weights:
         self.expected = space.array(strips_of((rows // 2 + 1, columns)))
 
     def steps(self) -> list[Step]:
-        fit = self.spectra.fit
+        spectra, fit, geometry = self.spectra, self.spectra.fit, self.spectra.window.geometry
         rules = (self.allowance, 1 + _FAINTEST / math.sqrt(fit.setup.frames))
-        return [
-            *self.smoothed.steps(self.spectra.power),
-            fit.space.bind(_weigh_cells, self.cells.shape, self.smoothed.target, *rules, self.cells),
-            self.from_cells(),
-        ]
-
-    def from_cells(self) -> Step:
-        spectra, geometry = self.spectra, self.spectra.window.geometry
         grid = (*geometry.working, *geometry.frequency_steps, self.cell, self.cutoff)
         made = (self.weights, self.signal, self.expected)
-        return spectra.fit.space.bind(_weigh, self.expected.shape, self.cells, spectra.power, *grid, *made)
+        return [
+            *self.smoothed.steps(spectra.power),
+            fit.space.bind(_weigh_cells, self.cells.shape, self.smoothed.target, *rules, self.cells),
+            fit.space.bind(_weigh, self.expected.shape, self.cells, spectra.power, *grid, *made),
+        ]
 
-    def expectation(self, count: int) -> Step:
+    def expectation(self, active: Array, count: int) -> Step:
         spectra, fit = self.spectra, self.spectra.fit
         # The scene takes up one image's worth of the noise.
         freedom = (spectra.window.registration.pixels.images - 1) / fit.setup.frames
         cells = (self.cells, self.smoothed.target, self.cell)
         noise = (self.expected, spectra.noise.fill, freedom)
-        return fit.space.bind(
-            _expect, (count,), fit.active, fit.state, *cells, *noise, spectra.index, fit.sums
-        )
+        return fit.space.bind(_expect, (count,), active, fit.state, *cells, *noise, spectra.index, fit.sums)
 
     def _smoothing(self, side: int, centres: NDArray[np.float64]) -> NDArray[np.float64]:
         frequencies = np.fft.fftfreq(side) * self.spectra.window.geometry.sampling

@@ -21,7 +21,7 @@ from phasediv.solver.workspace import flat
 
 @map_kernel
 def _detect(
-    slot: int, pair: int, term: int, y: int, x: int, active: Array, state: Array, full: int, sampling: float,
+    slot: int, pair: int, term: int, y: int, x: int, active: Array, state: Array, sampling: float,
     planes: Array, response: Array, changes: Array,
 ) -> None:  # fmt: skip
     side, fine = changes.shape[3], response.shape[0]
@@ -31,7 +31,7 @@ def _detect(
             value = planes[slot, pair, max(term - BACKGROUND, 0), row, column] * response[row, column]
             turn = -2.0 * m.pi * sampling * signed(column if term else row, fine) / side
             total += value * m.cplx(0.0, turn) if term < GAIN else value
-    changes[slot, pair, term, y, x] = total * blur_at(state, max(active[slot], 0), full, y, x, side, sampling)
+    changes[slot, pair, term, y, x] = total * blur_at(state, max(active[slot], 0), 0, y, x, side, sampling)
 
 
 @map_kernel
@@ -94,10 +94,10 @@ class Curvature:
         self.used = space.array(dtype=np.int32)
         self.blocks = space.array(images, terms, terms)
 
-    def steps(self, active: Array, count: int, full: bool) -> list[Step]:
+    def steps(self, active: Array, count: int) -> list[Step]:
         cutouts, changes = self.cutouts, self.changes
         fit, space = cutouts.fit, cutouts.fit.space
-        band = (active, fit.state, int(full), cutouts.finder.geometry.sampling)
+        band = (active, fit.state, cutouts.finder.geometry.sampling)
         noise = (active, fit.x, cutouts.columns, cutouts.valid, cutouts.growth)
         products = (self.tiles, self.rows, self.used, 0, 0, 1.0, self.blocks)
         return [

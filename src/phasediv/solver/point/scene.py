@@ -77,6 +77,7 @@ def _write_amplitude(
 class PointScene:
     # Photon noise is measured on the source, whose own detail can inflate it; the residual corrects that.
     least_variance_scale = 0.01
+    poor_misfit = np.inf  # blurring a point source would only throw its fine structure away
 
     def __init__(self, newton: Newton, index: int) -> None:
         self.fit = fit = newton.fit
@@ -88,10 +89,6 @@ class PointScene:
 
     def prepare(self) -> list[Step]:
         return [*self.pixels.steps(), *self.finder.steps(self.fit.signal), *self.cutouts.steps()]
-
-    def reweigh(self) -> list[Step]:
-        """Nothing: the weights already follow the light."""
-        return []
 
     def finish(self, out: dict[str, Array]) -> list[Step]:
         fit, bind, cutouts, geometry = self.fit, self.fit.space.bind, self.cutouts, self.finder.geometry
