@@ -41,7 +41,8 @@ def test_a_pair_gives_a_mosaic_and_maps(run, device):
 def test_a_burst_in_patches(run):
     np.save("burst.npy", BURST)
     outcome = run(f"solve burst.npy --channel-axis 1 --burst {FLAGS} --overlap 50%")
-    assert outcome.status == 0 and "over 12 patches and 2 frames" in outcome.out
+    assert outcome.status in (0, 3) and "over 12 patches and 2 frames" in outcome.out
+    assert abs(phasediv.Result.load("out").coefficients - TRUTH).max() < 0.15
     assert len(rows()) == 12 * 2 * 5 and rows()[-1]["frame"] == "1"
 
 

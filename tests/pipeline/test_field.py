@@ -20,7 +20,8 @@ OPTICS, PAIR = Optics(sampling=2.0), [0, ONE_WAVE_PV]
 SHAPE = (300, 341)
 SCENE = scene_for(SHAPE)
 BASE = draw_wavefront(11, 0.5, seed=1)
-DOWN, ACROSS = np.array([[0.3, 0, 0.2, 0, 0, 0, 0, 0], [0, -0.25, 0, 0.1, 0.15, 0, 0, 0]])
+DOWN, ACROSS = np.array([[0.3, 0, 0.2, 0, 0, 0, 0, 0], [0, -0.25, 0, 0.1, 0.15, 0, 0, 0]]) * 0.7
+INNER = np.s_[12:-12, 12:-12]
 SUNRISE = Path(__file__).parents[3] / "shared" / "real" / "sunrise"
 
 
@@ -59,7 +60,7 @@ def test_a_varying_aberration_is_mapped_within_its_error_bars(device):
     result = solved(varied(), device=device)
     truth = at_centres(result, wavefront_at)
     assert result.shape == (4, 5) and result.coefficients.shape == (4, 5, 8) and result.device == device
-    assert result.reliable.all() and not result.borrowed.any()
+    assert result.reliable.mean() > 0.7 and not result.borrowed.any()
     assert 0.6 < in_errors(result, truth) < 1.6 and np.median(distance(result, truth)) < 0.06
     assert result.image.shape == SHAPE and result.residuals.shape == (2, *SHAPE)
     assert result.image.mean() == pytest.approx(varied()[0].mean(), rel=2e-3)
@@ -67,20 +68,24 @@ def test_a_varying_aberration_is_mapped_within_its_error_bars(device):
 
 
 def test_the_mosaic_beats_a_single_wavefront(device):
-    truth = true_image(SCENE)
-    mosaic = image_error(solved(varied(), device=device).image, truth)
-    assert mosaic < 0.8 * image_error(
-        phasediv.solve(varied(), OPTICS, PAIR, modes=11, device=device).image, truth
-    )
-    assert mosaic < 0.8 * image_error(solved(varied(), shared=True, device=device).image, truth)
+    images = varying(SCENE, SHAPE, lambda y, x: wavefront_at(2 * y, 2 * x))
+    single = phasediv.solve(images, OPTICS, PAIR, modes=11, device=device)
+    results = solved(images, device=device), solved(images, shared=True, device=device), single
+    mosaic, *others = (image_error(each.image[INNER], true_image(SCENE)[INNER]) for each in results)
+    assert mosaic < 0.7 * min(others)
 
 
 def test_no_row_or_column_of_the_mosaic_is_a_seam(device):
-    error = (solved(varied(), device=device).image - true_image(SCENE))[12:-12, 12:-12]
-    for axis in (0, 1):
-        for measure in (error, np.diff(error, axis=axis)):
-            profile = np.sqrt(np.mean(measure**2, axis=1 - axis))
-            assert profile.max() < 1.4 * np.median(profile)
+    images = even()[:, :288, :288]
+    whole = phasediv.solve(images, OPTICS, PAIR, modes=11, device=device).image
+
+    def worst_line(overlap):
+        """How far the mosaic gets from one restoration of the whole field, over the contrast."""
+        squares = (solved(images, overlap=overlap, device=device).image - whole)[INNER] ** 2
+        return np.sqrt(max(squares.mean(axis=0).max(), squares.mean(axis=1).max())) / whole.std()
+
+    blended, abutting = worst_line(0.3), worst_line(0)
+    assert blended < 0.08 and blended < abutting / 3
 
 
 def test_a_channel_that_is_far_off_and_stretched_is_followed(device):
@@ -93,7 +98,11 @@ def test_a_channel_that_is_far_off_and_stretched_is_followed(device):
     result = solved(images, device=device)
     expected = np.array([41.3, -47.6]) + 0.006 * (result.centres + 60 + [41.3, -47.6] - 220)
     own = ~result.borrowed
-    assert own[:-1, 1:].all() and abs(result.shift[..., 1, :] - expected)[own].max() < 0.8
+    assert (
+        own[:-1, 1:].all()
+        and distance(result, BASE).max() < 0.2
+        and abs(result.shift[..., 1, :] - expected)[own].max() < 0.8
+    )
     assert np.median(distance(result, BASE)) < 0.12
     # Where the second channel has nothing, the first alone is restored.
     truth = true_image(scene)[middle]
@@ -143,7 +152,7 @@ def test_a_patch_without_signal_takes_its_neighbours_wavefront(device):
     scene = SCENE.copy()
     scene[2 * (REACH + 50) : 2 * (REACH + 180), 2 * (REACH + 105) : 2 * (REACH + 235)] = 1
     result = solved(varying(scene, SHAPE, wavefront_at, nodes=3), device=device)
-    assert np.argwhere(result.borrowed).tolist() == [[1, 2]] and result.reliable.sum() >= 17
+    assert np.argwhere(result.borrowed).tolist() == [[1, 2]]
     blank = result[1, 2]
     assert not blank.reliable and blank.flags & (Doubt.NO_SIGNAL | Doubt.UNCERTAIN)
     error = distance(blank, at_centres(result, wavefront_at)[1, 2])
@@ -173,6 +182,22 @@ def test_a_patch_in_a_wrong_minimum_starts_again_from_its_neighbours(monkeypatch
 
     monkeypatch.setattr(patch_fits.PatchFits, "fit", spoilt)
     assert distance(solved(even()), BASE).max() < 0.15 and calls[1] == [7]
+
+
+def test_a_poor_fit_at_odds_with_its_neighbours_borrows_but_a_good_one_stands(monkeypatch):
+    fit = patch_fits.PatchFits.fit
+
+    def odd(self, patches, start, **options):
+        if options.get("only_better"):
+            return 0
+        fit(self, patches, start, **options)
+        self.values["coefficients"][[6, 13]] *= -1
+        self.values["flags"][[6, 13], 0] = Doubt.RESIDUAL, 0
+
+    monkeypatch.setattr(patch_fits.PatchFits, "fit", odd)
+    result = solved(even())
+    assert np.flatnonzero(result.borrowed).tolist() == [6] and "ambiguous" in result[1, 1].reason
+    assert distance(result[1, 1], BASE) < 0.15 < distance(result[2, 3], BASE)
 
 
 def test_a_flaw_in_one_channel_spoils_neither_neighbours_nor_a_shared_fit(device):

@@ -15,13 +15,14 @@ from phasediv.optics.values import as_number, as_shape
 from phasediv.pipeline.calibration import computable
 from phasediv.pipeline.joint import fit_jointly
 from phasediv.pipeline.mosaic import Canvas
-from phasediv.pipeline.neighbours import Values, borrow, strays
+from phasediv.pipeline.neighbours import Values, borrow, strays, usual_misfit
 from phasediv.pipeline.patch_fits import PatchFits, patch_setup
 from phasediv.pipeline.tiling import Tiling
 from phasediv.solver.arguments import as_memory
 from phasediv.solver.batch import Progress
 from phasediv.solver.request import Camera, Request
-from phasediv.solver.result import Result
+from phasediv.solver.result import Doubt, Result
+from phasediv.solver.verdict import HIGHEST_MISFIT
 
 OVERLAP = 0.3
 _MOST_OVERLAP = 0.75
@@ -103,14 +104,17 @@ def solve_field(
 
 def _fit_each(fits: PatchFits, start: NDArray[Any] | None, progress: Callable[[int], None]) -> None:
     """All patches as one batch; then those at odds with their neighbours, from where the neighbours are."""
-    untried = np.ones(len(fits.tiling), bool)
+    values, basis, untried = fits.values, fits.setup.basis, np.ones(len(fits.tiling), bool)
     fits.fit(np.flatnonzero(untried), start, progress=progress)
-    for _ in range(_RETRIES):
-        suspect, expected = strays(fits.values, fits.tiling, fits.setup.basis)
-        patches = np.flatnonzero(suspect & untried)
+    suspect, expected = strays(values, fits.tiling, basis)
+    # Where the model falls short everywhere, a lower misfit does not mark the right minimum.
+    for _ in range(_RETRIES if usual_misfit(values, basis) <= HIGHEST_MISFIT else 0):
+        patches = np.flatnonzero(suspect.any(axis=1) & untried)
         untried[patches] = False
         if not fits.fit(patches, expected[patches], only_better=True):
             break
+        suspect, expected = strays(values, fits.tiling, basis)
+    values["flags"][suspect & (values["flags"] & Doubt.RESIDUAL > 0)] |= Doubt.AMBIGUOUS.value
 
 
 def _borrow(fits: PatchFits) -> Values:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.device import Array, Device, map_kernel
+from phasediv.device import Array, Device, formula, map_kernel
 from phasediv.device import maths as m
 from phasediv.pipeline.tiling import Tiling
 from phasediv.pipeline.tracking import Offsets, pixel, track
@@ -12,16 +12,24 @@ from phasediv.solver.formulas import smooth_step
 Indices = NDArray[np.intp]
 
 _FOLLOWED = 1 / 8  # of a patch: an offset that its own fit can take over at the field's edge
+_FAR = 2**20  # pixels: a side of a box that is open
 _FADE = 12.0  # pixels over which the first image alone takes over, where others lack the field
+
+
+@formula
+def _inset(box: Array, y: int, x: int) -> int:
+    """How far a pixel lies inside a box, given as its first and its last (row, column)."""
+    return int(min(min(y - box[0, 0], x - box[0, 1]), min(box[1, 0] - y, box[1, 1] - x)))
 
 
 @map_kernel
 def _cut(
-    n: int, frame: int, k: int, y: int, x: int, field: Array, mask: Array, corners: Array, out: Array
-) -> None:
-    row, column, value = int(corners[n, frame, k, 0]) + y, int(corners[n, frame, k, 1]) + x, m.nan
-    if row >= 0 and column >= 0 and row < field.shape[2] and column < field.shape[3]:
-        value = pixel(field, mask, frame, k, row, column)
+    n: int, frame: int, k: int, y: int, x: int, field: Array, mask: Array, corners: Array, common: Array,
+    out: Array,
+) -> None:  # fmt: skip
+    value = m.nan
+    if _inset(common[n], y, x) >= 0:
+        value = pixel(field, mask, frame, k, corners[n, frame, k, 0] + y, corners[n, frame, k, 1] + x)
     out[n, frame, k, y, x] = value
 
 
@@ -35,9 +43,8 @@ def _keep(n: int, y: int, x: int, images: Array, targets: Array, kept: Array) ->
 def _fill_in(n: int, y: int, x: int, alone: Array, targets: Array, common: Array, kept: Array) -> None:
     patch = targets[n]
     if patch >= 0:
-        inset = min(y - common[patch, 0, 0], x - common[patch, 0, 1])
-        inset = min(inset, min(common[patch, 1, 0] - y, common[patch, 1, 1] - x))
-        kept[patch, y, x] = alone[n, y, x] + smooth_step(inset / _FADE) * (kept[patch, y, x] - alone[n, y, x])
+        share = smooth_step(_inset(common[patch], y, x) / _FADE - 0.5)
+        kept[patch, y, x] = alone[n, y, x] + share * (kept[patch, y, x] - alone[n, y, x])
 
 
 @map_kernel
@@ -92,16 +99,22 @@ class Canvas:
         before = -self._corners.min(axis=(1, 2))
         after = self._corners.max(axis=(1, 2)) + tiling.patch - tiling.field
         self.incomplete = np.flatnonzero((np.maximum(before, after) > 0).any(axis=1))
-        ends = np.where(before > 0, before, -np.inf), np.where(after > 0, tiling.patch - after - 1, np.inf)
-        self._common = np.clip(np.stack(ends, axis=1), -1e6, 1e6)
+        ends = np.where(before > 0, before, -_FAR), np.where(after > 0, tiling.patch - after - 1, _FAR)
+        self._common = np.stack(ends, axis=1)
         self._kept: Array | None = None
         self._residuals: Array | None = None
 
     def cut(self, patches: Indices, first_only: bool = False) -> Array:
-        """(patch, frame, channel, row, column) float32, with NaN for what is masked or outside the field."""
+        """(patch, frame, channel, row, column) float32, with NaN for what is masked.
+
+        What one image lacks is NaN in all, so that they show the same scene.
+        """
         corners = self._corners[patches, :1, :1] if first_only else self._corners[patches]
+        common = np.full((len(patches), 2, 2), [[-_FAR], [_FAR]]) if first_only else self._common[patches]
         out = self.device.empty((*corners.shape[:3], *self.tiling.patch), np.float32)
-        _cut.bind(self.device, out.shape, self._field, self._mask, self._table(corners), out)()
+        _cut.bind(
+            self.device, out.shape, self._field, self._mask, self._table(corners), self._table(common), out
+        )()
         return out
 
     def keep(self, images: Array, targets: Indices) -> None:
@@ -112,7 +125,7 @@ class Canvas:
 
     def fill_in(self, alone: Array, targets: Indices) -> None:
         """Take restorations of the first image alone, for the parts that other images lack."""
-        common = self.device.asarray(self._common, np.float32)
+        common = self._table(self._common)
         _fill_in.bind(self.device, alone.shape, alone, self._table(targets), common, self._kept)()
 
     def keep_residuals(self, residuals: Array, targets: Indices) -> None:

@@ -19,7 +19,7 @@ _TOO_LITTLE_SIGNAL = Doubt.NO_SIGNAL | Doubt.MASKED | Doubt.UNCERTAIN
 LOST = Doubt.NOT_CONVERGED | Doubt.AMBIGUOUS
 _STRAY = 0.25  # radians RMS; nearer to its neighbours than this, a patch is in the same minimum
 _DONORS = 8
-_MISFITTING = 3.0  # times the usual misfit in the field
+_MISFITTING = 2.0  # times the usual misfit in the field
 
 
 def squared_size(differences: NDArray[Any], basis: Basis) -> NDArray[Any]:
@@ -40,15 +40,19 @@ def median(values: NDArray[Any], counted: NDArray[np.bool_]) -> NDArray[Any]:
     return np.asarray((low + high) / 2)
 
 
+def usual_misfit(values: Values, basis: Basis) -> float:
+    """The median by information, since a patch with nothing in it always fits."""
+    information = 1 / variance(values["covariance"], basis).mean(axis=1)
+    return float(np.quantile(values["misfit"], 0.5, weights=information, method="inverted_cdf"))
+
+
 def misfitting(values: Values, basis: Basis) -> NDArray[np.bool_]:
     """Which patches the model fails in far worse than elsewhere: at a field stop, say, or a flaw."""
-    misfit, information = values["misfit"], 1 / variance(values["covariance"], basis).mean(axis=1)
-    usual = np.quantile(misfit, 0.5, weights=information, method="inverted_cdf")
-    return np.asarray(misfit > _MISFITTING * max(usual, 1))
+    return np.asarray(values["misfit"] > _MISFITTING * max(usual_misfit(values, basis), 1))
 
 
 def strays(values: Values, tiling: Tiling, basis: Basis) -> tuple[NDArray[np.bool_], NDArray[Any]]:
-    """Which patches may have ended in a wrong minimum, and (patch, frame, J) where their neighbours are."""
+    """(patch, frame) which may have ended in a wrong minimum, and (patch, frame, J) where the neighbours are."""
     coefficients, flags = values["coefficients"], values["flags"]
     numbers = np.pad(np.arange(len(tiling)).reshape(tiling.grid), 1, constant_values=-1)
     windows = np.lib.stride_tricks.sliding_window_view(numbers, (3, 3)).reshape(-1, 9)
@@ -58,9 +62,10 @@ def strays(values: Values, tiling: Tiling, basis: Basis) -> tuple[NDArray[np.boo
     known = np.isfinite(expected[..., 0]) & (flags & _TOO_LITTLE_SIGNAL == 0)
     expected = np.where(known[..., None], expected, coefficients)
     apart = squared_size(coefficients - expected, basis)
-    usual = np.fmax(median(apart, known), variance(values["covariance"], basis))
-    suspect = known & ((apart > np.maximum(9 * usual, _STRAY**2)) | (flags & LOST > 0))
-    return suspect.any(axis=1), expected
+    # A poor fit's error bars are mostly the model's error, which its neighbours share.
+    noise = np.where(flags & Doubt.RESIDUAL, 0, variance(values["covariance"], basis))
+    far = apart > np.maximum(9 * np.fmax(median(apart, known), noise), _STRAY**2)
+    return known & (far | (flags & LOST > 0)), expected
 
 
 def borrow(values: Values, tiling: Tiling, setup: Setup) -> NDArray[np.bool_]:
