@@ -26,6 +26,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "info": ("info", "describe the CPU and the GPU"),
     "tune": ("tune", "time the GPU's launch settings and keep the best"),
     "bench kernels": ("bench_kernels", "time the fused kernels against other libraries"),
+    "bench solve": ("bench_solve", "time the solvers, with the accuracy of what was timed"),
 }
 
 _DESCRIPTION = "Phase diversity on GPU and CPU: the wavefront, its error bars and the restored image."
