@@ -1,16 +1,18 @@
 """Time phasediv's reading and calibration beside each format's own library.
 
-    python benchmarks/reading.py [--cube]
+    python benchmarks/reading.py [--cold] [--cube]
 
-The files lie in the page cache. --cube instead measures the peak memory of `phasediv mean` on a 4 GB
-cube, and needs Linux.
+The files lie in the page cache, unless --cold drops them from it before every read. --cube instead
+measures the peak memory of `phasediv mean` on a 4 GB cube. Both need Linux.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -24,6 +26,7 @@ import phasediv
 from phasediv.pipeline.observation import Request, open_observation
 
 SHAPE = (50, 1024, 1024)
+ROUNDS = 5
 
 
 def write_hdf5(path, frames):
@@ -49,23 +52,43 @@ FORMATS = {
     "frames.h5": (write_hdf5, read_hdf5),
     "frames.mat": (
         lambda path, frames: scipy.io.savemat(path, {"frames": frames.T.swapaxes(0, 1)}),
-        scipy.io.loadmat,
+        lambda path: scipy.io.loadmat(path)["frames"].transpose(2, 0, 1),
     ),
     "frames.hdr": (
         lambda path, frames: envi.save_image(path, frames.transpose(1, 2, 0), interleave="bsq"),
-        lambda path: envi.open(path).load(dtype=envi.open(path).dtype),
+        lambda path: np.asarray(envi.open(path).load(dtype=np.uint16)).transpose(2, 0, 1),
     ),
     "frames.npy": (np.save, np.load),
 }
 
 
-def best_time(work, path, *arguments):
-    times = []
-    for _ in range(3):
+def forget(folder):
+    """Drop a folder's files from the page cache."""
+    for path in Path(folder).iterdir():
+        with path.open("rb") as file:
+            os.fsync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def best_times(works, path, cold):
+    """The works take turns, so that a busy moment does not fall on one alone."""
+    times = np.empty((ROUNDS, len(works)))
+    for turn, index in np.ndindex(times.shape):
+        if cold:
+            forget(Path(path).parent)
         start = time.perf_counter()
-        work(path, *arguments)
-        times.append(time.perf_counter() - start)
-    return min(times)
+        works[index](path)
+        times[turn, index] = time.perf_counter() - start
+    return times.min(axis=0)
+
+
+def in_numpy(path, read, settings):
+    """Calibrated frames as a careful script makes them, with no search for saturation."""
+    dark, flat = (np.load(settings[key]).astype(np.float32) for key in ("dark", "flat"))
+    flat -= dark
+    frames = np.subtract(read(path), dark, dtype=np.float32, order="C")
+    frames *= flat.mean() / flat
+    return frames
 
 
 def calibrated(path, settings, average):
@@ -73,20 +96,21 @@ def calibrated(path, settings, average):
         return observation.mean("cpu") if average else observation.burst("cpu")
 
 
-def compare(folder):
+def compare(folder, cold):
     random = np.random.default_rng(0)
     frames = random.integers(900, 1100, SHAPE, np.uint16)
     settings = {"sampling": 2, "defocus": 0, "dark": f"{folder}/dark.npy", "flat": f"{folder}/flat.npy"}
     np.save(settings["dark"], frames[0] / 10)
     np.save(settings["flat"], frames[1])
-    print(f"uint16 {SHAPE}: library, then read, calibrated mean and calibrated frames as ratios to it")
+    print(f"uint16 {SHAPE}: the library's time, then multiples of it")
+    print(f"{'':12} {'library':>9}   read   mean frames  NumPy")
     for name, (write, read) in FORMATS.items():
         with tempfile.TemporaryDirectory(dir=folder) as inner:
             path = f"{inner}/{name}"
             write(path, frames)
-            library = best_time(read, path)
-            ours = [best_time(phasediv.read, path)]
-            ours += [best_time(calibrated, path, settings, average) for average in (True, False)]
+            works = [read, phasediv.read]
+            works += [partial(calibrated, settings=settings, average=average) for average in (True, False)]
+            library, *ours = best_times([*works, partial(in_numpy, read=read, settings=settings)], path, cold)
         print(
             f"{name:12} {library * 1e3:6.0f} ms",
             *(f"{seconds / library:6.2f}" for seconds in ours),
@@ -113,10 +137,11 @@ def peak_memory(folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cold", action="store_true")
     parser.add_argument("--cube", action="store_true")
     chosen = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if chosen.cube:
             peak_memory(scratch)
         else:
-            compare(scratch)
+            compare(scratch, chosen.cold)

@@ -12,6 +12,7 @@ import scipy.io
 
 import phasediv
 from phasediv import InputError
+from phasediv.io.layout import Layout, open_channels
 from phasediv.io.reading import open_cube
 
 fits = pytest.importorskip("astropy.io.fits")
@@ -153,6 +154,14 @@ def test_png_keeps_its_depth_and_a_grey_one_is_one_plane(tmp_path, dtype):
         np.testing.assert_array_equal(phasediv.read(tmp_path / "image.png"), expected)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "u4", "u8"])
+def test_fits_integers_keep_their_whole_range(tmp_path, dtype):
+    span = np.iinfo(dtype)
+    values = np.array([[span.min, span.min + 1, span.max // 2], [span.max // 2 + 1, 1, span.max]], dtype)
+    fits.writeto(tmp_path / "a.fits", values)
+    np.testing.assert_array_equal(phasediv.read(tmp_path / "a.fits"), values, strict=True)
+
+
 def test_declared_tiff_axes_are_kept(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", FOUR, imagej=True, metadata={"axes": "TZYX"})
     with open_cube(tmp_path / "a.tif") as cube:
@@ -175,6 +184,94 @@ def test_several_arrays_are_listed_and_can_be_picked(tmp_path):
             phasediv.read(f"{tmp_path / name}:absent")
         np.testing.assert_array_equal(phasediv.read(f"{tmp_path / name}:blurred"), CUBE[1])
     np.testing.assert_array_equal(phasediv.read(f"{tmp_path / 'a.fits'}:2"), CUBE[1])
+
+
+def write_struct(path, version, fields):
+    if version == 5:
+        scipy.io.savemat(path, {"data": fields, "gain": 2.0}, do_compression=True)
+        return
+
+    def add(parent, name, value):
+        if isinstance(value, dict):
+            parent.create_group(name).attrs["MATLAB_class"] = np.bytes_("struct")
+            for field, inner in value.items():
+                add(parent[name], field, inner)
+        else:
+            parent[name] = np.atleast_2d(value).T
+
+    write_mat73(path, np.ones((1, 1)))
+    with h5py.File(path, "r+") as file:
+        add(file, "data", fields)
+
+
+@pytest.mark.parametrize("version", [5, 7.3])
+def test_arrays_inside_matlab_structs(tmp_path, version):
+    path = tmp_path / "a.mat"
+    write_struct(path, version, {"imgs": CUBE, "wavelengths": np.arange(11.0)})
+    for name in (path, f"{path}:data.imgs"):
+        assert phasediv.read(name).dtype == CUBE.dtype
+        np.testing.assert_array_equal(phasediv.read(name), CUBE)
+    with open_cube(path) as cube:
+        np.testing.assert_array_equal(cube.metadata.wavelengths().values, np.arange(11))
+    write_struct(path, version, {"imgs": CUBE, "camera": {"dark": CUBE[0] / 2}, "pupil": CUBE[0] * 1j})
+    np.testing.assert_array_equal(phasediv.read(f"{path}:data.camera.dark"), CUBE[0] / 2)
+    for pick in ("", ":data", ":data.absent"):
+        with pytest.raises(InputError, match=r"data\.camera\.dark \(10 × 11\).*a\.mat:data\.imgs"):
+            phasediv.read(f"{path}{pick}")
+    with pytest.raises(InputError, match="complex"):
+        phasediv.read(f"{path}:data.pupil")
+
+
+def test_matlab_cells_are_refused_with_a_way_out(tmp_path):
+    scipy.io.savemat(tmp_path / "a.mat", {"cells": np.array([CUBE, CUBE[0]], object)})
+    with pytest.raises(InputError, match="variable of its own"):
+        phasediv.read(tmp_path / "a.mat")
+
+
+def write_ome_set(folder):
+    """Three files of a plane each, with the same description of the whole in all of them."""
+    ids = [f"urn:uuid:00000000-0000-4000-8000-00000000000{z}" for z in range(3)]
+    planes = "".join(
+        f'<TiffData FirstZ="{z}" IFD="0" PlaneCount="1">'
+        f'<UUID FileName="z{z}.ome.tif">{ids[z]}</UUID></TiffData>'
+        for z in range(3)
+    )
+    for z, plane in enumerate(CUBE):
+        description = (
+            '<?xml version="1.0" encoding="UTF-8"?>'
+            f'<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="{ids[z]}">'
+            '<Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint16" SizeX="11" '
+            'SizeY="10" SizeZ="3" SizeC="1" SizeT="1" PhysicalSizeX="0.13">'
+            f'<Channel ID="Channel:0:0" SamplesPerPixel="1"/>{planes}</Pixels></Image></OME>'
+        )
+        tifffile.imwrite(folder / f"z{z}.ome.tif", plane, description=description, metadata=None)
+
+
+@pytest.mark.parametrize("name", ["z0.ome.tif", "z2.ome.tif", "z*.ome.tif", "."])
+def test_an_ome_set_reads_as_one_stack_from_any_of_its_files(tmp_path, name):
+    write_ome_set(tmp_path)
+    np.testing.assert_array_equal(phasediv.read(tmp_path / name), CUBE)
+    with open_cube(tmp_path / name) as cube:
+        assert cube.axes[0].name == "z" and cube.metadata.grid.step == (0.13, 0.13)
+        np.testing.assert_array_equal(cube[1:, 2:5].load(), CUBE[1:, 2:5])
+        np.testing.assert_array_equal(cube[1].load(), CUBE[1])
+
+
+def test_an_ome_set_listed_by_a_shell_is_not_repeated(tmp_path, recwarn):
+    write_ome_set(tmp_path)
+    names = sorted(map(str, tmp_path.iterdir()))
+    with open_cube(*names) as cube, open_channels(names, Layout()) as channels:
+        assert cube.shape == CUBE.shape
+        np.testing.assert_array_equal([channel.load() for channel in channels], CUBE[:, None])
+    assert not recwarn
+
+
+def test_an_ome_set_that_lacks_a_file_is_refused(tmp_path, capfd):
+    write_ome_set(tmp_path)
+    (tmp_path / "z1.ome.tif").unlink()
+    with pytest.raises(InputError, match=r"z1\.ome\.tif"):
+        phasediv.read(tmp_path / "z0.ome.tif")
+    assert capfd.readouterr() == ("", "")
 
 
 def test_a_folder_or_a_pattern_is_a_stack_in_natural_order(tmp_path):

@@ -5,8 +5,10 @@ import pytest
 
 from phasediv import InputError
 from phasediv.device import is_gpu_array, to_host
+from phasediv.io.cube import Metadata, make_cube
 from phasediv.pipeline import observation as observations
-from phasediv.pipeline.calibration import saturation_level
+from phasediv.pipeline import stacking
+from phasediv.pipeline.calibration import Clipping
 from phasediv.pipeline.observation import Request, open_observation
 
 RANDOM = np.random.default_rng(0)
@@ -19,7 +21,7 @@ RESPONSE = (FLATS.mean(axis=0) - DARK) / (FLATS.mean(axis=0) - DARK).mean()
 
 
 @pytest.fixture
-def load(tmp_path, device):
+def load(tmp_path, device, on):
     """Save the arrays as files, and load them as (channel, [frame], row, column) on the host."""
 
     def saved(name, value):
@@ -104,9 +106,44 @@ def test_saturation_is_judged_on_raw_counts(load, level, options):
     np.testing.assert_array_equal(np.isinf(load(raw, average=True, **options)), (raw == level).any(axis=1))
 
 
+@pytest.fixture
+def in_small_pieces(monkeypatch):
+    monkeypatch.setattr(observations, "_RUN_BYTES", 1)
+    monkeypatch.setattr(stacking, "_BLOCK_BYTES", 2**18)
+    monkeypatch.setattr(stacking, "_BYTES_A_THREAD", 1)
+    monkeypatch.setattr(stacking, "cores", lambda: 3)
+
+
+@pytest.mark.parametrize("dtype", ["u2", ">f4"])
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (1, 2, 0), (2, 1, 0)])
+def test_threads_and_the_order_in_the_file_change_nothing(on, in_small_pieces, order, dtype):
+    raw = RANDOM.integers(0, 60_000, (9, 37, 2100)).astype(dtype)
+    stored = np.ascontiguousarray(raw.transpose(order))
+    cube = make_cube("raw", stored.shape, dtype, stored.__getitem__, Metadata("NumPy"))
+    frames = cube.transposed(np.argsort(order).tolist())
+    mean, peak = map(to_host, stacking.stack_frames(frames, on))
+    np.testing.assert_array_equal(mean, raw.sum(axis=0, dtype=float) / 9)
+    np.testing.assert_array_equal(peak, raw.max(axis=0))
+
+
+def test_frames_in_columns_are_calibrated_like_frames_in_rows(load, in_small_pieces):
+    raw = RANDOM.integers(500, 3000, (2, 8, 20, 70)).astype(np.uint16)
+    images = load([np.asfortranarray(channel) for channel in raw], dark=raw[0, 0])
+    np.testing.assert_array_equal(images, raw - raw[0, 0].astype(float))
+
+
+def test_one_saturation_level_holds_for_all_frames(load, in_small_pieces):
+    raw = RAW.copy()
+    raw[1, 2, 5:7, 5:8] = raw[1, 0, 1, 1] = raw[1, 4, 2, 2] = 4095
+    raw[1, 1, 5:7, 5:8] = 3500  # flat, but other frames go higher
+    np.testing.assert_array_equal(np.isinf(load(raw, dark=DARKS)), raw == 4095)
+
+
 def test_the_tail_of_a_faint_image_is_not_taken_for_saturation():
     for mean in (0.05, 0.5, 3, 20):
-        assert saturation_level(np.random.default_rng(1).poisson(mean, (3, 200, 200)).astype(float)) == np.inf
+        assert (
+            Clipping.of(np.random.default_rng(1).poisson(mean, (3, 200, 200)).astype(float)).ceiling == np.inf
+        )
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,8 @@ def test_an_unreliable_result_says_why_and_what_to_try():
     result = made_up_result(flags=phasediv.Doubt.RESIDUAL)
     for text in (page_of(result).text, result_text(Summary.of(result)), result._repr_html_()):
         words = " ".join(text.split())
-        assert "Not reliable" in words and "residual stands above the noise. Check the optics" in words
+        assert "Not reliable" in words and "residual stands above the noise. It has" in words
+        assert "Check the optics" in words and "--region" in words and "--fit-amplitude" not in words
 
 
 def test_users_text_stays_text():

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -50,6 +51,7 @@ class Metadata:
     header: Any = None  # astropy.io.fits.Header
     grid: Grid = field(default_factory=Grid)
     wavelengths: Callable[[], Wavelengths | None] = lambda: None
+    files: frozenset[Path] = frozenset()  # Resolved; only where the array is spread over several.
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from phasediv import limits
 from phasediv.errors import InputError
 from phasediv.io.cube import Cube, shape_text, stack
-from phasediv.io.reading import open_cube
+from phasediv.io.reading import find_sources, one_a_set, open_cube
 
 Region = tuple[slice, slice]
 
@@ -34,6 +34,8 @@ def open_channels(names: Sequence[str], layout: Layout) -> Iterator[list[Cube]]:
     Each name is a channel, unless there is only one or the channels lie along an axis. Every other
     axis that is not a row or a column, the files of a folder included, counts frames.
     """
+    if len(names) > 1 and len(one_a_set([each for name in names for each in find_sources(name)])) == 1:
+        names = names[:1]  # A shell has listed the files of one OME-TIFF set.
     with ExitStack() as opened:
         if len(names) > 1 and layout.channel_axis is None and not layout.single_channel:
             _require_channels(len(names), "the list of files")

@@ -69,6 +69,7 @@ def read(path: str | os.PathLike[str]) -> NDArray[Any]:
 def open_cube(*names: str | os.PathLike[str]) -> Iterator[Cube]:
     """Open what `read` takes, without reading its values. Several names are stacked like a folder."""
     sources = [source for name in names for source in find_sources(name)]
+    sources = one_a_set(sources) if len(names) > 1 else sources
     with _open_source(sources[0]) as first:
         if len(sources) == 1:
             yield first
@@ -94,8 +95,24 @@ def find_sources(name: str | os.PathLike[str]) -> list[Source]:
     ]
     for stem, pick in splits:
         if stem and (paths := _matching(Path(stem).expanduser())):
-            return [Source(path, pick or None) for path in paths]
+            return one_a_set([Source(path, pick or None) for path in paths])
     raise InputError(f"{text}: no such file" if not glob.has_magic(text) else f"{text}: no file matches")
+
+
+def one_a_set(sources: list[Source]) -> list[Source]:
+    """The first of each set of files that are one array: any file of an OME-TIFF set gives all of it."""
+    if len(sources) == 1 or _format_by_name(sources[0].path) != "tiff":
+        return sources
+    kept: list[Source] = []
+    covered: set[Source] = set()
+    for source in sources:
+        if Source(source.path.resolve(), source.pick) not in covered:
+            with _open_source(source) as cube:
+                covered |= {Source(path, source.pick) for path in cube.metadata.files}
+            if not covered:  # Plain files, which may be thousands, are not all opened.
+                return sources
+            kept.append(source)
+    return kept
 
 
 def paths_of(names: Iterable[str]) -> list[Path]:

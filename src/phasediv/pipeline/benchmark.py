@@ -124,7 +124,7 @@ def time_batch(title: str, problems: Problems, count: int, device: Device, varia
     """`count` problems in one call."""
     images = repeated(problems, count, device if variant.resident else None)
     call = solve_burst if problems.burst else solve
-    options = problems.options | {"aligned": variant.aligned, "device": device.name}
+    options: dict[str, Any] = problems.options | {"aligned": variant.aligned, "device": device.name}
     result, cold, warm = time_calls(
         lambda: call(images, problems.optics, problems.defocus, **options), device
     )
@@ -137,7 +137,11 @@ def time_sensor(
 ) -> Timing:
     """One problem a call, each in turn. `tracking` starts from the last answer and makes no image."""
     frames = list(device.asarray(problems.images) if variant.resident else problems.images)
-    options = problems.options | {"aligned": variant.aligned, "warm_start": tracking, "image": not tracking}
+    options: dict[str, Any] = problems.options | {
+        "aligned": variant.aligned,
+        "warm_start": tracking,
+        "image": not tracking,
+    }
     sensor, planning = timed(
         lambda: Sensor(frames[0].shape, problems.optics, problems.defocus, device=device.name, **options),
         device,

@@ -1,8 +1,8 @@
 """Dark, flat, bad pixels and saturation, applied on the device in one pass."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from phasediv.io.cube import shape_text
 from phasediv.io.instrument import locate
 from phasediv.io.layout import Region, as_frames
 from phasediv.io.reading import open_cube
-from phasediv.pipeline.means import stream_mean
+from phasediv.pipeline.stacking import computable, stack_frames
 
 FILE_KEYS = ("dark", "flat", "flat_dark", "mask")
 
@@ -22,6 +22,7 @@ _DEAD_RESPONSE = 0.02  # of the flat's mean; dividing by less would only amplify
 _NORMALISED = 0.1  # how far from 1 the mean of a finished flat may be
 _MOSTLY_MASKED = 0.9
 _PLATEAU = 4  # pixels at the very maximum that can make it a saturation level
+_STRIP = 32  # columns that are turned at a time
 _NEAR_THE_TOP = 0.002  # of the range of the values
 
 
@@ -58,9 +59,19 @@ class Calibration:
         counts (or `peak` counts, for a mean frame) reach `ceiling` become infinite.
         """
         device = self.device
-        raw = device.asarray(raw, computable(raw.dtype))
+        raw = device.asarray(_in_rows(raw), computable(raw.dtype))
         peak = raw if peak is None else device.asarray(peak, computable(peak.dtype))
         _calibrate.bind(device, raw.shape, raw, peak, float(ceiling), self.dark, self.gain, channel, out)()
+
+
+def _in_rows(frames: Any) -> Any:
+    """Host frames that lie column by column, as MATLAB's do, turned in strips that stay in the cache."""
+    if not isinstance(frames, np.ndarray) or frames.strides[1] >= frames.strides[2]:
+        return frames
+    turned = np.empty(frames.shape, frames.dtype)
+    for left in range(0, frames.shape[2], _STRIP):
+        turned[..., left : left + _STRIP] = frames[..., left : left + _STRIP]
+    return turned
 
 
 def calibrations(
@@ -85,19 +96,35 @@ def calibration_files(settings: Mapping[str, Any], key: str) -> list[str]:
     return ["none" if name.lower() == "none" else locate(name) for name in names]
 
 
-def saturation_level(frames: NDArray[Any], known: float = np.inf) -> float:
-    """The counts at which raw (frame, row, column) values are clipped, or infinity if they are not.
+class Clipping(NamedTuple):
+    """The highest of some raw counts, and the counts at which they are clipped (infinity if at none)."""
 
-    That is the highest value, if far more pixels share it than lie just below, or else an integer
-    type's maximum. A level `known` from earlier frames stands unless these pass it.
-    """
-    peaks = np.fmax.reduce(frames, axis=(1, 2))
-    top = np.fmax.reduce(peaks)
-    limit = float(np.iinfo(frames.dtype).max) if frames.dtype.kind in "iu" else np.inf
-    if top <= known < limit:
-        return known
-    clipped = top < limit and frames.dtype.kind != "b" and _is_plateau(frames[np.argmax(peaks == top)], top)
-    return float(top) if clipped else limit
+    top: float
+    ceiling: float
+
+    @classmethod
+    def of(cls, frames: NDArray[Any]) -> "Clipping":
+        """Judge (frame, row, column) counts.
+
+        The ceiling is the highest value, if far more pixels share it than lie just below, or else an
+        integer type's maximum.
+        """
+        peaks = np.fmax.reduce(frames, axis=(1, 2))
+        top = np.fmax.reduce(peaks)
+        limit = float(np.iinfo(frames.dtype).max) if frames.dtype.kind in "iu" else np.inf
+        clipped = (
+            top < limit and frames.dtype.kind != "b" and _is_plateau(frames[np.argmax(peaks == top)], top)
+        )
+        return cls(-np.inf if np.isnan(top) else float(top), float(top) if clipped else limit)
+
+    @classmethod
+    def joined(cls, parts: "Sequence[Clipping]") -> "Clipping":
+        """One camera has one ceiling: that of the parts which reach highest."""
+        return max(parts, key=lambda part: (part.top, -part.ceiling))
+
+    def agrees_with(self, whole: "Clipping") -> bool:
+        """Whether the ceiling of the `whole` clips this part just as its own does."""
+        return (self.top >= self.ceiling) == (self.top >= whole.ceiling)
 
 
 def _is_plateau(frame: NDArray[Any], top: Any) -> bool:
@@ -113,7 +140,7 @@ def _is_plateau(frame: NDArray[Any], top: Any) -> bool:
 
 
 class _Masters:
-    """The mean frame of each calibration file, made once."""
+    """The mean frame of each calibration file, made once. It may be a read-only map of the file."""
 
     def __init__(self, shape: tuple[int, ...], device: Device) -> None:
         self.shape, self.device = shape, device
@@ -128,7 +155,8 @@ class _Masters:
                         f"{option} {name} has frames of {shape_text(frames.shape[1:])}, and the images are "
                         f"{shape_text(self.shape)} before any --region; they must match"
                     )
-                self._means[name] = stream_mean(frames, [0], self.device)
+                mean = frames[0].view() if len(frames) == 1 else stack_frames(frames, self.device).mean
+                self._means[name] = self.device.asarray(mean, np.float32)
         return self._means[name]
 
 
@@ -150,7 +178,8 @@ def _prepare(
         steps.append(f"less the dark {dark}")
     if flat:
         response, subtracted = _response(masters, flat, flat_dark, dark)
-        gain /= device.xp.where(response[region] > _DEAD_RESPONSE, response[region], np.nan)
+        gain[response[region] <= _DEAD_RESPONSE] = np.nan
+        gain /= response[region]
         steps.append(f"over the flat {flat}" + (f" (itself less {subtracted})" if subtracted else ""))
     if mask:
         bad = masters.mean(mask, "--mask") != 0
@@ -169,7 +198,8 @@ def _response(
     xp, frame = masters.device.xp, masters.mean(flat, "--flat")
 
     def level(values: Array) -> float:
-        finite = values[xp.isfinite(values)]
+        usable = xp.isfinite(values)
+        finite = values if usable.all() else values[usable]
         return float(finite.mean()) if finite.size else 0.0
 
     if flat_dark is None and abs(level(frame) - 1) > _NORMALISED:
@@ -191,10 +221,3 @@ def _one_a_channel(settings: Mapping[str, Any], key: str, channels: int) -> list
             f"{option} is given {len(names)} times for {channels} channels; give it once, or once each"
         )
     return names * (channels // len(names))
-
-
-def computable(dtype: np.dtype[Any]) -> Any:
-    """The types that cameras write go to the kernel as they are; the rest are converted on the way."""
-    if dtype.name in ("uint8", "uint16", "int16", "int32", "float32", "float64"):
-        return dtype.name
-    return np.float32 if dtype.itemsize < 4 else np.float64

@@ -12,11 +12,11 @@ from phasediv.errors import InputError
 from phasediv.io.field_result import BY_WAVEFRONT, FieldResult
 from phasediv.optics import Optics
 from phasediv.optics.values import as_number, as_shape
-from phasediv.pipeline.calibration import computable
 from phasediv.pipeline.joint import fit_jointly
 from phasediv.pipeline.mosaic import Canvas
 from phasediv.pipeline.neighbours import Values, borrow, strays, usual_misfit
 from phasediv.pipeline.patch_fits import PatchFits, patch_setup
+from phasediv.pipeline.stacking import computable
 from phasediv.pipeline.tiling import Tiling
 from phasediv.solver.arguments import as_memory
 from phasediv.solver.batch import Progress
@@ -142,7 +142,14 @@ def _tiling(request: Request, patch: object, overlap: object) -> Tiling:
         raise InputError(f"in patches, every camera needs the first one's {shape[0]} × {shape[1]} pixels")
     if not request.count:
         raise InputError(f"images holds no field: its leading axes are {request.leading}")
-    return Tiling.of(shape, sides, as_number(overlap, "overlap (a share of the patch)", 0, _MOST_OVERLAP))
+    tiling = Tiling.of(shape, sides, as_number(overlap, "overlap (a share of the patch)", 0, _MOST_OVERLAP))
+    wavefronts = request.count * len(tiling) * request.setup.frames
+    if wavefronts > limits.MAX_FIELD_WAVEFRONTS:
+        raise InputError(
+            f"these patches come to {wavefronts:,} wavefronts, and the limit is {limits.MAX_FIELD_WAVEFRONTS:,}; "
+            "use a larger patch, less overlap, or fewer frames or fields at a time"
+        )
+    return tiling
 
 
 def _starts(request: Request, tiling: Tiling, start: Any) -> NDArray[Any] | None:

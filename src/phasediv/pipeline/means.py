@@ -74,11 +74,10 @@ def stream_mean(
     skip_nan: bool = True,
     block_bytes: int = BLOCK_BYTES,
     progress: Progress | None = None,
-    watch: Callable[[Box, NDArray[Any]], None] | None = None,
 ) -> Array:
     """The mean over `axes`, in double precision, left on `device`.
 
-    Memory holds one block and the result. `watch(box, values)` sees each block on the host.
+    Memory holds one block and the result.
     """
     # In the file's own order every block is one unbroken run, and needs no rearranging.
     order = sorted(range(cube.ndim), key=lambda index: cube.axes[index].rank)
@@ -90,8 +89,6 @@ def stream_mean(
     boxes = blocks(cube, block_bytes)
     for done, box in enumerate(boxes, start=1):
         values = cube[box].view()
-        if watch is not None:
-            watch(box, values)
         place = (*(box[index] for index in kept), ...)
         sums, gaps = _sums(device, device.asarray(values.transpose(order)), reduced, skip_nan)
         total[place] += sums

@@ -1,8 +1,9 @@
 """One camera's files and settings, opened lazily and turned into calibrated images."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phasediv import limits
-from phasediv.device import Array, Device, resolve_device
+from phasediv.device import Array, Device, resolve_device, to_host
 from phasediv.errors import InputError
 from phasediv.io import settings as parsing
-from phasediv.io.cube import Box, Cube, require_memory
+from phasediv.io.cube import Cube, require_memory
 from phasediv.io.images import Placement
 from phasediv.io.instrument import CALIBRATION_KEYS, DIVERSITY_KEYS, Settings
 from phasediv.io.layout import Layout, Region, open_channels, parse_region, require_image_size
@@ -22,14 +23,15 @@ from phasediv.optics import Diversity, Optics, as_diversity
 from phasediv.pipeline.calibration import (
     FILE_KEYS,
     Calibration,
+    Clipping,
     calibration_files,
     calibrations,
-    saturation_level,
 )
-from phasediv.pipeline.means import Progress, stream_mean
+from phasediv.pipeline.means import Progress
+from phasediv.pipeline.stacking import overlapped, stack_frames, threads_for
 from phasediv.solver.result import Result
 
-_RUN_BYTES = 2**23  # of raw frames at a time, so that each run is still in the cache for its second pass
+_RUN_BYTES = 2**24  # of raw frames at a time, so that each run is still in the cache for its second pass
 
 
 @dataclass(frozen=True)
@@ -125,23 +127,18 @@ class Observation:
         shape = (count, len(self.channels), *self.channels[0].shape[1:])
         dtype = np.result_type(*(channel.dtype for channel in self.channels))
         require_memory(self.channels[0].name, shape, np.promote_types(dtype, np.float32))
-        runs = [(index, run) for index, channel in enumerate(self.channels) for run in _runs(channel[which])]
         if not any(key in self.request.settings for key in CALIBRATION_KEYS):
             raw = np.empty(shape, dtype)
+            runs = [(index, run) for index, each in enumerate(self.channels) for run in _runs(each[which])]
             for done, (index, run) in enumerate(runs, start=1):
                 raw[run, index] = self.channels[index][which][run].view()
                 _report(progress, done, len(runs))
             return Loaded(raw, [])
         chosen = resolve_device(device)
         each, images = self._calibration(chosen), chosen.empty(shape, np.float32)
-        ceilings = [np.inf if self.saturation is None else self.saturation] * len(self.channels)
-        for done, (index, run) in enumerate(runs, start=1):
-            values = self.channels[index][which][run].view()
-            values = values.astype(self.channels[index].dtype, copy=False)
-            if self.saturation is None:
-                ceilings[index] = saturation_level(values, ceilings[index])
-            each[index].apply(values, images[run], index, ceilings[index])
-            _report(progress, done, len(runs))
+        for index, channel in enumerate(self.channels):
+            advance = partial(_report_channel, progress, index, len(each))
+            self._calibrate(channel[which], each[index], images, index, advance)
         return Loaded(images, _words(each))
 
     def mean(self, device: str, progress: Progress | None = None) -> Loaded:
@@ -153,16 +150,39 @@ class Observation:
         each = self._calibration(chosen)
         images = chosen.empty((1, len(each), *self.channels[0].shape[1:]), np.float32)
         for index, channel in enumerate(self.channels):
-            peak = _Peak(channel)
-
-            def advance(done: int, total: int, index: int = index) -> None:
-                _report(progress, index * total + done, len(each) * total)
-
-            mean = stream_mean(channel, [0], chosen, progress=advance, watch=peak.add)
-            ceiling = saturation_level(peak.values) if self.saturation is None else self.saturation
-            each[index].apply(mean[np.newaxis], images, index, ceiling, peak.values)
+            mean, peak = stack_frames(channel, chosen, partial(_report_channel, progress, index, len(each)))
+            ceiling = self.saturation
+            if ceiling is None:  # One saturated frame spoils the mean.
+                ceiling = Clipping.of(to_host(peak)[np.newaxis].astype(channel.dtype, copy=False)).ceiling
+            each[index].apply(mean[np.newaxis], images, index, ceiling, peak[np.newaxis])
         counts = " and ".join(dict.fromkeys(str(len(channel)) for channel in self.channels))
         return Loaded(images[0], [f"the mean of {counts} frames", *_words(each)])
+
+    def _calibrate(self, frames: Cube, how: Calibration, out: Array, channel: int, advance: Progress) -> None:
+        """Threads calibrate a few frames each, while this one reads on."""
+
+        def calibrate(values: NDArray[Any], piece: slice) -> tuple[slice, Clipping]:
+            values = values.astype(frames.dtype, copy=False)
+            clipping = Clipping.of(values) if self.saturation is None else Clipping(-np.inf, self.saturation)
+            how.apply(values, out[piece], channel, clipping.ceiling)
+            return piece, clipping
+
+        def tasks() -> Iterator[Callable[[], tuple[slice, Clipping]]]:
+            for run in _runs(frames):
+                values = frames[run].view()
+                for part in _spans(len(values), _frames_at_a_time(frames)):
+                    yield partial(
+                        calibrate, values[part], slice(run.start + part.start, run.start + part.stop)
+                    )
+
+        judged = []
+        for piece, clipping in overlapped(tasks(), threads_for(frames, how.device)):
+            judged.append((piece, clipping))
+            advance(piece.stop, len(frames))
+        whole = Clipping.joined([clipping for _, clipping in judged])
+        for piece, clipping in judged:
+            if not clipping.agrees_with(whole):  # Too few of its pixels were clipped to show it, say.
+                how.apply(frames[piece].view(), out[piece], channel, whole.ceiling)
 
     def _calibration(self, device: Device) -> list[Calibration]:
         if device not in self._calibrations:
@@ -199,30 +219,27 @@ def open_observation(
         yield Observation(request, optics, diversity, channels, whole[0].shape[1:], region, saturation)
 
 
-class _Peak:
-    """Each pixel's highest raw value: one saturated frame spoils the mean."""
-
-    def __init__(self, frames: Cube) -> None:
-        dtype = frames.dtype
-        lowest = np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf if dtype.kind == "f" else 0
-        self.values = np.full((1, *frames.shape[1:]), lowest, dtype)
-
-    def add(self, box: Box, block: NDArray[Any]) -> None:
-        part = self.values[0][box[1:]]
-        np.fmax(part, np.fmax.reduce(block, axis=0), out=part)
+def _frames_at_a_time(frames: Cube) -> int:
+    return max(_RUN_BYTES // (frames.shape[1] * frames.shape[2] * frames.dtype.itemsize), 1)
 
 
 def _runs(frames: Cube) -> list[slice]:
-    """Runs of frames to read at a time: all at once where the file is packed, or interleaves them."""
+    """Runs of frames to read at a time: all at once where the file packs or interleaves them together."""
     axis, *image = frames.axes
-    step = max(_RUN_BYTES // (image[0].length * image[1].length * frames.dtype.itemsize), 1)
-    if axis.rank > min(each.rank for each in image) or any(each.chunk > 1 for each in frames.axes):
-        step = axis.length
-    return [slice(start, start + step) for start in range(0, axis.length, step)]
+    together = axis.rank > min(each.rank for each in image) or any(each.chunk > 1 for each in frames.axes)
+    return _spans(axis.length, axis.length if together else _frames_at_a_time(frames))
+
+
+def _spans(length: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
 def _words(each: list[Calibration]) -> list[str]:
     return list(dict.fromkeys(step for calibration in each for step in calibration.steps))
+
+
+def _report_channel(progress: Progress | None, channel: int, channels: int, done: int, total: int) -> None:
+    _report(progress, channel * total + done, channels * total)
 
 
 def _report(progress: Progress | None, done: int, total: int) -> None:

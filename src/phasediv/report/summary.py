@@ -17,7 +17,6 @@ from phasediv.solver.result import Doubt, Result
 _ADVICE = {
     Doubt.NO_SIGNAL: "Choose a region with more detail, or expose longer.",
     Doubt.NOT_CONVERGED: "Try fewer modes, or start from an earlier result.",
-    Doubt.RESIDUAL: "Check the optics, the size of the defocus and the calibration, or fit more modes.",
     Doubt.AMBIGUOUS: "Add a channel with another diversity, or use a larger defocus.",
     Doubt.MASKED: "Shorten the exposure, or choose another region.",
     Doubt.UNCERTAIN: "Use a larger region, more light or fewer modes.",
@@ -160,8 +159,32 @@ class Summary:
             misfit = float(self.result.misfit)
             return f"The fit converged, and its residual is {misfit:.2f} times the noise power."
         words = self.doubts.words
-        return " ".join(
-            [f"{words[:1].upper()}{words[1:]}.", *(_ADVICE.get(doubt, "") for doubt in self.doubts)]
+        advice = [
+            self._residual_advice() if doubt is Doubt.RESIDUAL else _ADVICE.get(doubt, "")
+            for doubt in self.doubts
+        ]
+        return " ".join([f"{words[:1].upper()}{words[1:]}.", *advice])
+
+    def _residual_advice(self) -> str:
+        """What a high residual means, and the parts of the model that this fit did not use."""
+        result = self.result
+        untried = ["more modes (--modes)"]
+        if result.defocus_scale is None and result.diversity.distinct:
+            untried.append("a fitted size of the diversity (--fit-defocus-scale)")
+        if result.settings.get("aligned"):
+            untried.append("a fitted shift and gain (no --aligned)")
+        if result.flux is None:
+            untried.append("a smaller field (--region or --patch)")
+        else:
+            if result.amplitude is None:
+                untried.append("uneven light in the pupil (--fit-amplitude)")
+            if not result.settings.get("source_diameter"):
+                untried.append("the source's size (--source-diameter)")
+        return (
+            f"It has {float(result.misfit):.1f} times the noise power, so the images hold something that the "
+            "model lacks, as bright measured data often do. The error bars are widened for it, but only "
+            f"roughly: expect about {self.uncertainty} RMS in all. Check the optics and the calibration, "
+            f"then try {'; '.join(untried)}. Trust the modes that stay put."
         )
 
     @property

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from phasediv.errors import InputError
 from phasediv.io.cube import Box, Fetch, Wavelengths, shape_text
 
-WAVELENGTH_NAME = re.compile(r"(.*/)?(wavelengths?|wavelen|wvl|wl|lambdas?)", re.IGNORECASE)
+WAVELENGTH_NAME = re.compile(r"(.*[/.])?(wavelengths?|wavelen|wvl|wl|lambdas?)", re.IGNORECASE)
 _LISTED = 8
 _WARNINGS_LOCK = threading.RLock()
 
@@ -27,10 +27,15 @@ class Entry(NamedTuple):
     kind: str  # As in `numpy.dtype.kind`.
 
 
+def is_plane(entry: Entry) -> bool:
+    """Whether it holds numbers along two axes or more."""
+    return entry.kind in "biufc" and all(entry.shape) and sum(side > 1 for side in entry.shape) >= 2
+
+
 def choose(path: Path, entries: Mapping[str, Entry], pick: str | None) -> str:
     """The key of the array that `pick` names or, without one, of the only image in the file."""
     numeric = {key: entry for key, entry in entries.items() if entry.kind in "biufc" and all(entry.shape)}
-    planes = {key: entry for key, entry in numeric.items() if sum(side > 1 for side in entry.shape) >= 2}
+    planes = {key: entry for key, entry in numeric.items() if is_plane(entry)}
     images = {key: entry for key, entry in planes.items() if entry.kind != "b"}
     candidates = images or planes or numeric
     if pick is not None and pick in numeric:

@@ -40,7 +40,14 @@ def _cube(path: Path, hdus: Any, pick: str | None) -> Cube:
     header, shape = hdu.header, hdu.shape
     tiled = isinstance(hdu, fits.CompImageHDU)
     scaled = header.get("BSCALE", 1) != 1 or header.get("BZERO", 0) != 0 or "BLANK" in header
-    if tiled or scaled or zipped:
+    if (
+        scaled
+        and not (tiled or zipped or "BLANK" in header)
+        and (dtype := _physical_type(header)).kind == "u"
+    ):
+        stored = mapped(path, hdu.fileinfo()["datLoc"], shape, dtype.newbyteorder(">"))
+        fetch = _unsigned(stored, dtype.type(header.get("BZERO", 0)))
+    elif tiled or scaled or zipped:
         dtype, fetch = _sections(hdu)
     else:
         dtype = np.dtype(_STORED[header["BITPIX"]])
@@ -62,6 +69,11 @@ def _choose_hdu(path: Path, hdus: Any, pick: str | None) -> int:
         )
     entries = {key: Entry(hdu.shape, "f") for key, hdu in images.items()}
     return int(choose(path, entries, named[0] if named else pick))
+
+
+def _unsigned(stored: Fetch, zero: Any) -> Fetch:
+    """What most cameras write: adding BZERO flips the top bit, in one pass where Astropy makes several."""
+    return lambda box: np.asarray(stored(box) ^ zero)
 
 
 def _sections(hdu: Any) -> tuple[np.dtype[Any], Fetch]:

@@ -32,8 +32,12 @@ def open_file(path: Path, pick: str | None, format_name: str = "HDF5") -> Iterat
             require_size(path, int(claimed[1]))
         raise
     with file:
-        entries = _entries(file, reverse=format_name == "MATLAB")
-        dataset = file[choose(path, entries, pick and pick.strip("/"))]
+        matlab = format_name == "MATLAB"
+        entries = _entries(file, reverse=matlab)
+        separator = "." if matlab else "/"  # A struct is a group.
+        shown = {name.replace("/", separator): entry for name, entry in entries.items()}
+        key = choose(path, shown, pick and pick.strip("/").replace("/", separator))
+        dataset = file[key.replace(separator, "/")]
         offset = dataset.id.get_offset()
         # h5py reads a strided part of a plain dataset a few bytes at a time; a map is far quicker.
         plain = offset is not None and dataset.dtype.kind in "iuf" and not file.userblock_size

@@ -4,7 +4,7 @@ import logging
 import struct
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -78,7 +78,9 @@ def _cube(path: Path, tiff: Any, number: int) -> Cube:
     if series.kind == "shaped" and "axes" not in tiff.shaped_metadata[number]:
         # A bare NumPy shape. The writer chose the samples' layout from its lengths, so that declares nothing.
         names = [""] * len(names)
-    metadata = Metadata("TIFF", grid=_grid(tiff, series, number))
+    handles = {page.parent.filehandle for page in series if page is not None} if series.is_multifile else ()
+    files = frozenset(Path(handle.path).resolve() for handle in handles)
+    metadata = Metadata("TIFF", grid=_grid(tiff, series, number), files=files)
     if series.dataoffset is not None and not series.is_multifile:
         fetch = mapped(path, series.dataoffset, series.shape, series.dtype.newbyteorder(tiff.byteorder))
         chunks = None
@@ -96,7 +98,8 @@ def _pages(series: Any, outer: int) -> Fetch:
     def fetch(box: Box) -> NDArray[Any]:
         numbers = np.arange(prod(series.shape[:outer])).reshape(series.shape[:outer])[box[:outer]]
         whole = numbers.size == prod(series.shape[:outer])
-        pages = series.asarray() if whole else series.asarray(key=numbers.ravel().tolist())
+        with quietly() if series.is_multifile else nullcontext():  # It remarks on each file that it reopens.
+            pages = series.asarray() if whole else series.asarray(key=numbers.ravel().tolist())
         return np.asarray(pages.reshape(*numbers.shape, *series.shape[outer:])[(..., *box[outer:])])
 
     return fetch
