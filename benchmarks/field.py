@@ -38,12 +38,13 @@ def speed(device, side):
             print(
                 f"{side}², {rms} rad RMS, {'shared' if options else 'a wavefront a patch'}: "
                 f"{1e3 * np.median(times[1:]):,.1f} ms (first call {1e3 * times[0]:,.0f}), "
-                f"{result.borrowed.size} patches, error {error:.3f} rad, {np.mean(result.reliable):.0%} reliable"
+                f"{result.borrowed.size} patches, error {error:.3f} rad, "
+                f"{np.mean(result.reliable):.0%} reliable"
             )
 
 
 def field_map(device, side=768, nodes=7):
-    """Defocus and astigmatism that change by 1 rad RMS from edge to edge; the PSF is exact on a grid of nodes."""
+    """The wavefront changes by 1 rad RMS from edge to edge. The PSF is exact on a grid of nodes."""
     scene, middle = phasediv.example_scene(side), phasediv.random_wavefront(21, 0.5, seed=1)
     down, across = np.zeros((2, 18))
     down[[0, 2]], across[[1, 4]] = (0.4, 0.3), (-0.4, 0.3)
@@ -81,10 +82,10 @@ def shared(device, side=512, trials=6):
             )
             estimates = own.coefficients[2, 2], own.average().coefficients, joint.coefficients
             rows.append([*(np.linalg.norm(each - truth) for each in estimates), np.linalg.norm(joint.sigma)])
+        one, mean, together, bar = np.sqrt(np.mean(np.square(rows), axis=0))
         print(
-            "{:g} photons, rad RMS: one patch {:.3f}, mean of the patches {:.3f}, shared {:.3f} (error bar {:.3f})".format(
-                photons, *np.sqrt(np.mean(np.square(rows), axis=0))
-            )
+            f"{photons:g} photons, rad RMS: one patch {one:.3f}, mean of the patches {mean:.3f}, "
+            f"shared {together:.3f} (error bar {bar:.3f})"
         )
 
 

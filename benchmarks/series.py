@@ -9,7 +9,6 @@ python benchmarks/series.py workers    two single-core workers against one
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -48,25 +47,18 @@ def pairs(side):
 
 
 def write_cube(folder, side, count):
-    block, path = pairs(side), folder / "cube.npy"
-    with path.open("wb") as stream:
-        header = {"descr": block.dtype.str, "fortran_order": False, "shape": (count, *block.shape[1:])}
-        np.lib.format.write_array_header_1_0(stream, header)
-        for first in range(0, count, len(block)):
-            stream.write(block[: count - first])
+    np.save(path := folder / "cube.npy", np.resize(pairs(side), (count, 2, side, side)))
     return [path, "--channel-axis", "1"]
 
 
-def write_files(folder, side, count):
+def write_files(folder, side, count, frames=1):
+    """FITS files of one pair, or NumPy cubes. All but the first are links, so all lie in the page cache."""
     (folder := folder / "pairs").mkdir()
-    for number, pair in enumerate(distinct := pairs(side)):
-        fits.writeto(folder / f"{number}.fits", pair)
-    copies = [
-        (folder / f"{n % len(distinct)}.fits", folder / f"{n}.fits") for n in range(len(distinct), count)
-    ]
-    with ThreadPoolExecutor() as threads:
-        list(threads.map(shutil.copyfile, *zip(*copies, strict=True)))
-    return [folder]
+    save, first = (fits.writeto, folder / "0.fits") if frames == 1 else (np.save, folder / "0.npy")
+    save(first, np.resize(pairs(side), (frames, 2, side, side)).squeeze())
+    for number in range(1, count // frames):
+        first.with_stem(str(number)).hardlink_to(first)
+    return [folder, "--channel-axis", "-3"]
 
 
 def batch(folder, words, cores=None):
@@ -137,7 +129,7 @@ def disk_alone(folder, count):
             stream.flush()
             os.fsync(stream.fileno())
 
-    inputs, outputs = [*folder.glob("pairs/*"), *folder.glob("*.npy")], list(folder.glob("out/*/*"))
+    inputs, outputs = list(folder.glob("pairs/*")), list(folder.glob("out/*/*"))
     zeros, began = bytes(max(path.stat().st_size for path in outputs)), time.perf_counter()
     with ThreadPoolExecutor(6) as threads:
         list(threads.map(read, inputs))
@@ -147,21 +139,23 @@ def disk_alone(folder, count):
 
 def gpu(scale, only):
     cases = {
-        "fields": (write_files, 2048, 150, ["--patch", "128"]),
-        "cube": (write_cube, 256, 20_000, ["--no-images"]),
-        "cube-images": (write_cube, 256, 4_000, []),
-        "files": (write_files, 256, 2_000, []),
+        "fields": (2048, 240, 1, ["--patch", "128"]),
+        "fields-no-images": (2048, 240, 1, ["--patch", "128", "--no-images"]),
+        "cubes": (256, 51_200, 512, ["--no-images"]),
+        "files": (256, 2_048, 1, []),
     }
     for name in only or cases:
-        write, side, count, options = cases[name]
+        side, count, frames, options = cases[name]
         with tempfile.TemporaryDirectory() as place:
-            words = write(folder := Path(place), side, count := int(count * scale))
+            words = write_files(folder := Path(place), side, count := int(count * scale), frames)
             with utilisation() as samples:
                 run = batch(folder, [*words, *options, "--device", "gpu"])
             busy = np.mean([share for when, share in samples if run.span[0] <= when <= run.span[1]])
             print(
-                f"{name}: {count:,} pairs of {side}² in {run.seconds:.1f} s; under way {1e3 * run.each:.3f} ms an "
-                f"item and the GPU {busy:.0%} busy; the disk alone {1e3 * disk_alone(folder, count):.3f} ms"
+                f"{name}: {count:,} pairs of {side}² in {run.seconds:.1f} s; "
+                f"under way {1e3 * run.each:.3f} ms "
+                f"an item and the GPU {busy:.0%} busy; "
+                f"the disk alone {1e3 * disk_alone(folder, count):.3f} ms"
             )
 
 
@@ -181,12 +175,8 @@ def workers(scale):
         words = [*write_cube(Path(place), 128, count), "--device", "cpu"]
         for number in (1, 2):
             runs.append(run := batch(Path(place), [*words, "--workers", str(number)], cores[:number]))
-            print(
-                f"{number} worker(s), {count:,} pairs of 128²: {run.seconds:.1f} s, under way {1e3 * run.each:.2f} ms"
-            )
-    print(
-        f"whole command {runs[0].seconds / runs[1].seconds:.2f}×, under way {runs[0].each / runs[1].each:.2f}×"
-    )
+            print(f"{number} on {count:,} of 128²: {run.seconds:.1f} s, under way {1e3 * run.each:.2f} ms")
+    print(f"in all {runs[0].seconds / runs[1].seconds:.2f}×, under way {runs[0].each / runs[1].each:.2f}×")
 
 
 if __name__ == "__main__":
@@ -194,7 +184,7 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("what", choices=("gpu", "length", "workers"))
-    parser.add_argument("cases", nargs="*", help="for gpu: some of fields, cube, cube-images and files")
+    parser.add_argument("cases", nargs="*", help="for gpu: some of fields, fields-no-images, cubes and files")
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the length of every series")
     parser.add_argument("--device", default="auto", help="for length")
     arguments = parser.parse_args()

@@ -4,6 +4,7 @@ MIN_SIDE = 16  # pixels
 MAX_SIDE = 16_384  # pixels
 MAX_CHANNELS = 256
 MAX_FRAMES = 4_096  # in one burst
+MAX_FIELD_WAVEFRONTS = 2**21  # patches × frames, in one call
 MAX_MODES = 500  # highest Noll index, or the size of a user's basis
 MIN_SAMPLING = 1.0  # pixels per λ/D
 MAX_SAMPLING = 32.0

@@ -5,20 +5,22 @@ import errno
 import os
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
 import pytest
+from support.imaging import ONE_WAVE_PV, Instrument, extended
 
 import phasediv
-from phasediv.pipeline.series import runner, worker
-from support.imaging import ONE_WAVE_PV, Instrument, extended
+from phasediv.pipeline.series import reader, runner, worker
 
 OPTICS = phasediv.Optics(sampling=2.0)
 FLAGS = "--sampling 2 --defocus '0, 1 wave pv' --modes 8 -o out"
@@ -262,6 +264,9 @@ def test_other_files_in_the_folder_are_safe(run):
 def test_settings_that_fail_before_any_result_can_be_corrected(run):
     save_folders(FRAMES[:2])
     run(f"batch a b {FLAGS} --defocus '0, 10 waves pv'").assert_refused("too small")
+    np.save("dark.npy", np.zeros((32, 32)))
+    run(f"batch a b {FLAGS} --dark dark.npy").assert_refused("they must match")
+    assert not Path("out").exists()
     assert run(f"batch a b {FLAGS}").status == 0
 
 
@@ -384,6 +389,25 @@ def test_a_running_scheduler_is_joined_and_left_as_it_was(run):
     rows = [row for row in table() if row["status"] == "reliable"]
     expected = solved(np.delete(FRAMES, 3, axis=0), device="cpu").coefficients
     np.testing.assert_allclose(coefficients(rows), expected, atol=1e-5)
+
+
+def test_a_scheduler_that_does_not_answer(run, monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr("phasediv.pipeline.series.cluster._CONNECTING", 0.5)
+    save_folders(FRAMES[:2])
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        run(f"batch a b {FLAGS} --scheduler {address}").assert_refused("no Dask scheduler answers")
+    run(f"batch a b {FLAGS} --scheduler late.json").assert_refused("has not appeared")
+
+
+def test_a_long_file_is_not_opened_again_for_each_chunk(run, monkeypatch):
+    np.save("all.npy", FRAMES)
+    monkeypatch.setattr(runner, "_MOST_ITEMS", 1)
+    with mock.patch.object(reader, "open_channels", wraps=reader.open_channels) as opening:
+        assert run(f"batch all.npy --channel-axis 1 {FLAGS} --device cpu").status == 0
+    assert opening.call_count <= worker.THREADS["cpu"]
 
 
 def test_dask_is_needed_only_for_a_cluster(run, monkeypatch):

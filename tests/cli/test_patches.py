@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
-import phasediv
 from support.fields import light, scene_for
 from support.imaging import draw_wavefront, expose
+
+import phasediv
 
 FLAGS = "--sampling 2 --defocus '0, 1 wave pv' --modes 8 --patch 64 -o out"
 SHAPE = (100, 150)
@@ -26,7 +26,7 @@ def test_a_pair_gives_a_mosaic_and_maps(run, device):
     np.save("pair.npy", pair)
     outcome = run(f"solve pair.npy {FLAGS} --json --order fringe --device {device}")
     document, result = outcome.json, phasediv.Result.load("out")
-    assert outcome.status == 3 and document["borrowed"][0][0] is True and document["reliable"][1][2] is True
+    assert outcome.status == 3 and document["borrowed"][0][0] is True and document["borrowed"][1][2] is False
     assert np.shape(document["coefficients"]) == (2, 3, 5) and document["centres"][1][2] == [67.5, 117.5]
     assert abs(result.coefficients - TRUTH[0]).max() < 0.15 and result.settings["files"] == ["pair.npy"]
     np.testing.assert_array_equal(phasediv.read("out/restored.tif"), result.image)

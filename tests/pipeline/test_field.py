@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.ndimage import map_coordinates
+from support.fields import REACH, at_centres, image_error, light, scene_for, true_image, varying
+from support.gpu_build import compiled_for_gpu
+from support.imaging import ONE_WAVE_PV, draw_wavefront, expose
 
 import phasediv
 from phasediv import Camera, Doubt, FieldResult, InputError, Optics, Result
 from phasediv.device import is_gpu_array, resolve_device, to_host
 from phasediv.pipeline import patch_fits
-from support.fields import REACH, at_centres, image_error, light, scene_for, true_image, varying
-from support.gpu_build import compiled_for_gpu
-from support.imaging import ONE_WAVE_PV, draw_wavefront, expose
 
 OPTICS, PAIR = Optics(sampling=2.0), [0, ONE_WAVE_PV]
 SHAPE = (300, 341)
@@ -188,11 +188,10 @@ def test_a_poor_fit_at_odds_with_its_neighbours_borrows_but_a_good_one_stands(mo
     fit = patch_fits.PatchFits.fit
 
     def odd(self, patches, start, **options):
-        if options.get("only_better"):
-            return 0
-        fit(self, patches, start, **options)
-        self.values["coefficients"][[6, 13]] *= -1
-        self.values["flags"][[6, 13], 0] = Doubt.RESIDUAL, 0
+        if not options.get("only_better"):
+            fit(self, patches, start, **options)
+            self.values["coefficients"][[6, 13]] *= -1
+            self.values["flags"][[6, 13], 0] = Doubt.RESIDUAL, 0
 
     monkeypatch.setattr(patch_fits.PatchFits, "fit", odd)
     result = solved(even())
@@ -331,6 +330,11 @@ def test_a_result_is_indexed_saved_and_shown(tmp_path):
 def test_bad_options_are_refused(options, words):
     with pytest.raises(InputError, match=words):
         solved(even(), **options)
+
+
+def test_too_many_patches_are_refused_at_once():
+    with pytest.raises(InputError, match="the limit is"):
+        solved(np.broadcast_to(np.float32(1), (2, 16_384, 16_384)), patch=32, overlap=0.75)
 
 
 def test_every_kernel_compiles_for_the_gpu():

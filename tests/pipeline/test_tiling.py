@@ -18,9 +18,9 @@ def test_strips_cover_the_field_and_their_shares_add_up(length, side, overlap):
     strips = Tiling.of((length, 16), (side, 16), overlap).down
     assert strips.starts[0] == 0 and strips.starts[-1] + strips.side == length
     assert np.all(np.diff(strips.starts) <= strips.side - int(overlap * strips.side))
-    total = np.bincount(strips.pixels.ravel(), strips.shares().ravel())
+    total = np.bincount(strips.pixels.ravel(), strips.shares.ravel())
     np.testing.assert_allclose(total, 1, atol=1e-6)
-    np.testing.assert_array_equal(np.diff(strips.covering())[:, 0], np.bincount(strips.pixels.ravel()))
+    np.testing.assert_array_equal(np.diff(strips.covering)[:, 0], np.bincount(strips.pixels.ravel()))
     owners = strips.starts[strips.nearest(np.arange(length))]
     assert np.all((owners <= np.arange(length)) & (np.arange(length) < owners + strips.side))
 

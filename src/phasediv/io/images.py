@@ -74,7 +74,10 @@ def _write_fits(
         for note in notes:
             # FITS allows printable ASCII only. Escapes keep any name readable and on its own card.
             header.add_history(note.encode("unicode_escape").decode("ascii"))
-        fits.PrimaryHDU(image, header).writeto(stream, output_verify="silentfix+ignore")
+        hdu = fits.PrimaryHDU(image, header)
+        hdu.verify("silentfix+ignore")
+        hdu.header.tostring()  # Cards have their say when first formatted. The pixels need no lock.
+    hdu.writeto(stream, output_verify="ignore")
 
 
 def _inherited(original: Any, axes: Sequence[Axis]) -> Any:

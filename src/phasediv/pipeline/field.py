@@ -146,7 +146,7 @@ def _tiling(request: Request, patch: object, overlap: object) -> Tiling:
     wavefronts = request.count * len(tiling) * request.setup.frames
     if wavefronts > limits.MAX_FIELD_WAVEFRONTS:
         raise InputError(
-            f"these patches come to {wavefronts:,} wavefronts, and the limit is {limits.MAX_FIELD_WAVEFRONTS:,}; "
+            f"these patches make {wavefronts:,} wavefronts; the limit is {limits.MAX_FIELD_WAVEFRONTS:,}, so "
             "use a larger patch, less overlap, or fewer frames or fields at a time"
         )
     return tiling

@@ -56,7 +56,8 @@ def _measure(engine: Engine) -> Slopes:
     for scene in stages.scenes:
         for step in scene.objective.steps(engine.capacity):
             step()
-    return Slopes(to_host(fit.gradient).sum(axis=1, dtype=np.float64), to_host(fit.normal).astype(np.float64))
+    gradient = to_host(fit.gradient)[..., : len(fit.parameters)]
+    return Slopes(gradient.sum(axis=1, dtype=np.float64), to_host(fit.normal).astype(np.float64))
 
 
 def _eliminated(whole: Slopes, parameters: Parameters) -> Slopes:

@@ -147,7 +147,7 @@ class Canvas:
         assert self._kept is not None
         device, tiling = self.device, self.tiling
         axes = [
-            (self._table(each.starts), self._table(each.covering()), device.asarray(each.shares()))
+            (self._table(each.starts), self._table(each.covering), device.asarray(each.shares))
             for each in (tiling.down, tiling.across)
         ]
         mosaic = device.empty(tiling.field, np.float32)

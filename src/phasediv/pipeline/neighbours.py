@@ -29,7 +29,9 @@ def squared_size(differences: NDArray[Any], basis: Basis) -> NDArray[Any]:
 
 def variance(covariance: NDArray[Any], basis: Basis) -> NDArray[Any]:
     """(...) expected mean square radians of error, from (..., J, J)."""
-    return np.asarray(covariance.reshape(*covariance.shape[:-2], -1) @ basis.overlap.ravel())
+    return np.asarray(
+        covariance.reshape(*covariance.shape[:-2], -1) @ basis.overlap.ravel().astype(covariance.dtype)
+    )
 
 
 def median(values: NDArray[Any], counted: NDArray[np.bool_]) -> NDArray[Any]:
@@ -52,7 +54,7 @@ def misfitting(values: Values, basis: Basis) -> NDArray[np.bool_]:
 
 
 def strays(values: Values, tiling: Tiling, basis: Basis) -> tuple[NDArray[np.bool_], NDArray[Any]]:
-    """(patch, frame) which may have ended in a wrong minimum, and (patch, frame, J) where the neighbours are."""
+    """Which wavefronts may lie in a wrong minimum, and (patch, frame, J) where their neighbours are."""
     coefficients, flags = values["coefficients"], values["flags"]
     numbers = np.pad(np.arange(len(tiling)).reshape(tiling.grid), 1, constant_values=-1)
     windows = np.lib.stride_tricks.sliding_window_view(numbers, (3, 3)).reshape(-1, 9)

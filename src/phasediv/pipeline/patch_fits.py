@@ -1,6 +1,7 @@
 """The fits of one field's patches, which can be made, and made again, a few at a time."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from phasediv.io.field_result import BY_PROBLEM, BY_WAVEFRONT
 from phasediv.optics import Diversity
 from phasediv.pipeline.likelihood import Slopes, slopes_at
 from phasediv.pipeline.mosaic import Canvas, Indices
-from phasediv.solver.batch import solve_all
+from phasediv.solver.batch import Progress, solve_all
 from phasediv.solver.engine import footprint
 from phasediv.solver.outputs import camera_field
 from phasediv.solver.parameters import parameters_of
@@ -24,6 +25,9 @@ from phasediv.solver.setup import Setup
 _USUAL_BYTES = 2**31  # for the cut patches and their results
 _LEAST_GPU_BATCH = 16
 _CLEARLY_LOWER = 0.998  # of a misfit; two runs to one minimum differ by less
+
+# One batch fills the device. Fields on other threads wait for it, and meanwhile cut and blend their own.
+_TURN = threading.RLock()
 
 
 class _Batch(NamedTuple):
@@ -78,7 +82,7 @@ class PatchFits:
                 progress(int(batch.places[done - 1]) + 1)
 
             request = self._request(self.setup, batch.patches, None if start is None else start[batch.places])
-            found, wanted = solve_all(request, self._memory, advance), batch.real
+            found, wanted = self._solved(request, advance), batch.real
             if only_better:
                 wanted &= to_host(found["misfit"]) < _CLEARLY_LOWER * self.values["misfit"][batch.patches]
             self._take(found, (*BY_WAVEFRONT, *BY_PROBLEM), batch.patches, wanted)
@@ -92,7 +96,7 @@ class PatchFits:
         refitted = ("misfit", "shift", "gain") if parameters_of(known).free.any() else ()
         for batch in self._batches(patches):
             request = self._request(known, batch.patches, coefficients[batch.places])
-            found = solve_all(request, self._memory, None)
+            found = self._solved(request)
             self._take(found, refitted, batch.patches, batch.real)
 
     def slopes(self, patches: Indices, coefficients: NDArray[Any]) -> Iterator[tuple[Indices, Slopes]]:
@@ -100,7 +104,8 @@ class PatchFits:
         known = replace(self.setup, fit_modes=False, image=False)
         for batch in self._batches(patches):
             everywhere = np.broadcast_to(coefficients, (len(batch.patches), *coefficients.shape))
-            found = slopes_at(self._request(known, batch.patches, everywhere), self._memory)
+            with _TURN:
+                found = slopes_at(self._request(known, batch.patches, everywhere), self._memory)
             yield batch.patches[batch.real], Slopes(*(part[batch.real] for part in found))
 
     def fill_in(self, coefficients: NDArray[Any]) -> None:
@@ -112,8 +117,12 @@ class PatchFits:
                 known = self._radians(coefficients[batch.patches, :1] * self.setup.phase_ratio(view))
                 images = canvas.cut(batch.patches, first_only=True)
                 request = Request(setup, self.device, images.shape[:1], [images], [None], known)
-                alone = solve_all(request, self._memory, None)["image"]
+                alone = self._solved(request)["image"]
                 canvas.fill_in(alone, np.where(batch.real, batch.patches, -1))
+
+    def _solved(self, request: Request, progress: Progress | None = None) -> dict[str, Array]:
+        with _TURN:
+            return solve_all(request, self._memory, progress)
 
     def _request(self, setup: Setup, patches: Indices, start: NDArray[Any] | None) -> Request:
         images = [canvas.cut(patches) for canvas in self.canvases]

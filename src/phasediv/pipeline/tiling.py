@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,7 @@ class Strips:
         """(strip, side) the field's pixels in each span."""
         return self.starts[:, None] + np.arange(self.side)
 
+    @cached_property
     def shares(self) -> NDArray[np.float32]:
         """(strip, side) smooth weights that add up to 1 at every pixel."""
         inset = np.minimum(np.arange(self.side), np.arange(self.side)[::-1]) + 0.5
@@ -40,6 +41,7 @@ class Strips:
         weights = np.tile(rising**2 * (3 - 2 * rising) + 1e-9 * inset, (len(self), 1))
         return np.asarray(weights / self._total(weights)[self.pixels], np.float32)
 
+    @cached_property
     def covering(self) -> NDArray[np.int32]:
         """(length, 2) the first span that holds each pixel, and the first after it that does not."""
         pixels = np.arange(self.length)
@@ -69,6 +71,7 @@ class Tiling:
     across: Strips
 
     @classmethod
+    @lru_cache(maxsize=16)
     def of(cls, shape: tuple[int, ...], patch: tuple[int, ...], overlap: float) -> "Tiling":
         """Patches that overlap by this share of their side. None is larger than the field."""
         sides = np.minimum(shape, patch).tolist()

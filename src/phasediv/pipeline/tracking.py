@@ -162,7 +162,7 @@ def _levels(shape: tuple[int, int], tiling: Tiling, cell: int) -> list[Tiling]:
     ratio = np.array(shape) / finest
     steps = math.ceil(math.log(ratio.max(), _NARROWING))
     sides = [np.rint(finest * ratio ** (step / max(steps, 1))).astype(int) for step in range(steps, -1, -1)]
-    return [Tiling.of(shape, tuple(side), 0.3) for side in sides]
+    return [Tiling.of(shape, tuple(side.tolist()), 0.3) for side in sides]
 
 
 def _measure(

@@ -3,11 +3,14 @@
 import hashlib
 import logging
 import os
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from phasediv.device.choice import visible_gpus
@@ -24,7 +27,7 @@ except ImportError as error:
     raise InputError("--workers and --scheduler need Dask: pip install 'phasediv[cluster]'") from error
 
 _LOOPBACK = "127.0.0.1"
-_CONNECTING = 15  # seconds
+_CONNECTING = 30  # seconds
 _LOCAL_SETTINGS = {
     # No web pages, and no sampling of stacks: both are for a dashboard.
     "distributed.scheduler.http.routes": [],
@@ -42,7 +45,7 @@ class _Resident(distributed.WorkerPlugin):  # type: ignore[misc]
     """Keeps a job's `Worker` in each of Dask's, including those that join or restart later."""
 
     def __init__(self, job: Job, cores: Sequence[Sequence[int]]) -> None:
-        self.job, self.cores = job, cores
+        self.job, self.cores, self.switch_interval = job, cores, sys.getswitchinterval()
 
     def setup(self, worker: Any) -> None:
         self._lock = threading.Lock()
@@ -51,6 +54,11 @@ class _Resident(distributed.WorkerPlugin):  # type: ignore[misc]
             self.cores
         ):  # The solver uses every core that it is allowed. Threads made from now on inherit these.
             os.sched_setaffinity(0, self.cores[worker.name])
+            sys.setswitchinterval(self.switch_interval)
+
+    def teardown(self, worker: Any) -> None:
+        if self._worker is not None:
+            self._worker.close()
 
     def worker(self) -> Worker:
         with self._lock:
@@ -105,7 +113,14 @@ def on_cluster(
 
 def _join(stack: ExitStack, address: str) -> Any:
     """`address` may also be a scheduler file."""
-    place = {"scheduler_file" if os.path.isfile(address) else "address": address}  # noqa: PTH113
+    is_file, deadline = address.endswith(".json") or Path(address).is_file(), time.monotonic() + _CONNECTING
+    while (
+        is_file and not Path(address).exists()
+    ):  # A job script starts both at once. Dask would wait forever.
+        if time.monotonic() > deadline:
+            raise InputError(f"--scheduler: the scheduler file {address} has not appeared in {_CONNECTING} s")
+        time.sleep(0.2)
+    place = {"scheduler_file" if is_file else "address": address}
     stack.enter_context(distributed.utils.silence_logging_cmgr(logging.CRITICAL))
     try:
         return stack.enter_context(distributed.Client(**place, timeout=_CONNECTING, set_as_default=False))

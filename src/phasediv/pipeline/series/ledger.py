@@ -11,7 +11,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -81,6 +81,7 @@ class Ledger:
         self._require_apart(inputs)
         described = {name: _brief(value) for name, value in settings.items()}
         require_writable([self.manifest, self.table, self.plot], overwrite or self.manifest.exists())
+        new = not self.folder.exists()
         self.folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.folder / ".lock")
         try:
@@ -93,6 +94,8 @@ class Ledger:
         finally:
             self._remove_drafts()
             lock.release()
+            if new and not self.parts():
+                self._withdraw()
 
     def finished(self, catalogue: Catalogue) -> NDArray[np.bool_]:
         """Which items are done. A part is dropped, to be made again, if any of its images has gone."""
@@ -130,14 +133,12 @@ class Ledger:
             document = json.loads(self.manifest.read_bytes())
             earlier = {"version": document["version"], **document["settings"]}
         except (ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{self.manifest} is damaged, so the series cannot be resumed; {_AFRESH}"
-            ) from None
+            raise InputError(f"{self.manifest} is damaged; {_AFRESH}") from None
         now = {"version": _VERSION, **settings}
         if changed := [name for name in now | earlier if now.get(name) != earlier.get(name)]:
             raise InputError(
-                f"{self.folder} was begun with other settings ({', '.join(changed)}; see {self.manifest.name}); "
-                f"repeat them to resume, {_AFRESH}"
+                f"{self.folder} was begun with other settings ({', '.join(changed)}); "
+                f"repeat those in {self.manifest.name} to resume, {_AFRESH}"
             )
 
     def _require_apart(self, inputs: Iterable[Path]) -> None:
@@ -145,6 +146,14 @@ class Ledger:
         for folder in {path.parent for path in inputs}:
             if folder.resolve() in ours:
                 raise InputError(f"{folder} holds inputs, and would be written to; choose another --output")
+
+    def _withdraw(self) -> None:
+        """Take back a folder in which nothing was finished."""
+        for path in (self.manifest, self.folder / ".lock"):
+            path.unlink(missing_ok=True)
+        for name in ("parts", "restored", ""):
+            with suppress(OSError):
+                (self.folder / name).rmdir()
 
     def _remove_drafts(self) -> None:
         """A process that was killed could not."""

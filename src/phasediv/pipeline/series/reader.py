@@ -1,9 +1,9 @@
 """The calibrated images of a series' items, wherever they are to be solved."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from phasediv.device import Array, Device
 from phasediv.errors import InputError
-from phasediv.io.cube import shape_text
+from phasediv.io.cube import Cube, shape_text
 from phasediv.io.images import Placement
 from phasediv.io.instrument import CALIBRATION_KEYS
 from phasediv.io.layout import Layout, open_channels
@@ -30,6 +30,7 @@ class Recipe:
     model: Observation  # without its channels
     layout: Layout
     channels: int
+    dtype: np.dtype[np.generic]
     average: bool
 
     @classmethod
@@ -42,7 +43,8 @@ class Recipe:
         if average:  # Calibrating, even with nothing, marks the saturated pixels that a mean would hide.
             settings.setdefault("dark", [])
         bare = replace(model, request=Request((), settings), channels=[])
-        return cls(bare, catalogue.layout, len(model.channels), average)
+        dtype = np.result_type(*(channel.dtype for channel in model.channels))
+        return cls(bare, catalogue.layout, len(model.channels), dtype, average)
 
 
 class Chunk(NamedTuple):
@@ -54,6 +56,12 @@ class Chunk(NamedTuple):
     failures: dict[int, str]
 
 
+class _Open(NamedTuple):
+    names: tuple[str, ...]
+    channels: list[Cube]
+    files: ExitStack
+
+
 class Reader:
     """Reads chunks of items on any thread. The calibration is made once."""
 
@@ -63,6 +71,7 @@ class Reader:
         # It is made now because a fault in a dark or a flat is the whole job's, not an item's.
         made = calibrations(model.request.settings, recipe.channels, model.frame_shape, model.region, device)
         self._model = replace(model, _calibrations={device: made})
+        self._open: dict[int, _Open] = {}
 
     def read(self, items: Sequence[Item]) -> Chunk:
         """For items with equally many frames."""
@@ -77,56 +86,69 @@ class Reader:
                 read.append((item, *(self._mean(item) if self._recipe.average else self._frames([item]))))
             except InputError as error:
                 failures[item.number] = str(error)
-        images = self._joined([images for _, images, _ in read]) if read else None
-        return Chunk([item for item, _, _ in read], images, [each[0] for _, _, each in read], failures)
+        kept, parts, placements = zip(*read, strict=True) if read else ((), (), ())
+        images = self._device.xp.concatenate(parts) if parts else None
+        return Chunk(list(kept), images, [each[0] for each in placements], failures)
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].files.close()
 
     def _frames(self, items: Sequence[Item]) -> tuple[Array, list[Placement]]:
-        parts, placements = [], {}
-        for names, run in groupby(
-            (piece for item in items for piece in item.pieces), lambda piece: piece.names
-        ):
-            with self._opened(pieces := list(run)) as record:
-                parts += [record.frames(self._device.name, span).images for span in _spans(pieces)]
-                placements[names] = record.placement
-        images = self._joined(parts)
-        return images.reshape(len(items), -1, *images.shape[1:]), [
-            placements[i.pieces[0].names] for i in items
-        ]
+        recipe, device, placements, first = self._recipe, self._device, {}, 0
+        sides = [span.stop - span.start for span in recipe.model.region]
+        shape, raw = (
+            (len(items) * items[0].frames, recipe.channels, *sides),
+            not recipe.model.request.settings,
+        )
+        # Raw counts go straight to memory that a GPU can fetch while it solves.
+        images = device.pinned(shape, recipe.dtype) if raw else device.empty(shape, np.float32)
+        for piece in _joined([piece for item in items for piece in item.pieces]):
+            record = self._frames_of(piece)
+            placements[piece.names] = record.placement
+            target = images[first : (first := first + piece.stop - piece.start)]
+            if raw:
+                for index, channel in enumerate(record.channels):
+                    target[:, index] = channel.view()
+            else:
+                target[...] = record.frames(device.name).images
+        on_device = device.asarray(images.reshape(len(items), -1, *shape[1:]))
+        device.synchronize()  # before the host's copy is reused
+        return on_device, [placements[item.pieces[0].names] for item in items]
 
     def _mean(self, item: Item) -> tuple[Array, list[Placement]]:
         total, placements = 0.0, []
         for piece in item.pieces:
-            with self._opened([piece]) as record:
-                some = replace(record, channels=[each[piece.start : piece.stop] for each in record.channels])
-                mean = self._device.asarray(some.mean(self._device.name).images, np.float64)
-                total = total + mean * ((piece.stop - piece.start) / item.frames)
-                placements.append(record.placement)
+            record = self._frames_of(piece)
+            mean = self._device.asarray(record.mean(self._device.name).images, np.float64)
+            total = total + mean * ((piece.stop - piece.start) / item.frames)
+            placements.append(record.placement)
         return self._device.asarray(total, np.float32)[None, None], placements[:1]
 
-    def _joined(self, parts: list[Array]) -> Array:
-        """One array on the device. Counts keep their type, since its maximum marks saturation."""
-        if len(parts) == 1:
-            return self._device.asarray(parts[0])
-        if len({part.dtype for part in parts}) > 1:
-            parts = [part.astype(np.float32) for part in parts]
-        joined = self._device.empty((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
-        for part, end in zip(parts, accumulate(map(len, parts)), strict=True):
-            self._device.copy_into(joined[end - len(part) : end], part)
-        return joined
+    def _frames_of(self, piece: Piece) -> Observation:
+        """Each thread keeps its last record open, since a long file can be slow to open."""
+        thread = threading.get_ident()
+        if thread in self._open and self._open[thread].names != piece.names:
+            self._open.pop(thread).files.close()
+        if thread not in self._open:
+            with ExitStack() as files:
+                channels = files.enter_context(open_channels(piece.names, self._recipe.layout))
+                self._require_like_the_rest(channels, piece.frames)
+                self._open[thread] = _Open(piece.names, channels, files.pop_all())
+        part = (slice(piece.start, piece.stop), *self._model.region)
+        return replace(self._model, channels=[each[part] for each in self._open[thread].channels])
 
-    @contextmanager
-    def _opened(self, pieces: Sequence[Piece]) -> Iterator[Observation]:
-        recipe, model = self._recipe, self._model
-        wanted = (recipe.channels, pieces[0].frames, *model.frame_shape)
-        with open_channels(pieces[0].names, recipe.layout) as channels:
-            for each in channels:
-                if (found := (len(channels), *each.shape)) != wanted:
-                    raise InputError(
-                        f"{each.name} comes to {shape_text(found)} (channel, frame, row, column), "
-                        f"where the series has {shape_text(wanted)}"
-                    )
-            cut = [each[(slice(None), *model.region)] for each in channels]
-            yield replace(model, channels=cut)
+    def _require_like_the_rest(self, channels: Sequence[Cube], frames: int) -> None:
+        recipe = self._recipe
+        wanted = (recipe.channels, frames, *recipe.model.frame_shape)
+        for each in channels:
+            if (found := (len(channels), *each.shape)) != wanted:
+                raise InputError(
+                    f"{each.name} comes to {shape_text(found)} (channel, frame, row, column), "
+                    f"where the series has {shape_text(wanted)}"
+                )
+            if not np.can_cast(each.dtype, recipe.dtype):
+                raise InputError(f"{each.name} holds {each.dtype}, where the series has {recipe.dtype}")
 
 
 def time_of(item: Item, placement: Placement) -> str:
@@ -138,13 +160,13 @@ def time_of(item: Item, placement: Placement) -> str:
     return f"{date}T{header['TIME-OBS']}" if date and "T" not in date and "TIME-OBS" in header else date
 
 
-def _spans(pieces: Sequence[Piece]) -> list[slice]:
-    """Pieces of one record, joined where they touch."""
-    spans: list[slice] = []
+def _joined(pieces: Sequence[Piece]) -> list[Piece]:
+    """With those that follow each other in a record as one."""
+    joined: list[Piece] = []
     for piece in pieces:
-        start = spans.pop().start if spans and spans[-1].stop == piece.start else piece.start
-        spans.append(slice(start, piece.stop))
-    return spans
+        touching = joined and joined[-1].names == piece.names and joined[-1].stop == piece.start
+        joined.append(joined.pop()._replace(stop=piece.stop) if touching else piece)
+    return joined
 
 
 def _absolute(name: str) -> str:

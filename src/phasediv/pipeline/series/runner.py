@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import NamedTuple
 
@@ -26,8 +26,10 @@ class Crew(NamedTuple):
 @contextmanager
 def in_process(job: Job) -> Iterator[Crew]:
     """Threads of this process. On an error or Ctrl-C, the chunks in hand are still finished."""
-    worker = Worker(job)
-    with ThreadPoolExecutor(worker.threads, thread_name_prefix="phasediv-series") as threads:
+    with (
+        closing(Worker(job)) as worker,
+        ThreadPoolExecutor(worker.threads, thread_name_prefix="phasediv-series") as threads,
+    ):
         yield Crew(lambda items: threads.submit(worker, items), worker.appetite(), lambda: worker.threads)
 
 

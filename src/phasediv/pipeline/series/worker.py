@@ -6,6 +6,7 @@ others read the next chunks and write the last.
 
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -28,7 +29,7 @@ from phasediv.solver.result import Result
 
 THREADS = {"cpu": 3, "gpu": 6}
 # Pixel values in a chunk: enough to fill the device, and little to lose to a kill.
-_GPU_VALUES, _VALUES_A_CORE = 2**25, 2**19
+_GPU_VALUES, _VALUES_A_CORE = 2**26, 2**19
 _BYTES_A_VALUE = 12  # the images, the residuals and the restored image
 
 
@@ -80,7 +81,8 @@ class Worker:
             )
         self._job, self._device = job, resolve_device(job.device)
         self._reader = Reader(job.recipe, self._device)
-        self._solving = threading.Lock()
+        # Fields take turns by themselves, and only for their fits.
+        self._solving: AbstractContextManager[Any] = nullcontext() if "patch" in job.fit else threading.Lock()
 
     @property
     def threads(self) -> int:
@@ -89,8 +91,11 @@ class Worker:
     def appetite(self) -> int:
         """The pixel values that a chunk should hold."""
         values = _GPU_VALUES if self._device.name == "gpu" else _VALUES_A_CORE * cores()
-        memory = self._job.memory
-        return values if memory is None else min(values, memory // (2 * self.threads * _BYTES_A_VALUE))
+        memory = self._job.memory or self._device.free_memory() // 2
+        return min(values, memory // (2 * self.threads * _BYTES_A_VALUE))
+
+    def close(self) -> None:
+        self._reader.close()
 
     def __call__(self, items: Sequence[Item]) -> Outcome:
         with self._device.stream():
@@ -99,7 +104,7 @@ class Worker:
                 return Outcome(0, chunk.failures)
             with self._solving:
                 result = replace(self._solve(chunk), residuals=None)
-            chunk, result = chunk._replace(images=None), result.to_host()
+            chunk, result = chunk._replace(images=None), self._fetched(result)
         self._write(chunk, result)
         return Outcome(len(chunk.items), chunk.failures)
 
@@ -115,6 +120,14 @@ class Worker:
             memory=None if job.memory is None else job.memory // 2,
             **job.fit,
         )
+
+    def _fetched(self, result: Result) -> Result:
+        if self._device.name == "gpu" and result.image is not None:
+            image = self._device.pinned(result.image.shape, result.image.dtype)
+            self._device.copy_into(image, result.image)
+            self._device.synchronize()
+            result = replace(result, image=image)
+        return result.to_host()
 
     def _write(self, chunk: Chunk, result: Result) -> None:
         ledger, items = self._job.ledger, chunk.items
