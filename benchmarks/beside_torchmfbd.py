@@ -5,7 +5,7 @@
 
 The ratio is torchmfbd's optimiser loop alone, warmed up, over phasediv's whole call with error bars and
 image. torchmfbd fits no shift or gain between channels, so the aligned rows are like for like.
-On a CPU, keep the cores free: PyTorch's threads slow down many times over when they must share them.
+On a CPU it runs on one thread or on all, whichever is faster. Keep the cores free all the same.
 """
 
 import argparse

@@ -21,6 +21,7 @@ import torchmfbd
 
 WAVELENGTH, DIAMETER = 5e-7, 1.0  # metres; only the sampling matters
 NOISE = 1e-5
+THREADS = torch.get_num_threads()
 
 
 class Method(NamedTuple):
@@ -97,14 +98,24 @@ def deconvolve(kind, case, batch, device):
     return found, peer.total_time_convergence, time.perf_counter() - start
 
 
+def rehearse(case, device, threads):
+    """The seconds of the first call's loop on so many threads."""
+    torch.set_num_threads(threads)
+    try:
+        deconvolve(Rehearsal, case, case["batches"][0], device)
+    except LoopEnded as ended:
+        return ended.args[0]
+    raise SystemExit("this torchmfbd does not time its loop as 0.9.2 does")
+
+
 def time_case(path, device):
     case = dict(np.load(path))
     # Its basis is cached in the working folder, whatever the sampling was.
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        try:
-            deconvolve(Rehearsal, case, case["batches"][0], device)
-        except LoopEnded as ended:
-            rehearsed = ended.args[0]
+        # On busy cores its threads wait for each other, and one alone is many times faster.
+        choices = sorted({1, THREADS}) if device == "cpu" else [THREADS]
+        rehearsed, threads = min((rehearse(case, device, count), count) for count in choices)
+        torch.set_num_threads(threads)
         calls = [deconvolve(torchmfbd.Deconvolution, case, batch, device) for batch in case["batches"]]
     found, loops, wholes = map(np.array, zip(*calls, strict=True))
     loops[0] = min(loops[0], rehearsed)
