@@ -82,7 +82,8 @@ class Cpu(Device):
         return array if array.flags.aligned else array.copy()
 
     def copy_into(self, target: Array, source: Any) -> None:
-        np.copyto(target, to_host(source), casting="unsafe")
+        with np.errstate(over="ignore"):
+            np.copyto(target, to_host(source), casting="unsafe")
 
     def pinned(self, shape: Shape, dtype: DTypeLike) -> np.ndarray:
         return np.empty(shape, dtype)

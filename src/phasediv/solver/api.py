@@ -71,10 +71,18 @@ def solve(
     """
     budget = as_memory(memory)
     request = Request.of(
-        [Camera(images, optics, diversity, mask, saturation)], False, modes, device, start,
-        scene=scene, aligned=aligned, fit_defocus_scale=fit_defocus_scale, source_diameter=source_diameter,
-        fit_amplitude=fit_amplitude, image=image,
-    )  # fmt: skip
+        [Camera(images, optics, diversity, mask, saturation)],
+        False,
+        modes,
+        device,
+        start,
+        scene=scene,
+        aligned=aligned,
+        fit_defocus_scale=fit_defocus_scale,
+        source_diameter=source_diameter,
+        fit_amplitude=fit_amplitude,
+        image=image,
+    )
     return request.result(solve_all(request, budget, progress))
 
 
@@ -112,9 +120,16 @@ def solve_burst(
     """
     budget = as_memory(memory)
     request = Request.of(
-        [Camera(images, optics, diversity, mask, saturation), *cameras], True, modes, device, start,
-        scene=scene, aligned=aligned, fit_defocus_scale=fit_defocus_scale, image=image,
-    )  # fmt: skip
+        [Camera(images, optics, diversity, mask, saturation), *cameras],
+        True,
+        modes,
+        device,
+        start,
+        scene=scene,
+        aligned=aligned,
+        fit_defocus_scale=fit_defocus_scale,
+        image=image,
+    )
     return request.result(solve_all(request, budget, progress))
 
 

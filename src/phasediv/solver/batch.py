@@ -71,8 +71,8 @@ def check_room(setup: Setup, device: Device, count: int) -> None:
     fixed, each = footprint(setup)
     if (need := fixed + count * each) > _SMALL and need > (free := device.free_memory()):
         raise InputError(
-            f"shape needs {need / 2**20:,.0f} MiB but the {device.name.upper()} has {free / 2**20:,.0f} MiB free;"
-            " plan for fewer problems, or use solve, which works in chunks"
+            f"shape needs {need / 2**20:,.0f} MiB but the {device.name.upper()} has {free / 2**20:,.0f} MiB"
+            " free; plan for fewer problems, or use solve, which works in chunks"
         )
 
 

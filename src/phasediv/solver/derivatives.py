@@ -11,9 +11,17 @@ from phasediv.solver.workspace import flat
 
 @map_kernel
 def _vary_fields(
-    slot: int, image: int, plane: int, pixel: int,
-    sample: Array, fields: Array, maps: Array, diversity: Array, modes: int, waves: Array,
-) -> None:  # fmt: skip
+    slot: int,
+    image: int,
+    plane: int,
+    pixel: int,
+    sample: Array,
+    fields: Array,
+    maps: Array,
+    diversity: Array,
+    modes: int,
+    waves: Array,
+) -> None:
     n, term = sample[pixel], plane - 1
     wave = m.cplx(0.0, 0.0)
     if n >= 0:

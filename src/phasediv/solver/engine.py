@@ -48,7 +48,7 @@ class Stages:
         model = PointScene if setup.scene == "point" else ExtendedScene
         self.scenes = [model(self.newton, index) for index in range(len(setup.views))]
         self.optimiser = Optimiser(self.newton, model.poor_misfit)
-        self.verdict = Verdict(self.optimiser, self.scenes[0].pixels, model.least_variance_scale)
+        self.verdict = Verdict(self.optimiser, self.scenes[0].pixels, self.scenes[0].error_model)
         self.outputs = Outputs(space, setup)
 
 
@@ -84,7 +84,8 @@ class Engine:
         self._prepare = device.record(
             [
                 *(step for scene in stages.scenes for step in scene.prepare()),
-                *stages.optimiser.reset(),
+                stages.optimiser.reset(),
+                stages.optimiser.deal_slots(),
                 self._report,
             ]
         )
@@ -150,7 +151,6 @@ class Engine:
             stages = self._stages
             gradient = [step for scene in stages.scenes for step in scene.objective.steps(count)]
             both = self.device.fork(gradient, self._curvature(stages.fit.active, count, final=False))
-            self._iterations[count] = self.device.record(
-                [both, *stages.optimiser.advance(count), self._report]
-            )
+            advance = [*stages.optimiser.advance(count), stages.optimiser.deal_slots(), self._report]
+            self._iterations[count] = self.device.record([both, *advance])
         return self._iterations[count]

@@ -3,39 +3,10 @@
 import numpy as np
 
 from phasediv.device import Array
-from phasediv.solver.parameters import Parameters
+from phasediv.solver import search_state as at
+from phasediv.solver.parameters import Parameters, guard_modes
 from phasediv.solver.setup import Setup
 from phasediv.solver.workspace import Workspace, strips_of
-
-# The fields of a problem's row of `Fit.state`. First those of the run in hand.
-BAND = 0  # width of the low-pass on the data, in units of the cut-off
-DAMPING = 1
-COST = 2  # at the last accepted point; infinite just after the band has changed
-PROMISED = 3  # the fall in cost that the last step should bring
-MISFIT = 4
-FREEDOM = 5  # the residual power of a misfit of 1
-ACCEPTED = 6
-SECANT = 7  # step · change of gradient, where the last step corrects the next; else zero
-BAND_STEPS = 8
-RUN_STEPS = 9
-# Then those of the search.
-STEPS = 10
-RUNS = 11
-WARM = 12
-AGREED = 13  # runs that ended at the best point
-BEST_COST = 14
-BEST_MISFIT = 15
-BEST_CONVERGED = 16
-RIVAL_LEAD = 17  # how much more the best run that ended elsewhere cost
-BEST_FREEDOM = 18
-EXCESS = 19  # misfit beyond what noise and chance explain, in the answer's band
-RETREATING = 20  # 1 in a last run on low frequencies alone
-DONE = 21
-_FIELDS = 22
-
-FULL_BAND = 1000.0
-MAX_RUN_STEPS = 60
-
 
 # The sums in `Fit.sums`.
 DATA_COST, RESIDUAL_POWER, NOISE_POWER = 0, 1, 2
@@ -54,7 +25,7 @@ class Fit:
         1 where every image of a frame in the first view holds signal.
     sums : (slot, frame, view, part, 3)
         A view's images each have `strips` parts.
-    gradient : (slot, view, frame, P)
+    gradient : (slot, view, frame, P + guard modes)
     normal : (slot, block, P, P)
         The Gauss–Newton matrix of each frame; for a burst, a last block moves all frames together.
     """
@@ -67,12 +38,12 @@ class Fit:
         self.free = space.table(parameters.free, np.int32)
         self.everyone = space.table(np.arange(space.capacity), np.int32)
         self.x = space.array(frames, columns + 1)
-        self.state = space.array(_FIELDS)
+        self.state = space.array(at.FIELDS)
         self.active = space.array(dtype=np.int32)
         self.signal = space.array(frames)
         self.strips = max(strips_of(view.shape) for view in setup.views)
         self.sums = space.array(frames, views, max(view.channels for view in setup.views) * self.strips, 3)
-        self.gradient = space.array(views, frames, columns)
+        self.gradient = space.array(views, frames, columns + len(guard_modes(setup.basis)))
         self.normal = space.array(len(parameters.free), columns, columns)
 
     def image_columns(self, view: int) -> Array:

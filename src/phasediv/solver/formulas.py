@@ -6,6 +6,8 @@ Two real images travel in one complex plane, as its real and imaginary parts, so
 from phasediv.device import Array, formula
 from phasediv.device import maths as m
 
+LOG_OF_NORMAL = -0.635  # the mean of log |z| for a standard normal z
+
 
 @formula
 def strip_rows(strip: int, strips: int, rows: int) -> tuple[int, int]:
@@ -86,3 +88,19 @@ def interpolate(cells: Array, problem: int, y: float, x: float) -> float:
     upper = cells[problem, top, left] * (1.0 - across) + cells[problem, top, left + 1] * across
     lower = cells[problem, top + 1, left] * (1.0 - across) + cells[problem, top + 1, left + 1] * across
     return upper * (1.0 - down) + lower * down
+
+
+@formula
+def log_size(difference: float, limit: float) -> complex:
+    """A term for `deviation_of`: the logarithm of a difference's size, and 1 to count it."""
+    usable = abs(difference) > 0.0 and abs(difference) < limit
+    return m.cplx(m.log(abs(difference)), 1.0) if usable else m.cplx(0.0, 0.0)
+
+
+@formula
+def deviation_of(terms: complex) -> float:
+    """The standard deviation of normal differences, from their geometric mean, which outliers barely move.
+
+    Zeros are not counted, so whole counts that seldom differ still have a deviation of about one.
+    """
+    return m.exp(terms.real / terms.imag - LOG_OF_NORMAL) if terms.imag > 0.0 else 0.0

@@ -10,9 +10,17 @@ _SMALLEST_PIVOT = 1e-6  # of a matrix with a unit diagonal: what single precisio
 
 @team_kernel
 def gram(
-    slot: int, group: int, tile: int, tiles: Array, rows: Array, used: Array, first_block: int, keep: int,
-    sign: float, out: Array,
-) -> None:  # fmt: skip
+    slot: int,
+    group: int,
+    tile: int,
+    tiles: Array,
+    rows: Array,
+    used: Array,
+    first_block: int,
+    keep: int,
+    sign: float,
+    out: Array,
+) -> None:
     """out[slot, first_block + group] (+)= sign · R Rᵀ, with R = rows[slot, group, :, : used[slot]].
 
     A team makes a whole tile, which reads a quarter of what separate dot products would.

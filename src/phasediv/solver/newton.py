@@ -9,10 +9,11 @@ import numpy as np
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
-from phasediv.solver.fit import ACCEPTED, DAMPING, Fit
+from phasediv.solver import search_state as at
+from phasediv.solver.fit import Fit
 from phasediv.solver.matrices import gram, invert, lower_tiles, spare_size
 
-TAILS = 4.0  # degrees of freedom of the Student prior
+_TAILS = 4.0  # degrees of freedom of the Student prior
 _RIDGE = 2e-6  # of the diagonal: keeps rounding from making a matrix indefinite
 _CONJUGATE_STEPS = 8
 _CHUNK = 256
@@ -22,15 +23,28 @@ DIRECTION, REMAINDER, SEARCH, PRODUCT, STEP, CHANGE = 0, 1, 2, 3, 4, 5
 
 
 @formula
+def prior_cost(value: float, spread: float) -> float:
+    return 0.5 * (_TAILS + 1.0) * m.log(1.0 + value * value / (_TAILS * spread * spread))
+
+
+@formula
 def prior_precision(value: float, spread: float) -> float:
-    return (TAILS + 1.0) / (TAILS * spread * spread + value * value)
+    return (_TAILS + 1.0) / (_TAILS * spread * spread + value * value)
 
 
 @team_kernel
 def _penalise(
-    slot: int, frame: int, active: Array, x: Array, state: Array, spread: Array, normal: Array, modes: int,
-    damped: float, penalty: Array,
-) -> None:  # fmt: skip
+    slot: int,
+    frame: int,
+    active: Array,
+    x: Array,
+    state: Array,
+    spread: Array,
+    normal: Array,
+    modes: int,
+    damped: float,
+    penalty: Array,
+) -> None:
     """The prior, and a damping that holds back the high orders most, as the prior does."""
     problem = active[slot]
     if problem < 0:
@@ -38,7 +52,7 @@ def _penalise(
     stiffness = 0.0
     for j in range(m.lane(), modes, m.lanes()):
         stiffness += normal[slot, frame, j, j] * spread[j] * spread[j]
-    damping = damped * state[problem, DAMPING] * m.team_sum(stiffness) / modes
+    damping = damped * state[problem, at.DAMPING] * m.team_sum(stiffness) / modes
     for p in range(m.lane(), normal.shape[2], m.lanes()):
         held = damping / (spread[p] * spread[p]) + _RIDGE * normal[slot, frame, p, p]
         penalty[slot, frame, p] = prior_precision(x[problem, frame, p], spread[p]) + held
@@ -91,14 +105,22 @@ def precondition(slot: int, inverse: Array, vectors: Array, common: Array, targe
 
 @formula
 def _searching(slot: int, active: Array, state: Array) -> bool:
-    return active[slot] >= 0 and state[max(active[slot], 0), ACCEPTED] > 0.0
+    return active[slot] >= 0 and state[max(active[slot], 0), at.ACCEPTED] > 0.0
 
 
 @team_kernel
 def _through_ties(
-    slot: int, frame: int, chunk: int, active: Array, state: Array, ties: Array, shares: Array, used: Array,
-    vectors: Array, changes: Array,
-) -> None:  # fmt: skip
+    slot: int,
+    frame: int,
+    chunk: int,
+    active: Array,
+    state: Array,
+    ties: Array,
+    shares: Array,
+    used: Array,
+    vectors: Array,
+    changes: Array,
+) -> None:
     """How the search direction of one frame changes the scene."""
     total = m.scratch(_CHUNK)
     first = chunk * _CHUNK
@@ -127,9 +149,18 @@ def _pool_changes(slot: int, n: int, shares: Array, used: Array, changes: Array)
 
 @team_kernel
 def _multiply(
-    slot: int, frame: int, p: int, active: Array, state: Array, normal: Array, penalty: Array, ties: Array,
-    used: Array, changes: Array, vectors: Array,
-) -> None:  # fmt: skip
+    slot: int,
+    frame: int,
+    p: int,
+    active: Array,
+    state: Array,
+    normal: Array,
+    penalty: Array,
+    ties: Array,
+    used: Array,
+    changes: Array,
+    vectors: Array,
+) -> None:
     if not _searching(slot, active, state):
         return
     total = 0.0

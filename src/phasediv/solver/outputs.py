@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phasediv.device import Array
-from phasediv.solver.fit import MAX_RUN_STEPS
+from phasediv.solver import search_state as at
 from phasediv.solver.setup import Setup
 from phasediv.solver.workspace import Workspace
 
@@ -33,7 +33,7 @@ def fields_of(setup: Setup) -> dict[str, Field]:
         "covariance": Field((frames, modes, modes), by_frame=True),
         "reliable": Field((frames,), np.bool_, by_frame=True),
         "flags": Field((frames,), np.int32, by_frame=True),
-        "history": Field((MAX_RUN_STEPS,)),
+        "history": Field((at.MAX_RUN_STEPS,)),
         "iterations": Field((), np.int32),
         "misfit": Field(()),
         "shift": Field((frames, channels, 2), by_frame=True),

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.optics import KarhunenLoeve, Zernike
+from phasediv.limits import MAX_MODES
+from phasediv.optics import Basis, KarhunenLoeve, Zernike
 from phasediv.solver.setup import Setup
 
 # What a column stands for. The first four belong to an image; the rest shape the pupil.
@@ -16,6 +17,7 @@ EVERY = -1
 
 AMPLITUDE_MODES = 14  # Noll 2 to 15, in the logarithm of the pupil's amplitude
 PRIOR_RMS = 0.8  # radians; the prior has heavy tails, so far larger aberrations cost little
+_GUARDS = 15
 _FLATTENING = 0.7  # figure errors fall more slowly with order than turbulence does
 # Shifts are in λ/D, gains are logarithms, and a background is in units of its noise.
 _SPREADS = {SHIFT_Y: 3.0, SHIFT_X: 3.0, GAIN: 3.0, BACKGROUND: 30.0, AMPLITUDE: 0.2, SCALE: 0.2}
@@ -53,6 +55,12 @@ class Parameters:
         """(channels + 1, 4) columns of shift, gain and background; the last row acts on a whole frame."""
         kinds = (SHIFT_Y, SHIFT_X, GAIN, BACKGROUND)
         return [[self.column(kind, channel, view) for kind in kinds] for channel in [*range(channels), EVERY]]
+
+
+def guard_modes(basis: Basis) -> Zernike:
+    """The next modes up. They are not fitted, but a pull on them shows that the fitted ones are biased."""
+    fitted = set(basis.noll or range(4, min(4 + len(basis), MAX_MODES - _GUARDS)))
+    return Zernike([j for j in range(4, MAX_MODES + 1) if j not in fitted][:_GUARDS] or [MAX_MODES])
 
 
 def amplitude_maps(x: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,133 +1,113 @@
 """Which pixels can be believed.
 
-A pixel is left out if it is masked, not finite, saturated, or stands out from its neighbours by more
-than the optics could make it. In `Pixels.clean` a lone one is NaN, which its neighbours can stand in
-for, and a saturated one is infinite, which they cannot.
+A pixel is left out if it is masked, not finite, saturated or a fault of the detector. In `Pixels.clean`
+it is then NaN, which its neighbours can stand in for, or if saturated infinite, which they cannot.
 """
 
 import numpy as np
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
-from phasediv.solver.formulas import strip_rows
+from phasediv.solver.defects import HUGE, is_clipped, is_defect, sharpness_of
+from phasediv.solver.formulas import deviation_of, log_size, strip_rows
 from phasediv.solver.setup import View
 from phasediv.solver.workspace import Workspace, strips_of
 
-_HUGE = 1e30  # fill values, and what would overflow a sum
-_SPIKE = 6.0  # standard deviations
-_PLATEAU = 4.0  # pixels at the very maximum that make it a saturation level
-_ROOT_OF_NORMAL = 0.822  # mean of √|z| for a standard normal z
+_PLATEAU = 4.0  # pixels at the very maximum that can make it a saturation level
+_STRIDE = 5  # between the pixels that measure noise and contrast
 _FILL_REACH = 24
+_BLANK = 0.1  # of the liveliest frame's contrast
 
-# The sums of `Pixels.survey`, and then the values of `Pixels.levels`.
-_COUNT, _ROUGHNESS, _CONTRAST, _PEAK, _AT_PEAK, _GOOD, _SUM = 0, 1, 2, 3, 4, 5, 6
-MEAN, UNIT, BAD = 0, 1, 2
+# The sums of `Pixels.survey`. The first two are sums of logarithms, each followed by its count.
+_ROUGHNESS, _CONTRAST, _PEAK, _AT_PEAK, _NEAR_PEAK, _GOOD, _SUM = 0, 2, 4, 5, 6, 7, 8
+# The fields of `Pixels.levels`.
+MEAN, UNIT, BAD, _LIVELINESS, BORROWED = 0, 1, 2, 3, 4
 
 
 @map_kernel
 def _apply_mask(problem: int, image: int, y: int, x: int, mask: Array, raw: Array) -> None:
     if mask[problem, image, y, x]:
-        raw[problem, image, y, x] = _HUGE
+        raw[problem, image, y, x] = m.nan
 
 
 @team_kernel
 def _survey(problem: int, image: int, strip: int, raw: Array, survey: Array) -> None:
-    """Means of square roots measure noise and contrast, since a few wild pixels barely move them."""
-    rows, columns = raw.shape[2], raw.shape[3]
-    first, height = strip_rows(strip, survey.shape[2], rows - 1)
-    count, roughness, contrast, peak, at_peak = 0.0, 0.0, 0.0, -_HUGE, 0.0
-    for row, x in m.spread(height, columns - 1):
-        y = first + row
-        value, far = raw[problem, image, y, x], raw[problem, image, (y + rows // 2) % rows, x]
-        twist = value - raw[problem, image, y, x + 1] - raw[problem, image, y + 1, x]
-        twist += raw[problem, image, y + 1, x + 1]
-        usable = abs(twist) < 0.5 * _HUGE and abs(value) < _HUGE and abs(far) < _HUGE
-        count += 1.0 if usable else 0.0
-        roughness += m.sqrt(0.5 * abs(twist)) if usable else 0.0
-        contrast += m.sqrt(abs(value - far)) if usable else 0.0
-        peak = value if value > peak and value < _HUGE else peak
-    peak = m.team_max(peak)
-    for row, x in m.spread(height, columns - 1):
-        at_peak += 1.0 if raw[problem, image, first + row, x] == peak else 0.0
-    count, roughness = m.team_sum(count), m.team_sum(roughness)
-    contrast, at_peak = m.team_sum(contrast), m.team_sum(at_peak)
+    pixels, sums, rows, columns = (
+        raw[problem, image],
+        survey[problem, image, strip],
+        raw.shape[2],
+        raw.shape[3],
+    )
+    first, height = strip_rows(strip, survey.shape[2], rows)
+    rough, contrast, peak = m.cplx(0.0, 0.0), m.cplx(0.0, 0.0), -HUGE
+    for row, step in m.spread(height, (columns - 1) // _STRIDE):
+        y, x = min(first + row, rows - 2), step * _STRIDE + (first + row) % _STRIDE
+        if abs(pixels[y, x]) < HUGE:
+            rough += log_size(
+                0.5 * (pixels[y, x] - pixels[y, x + 1] - pixels[y + 1, x] + pixels[y + 1, x + 1]), 0.4 * HUGE
+            )
+            contrast += log_size(
+                pixels[y, x] - pixels[(y + rows // 2) % rows, (x + columns // 2) % columns], 0.4 * HUGE
+            )
+    for row, x in m.spread(height, columns):
+        peak = max(peak, pixels[first + row, x] if pixels[first + row, x] < HUGE else -HUGE)
+    rough, contrast, peak = m.team_sum(rough), m.team_sum(contrast), m.team_max(peak)
+    near, at_peak, near_peak = peak - 2.0 * deviation_of(rough), 0.0, 0.0
+    for row, x in m.spread(height, columns):
+        at_peak += 1.0 if pixels[first + row, x] == peak else 0.0
+        near_peak += 1.0 if (pixels[first + row, x] >= near) & (pixels[first + row, x] < peak) else 0.0
+    at_peak, near_peak = m.team_sum(at_peak), m.team_sum(near_peak)
     if m.lane() == 0:
-        survey[problem, image, strip, _COUNT] = count
-        survey[problem, image, strip, _ROUGHNESS] = roughness
-        survey[problem, image, strip, _CONTRAST] = contrast
-        survey[problem, image, strip, _PEAK] = peak
-        survey[problem, image, strip, _AT_PEAK] = at_peak
+        sums[_ROUGHNESS], sums[_ROUGHNESS + 1] = rough.real, rough.imag
+        sums[_CONTRAST], sums[_CONTRAST + 1] = contrast.real, contrast.imag
+        sums[_PEAK], sums[_AT_PEAK], sums[_NEAR_PEAK] = peak, at_peak, near_peak
 
 
 @formula
-def _over_strips(survey: Array, problem: int, image: int, which: int) -> float:
-    total = 0.0
-    for strip in range(m.lane(), survey.shape[2], m.lanes()):
-        total += survey[problem, image, strip, which]
+def _two_sums(survey: Array, first: int) -> complex:
+    """Two neighbouring sums of one image's (strip, sum) survey."""
+    total = m.cplx(0.0, 0.0)
+    for strip in range(m.lane(), survey.shape[0], m.lanes()):
+        total += m.cplx(survey[strip, first], survey[strip, first + 1])
     return m.team_sum(total)
 
 
 @formula
-def _deviation(survey: Array, problem: int, image: int, which: int) -> float:
-    root = _over_strips(survey, problem, image, which) / max(
-        _over_strips(survey, problem, image, _COUNT), 1.0
-    )
-    return root * root / (_ROOT_OF_NORMAL * _ROOT_OF_NORMAL)
-
-
-@formula
-def _plateau(survey: Array, problem: int, image: int) -> float:
-    """The maximum, if so many pixels have it that they must have been clipped."""
-    peak, count = -_HUGE, 0.0
-    for strip in range(m.lane(), survey.shape[2], m.lanes()):
-        peak = max(peak, survey[problem, image, strip, _PEAK])
+def _plateau(survey: Array) -> float:
+    """The maximum, if more pixels have it than lie just below: they must have been clipped."""
+    peak, counts = -HUGE, m.cplx(0.0, 0.0)
+    for strip in range(m.lane(), survey.shape[0], m.lanes()):
+        peak = max(peak, survey[strip, _PEAK])
     peak = m.team_max(peak)
-    for strip in range(m.lane(), survey.shape[2], m.lanes()):
-        count += (
-            survey[problem, image, strip, _AT_PEAK] if survey[problem, image, strip, _PEAK] == peak else 0.0
-        )
-    return peak if m.team_sum(count) >= _PLATEAU else _HUGE
-
-
-@formula
-def _is_spike(raw: Array, problem: int, image: int, y: int, x: int, noise: float, sharpness: float) -> bool:
-    """The highest and lowest neighbour are not counted, so that two bad pixels cannot hide each other."""
-    value = raw[problem, image, y, x]
-    highest, high, lowest, low = -_HUGE, -_HUGE, _HUGE, _HUGE
-    for row in range(max(y - 1, 0), min(y + 2, raw.shape[2])):
-        for column in range(max(x - 1, 0), min(x + 2, raw.shape[3])):
-            other = raw[problem, image, row, column]
-            if abs(other) < _HUGE and (row != y or column != x):
-                high, highest = max(high, min(highest, other)), max(highest, other)
-                low, lowest = min(low, max(lowest, other)), min(lowest, other)
-    span = abs(high - low)
-    # A star's neighbours differ among themselves, and light cannot dig a hole one pixel wide.
-    hot = value - high > sharpness * span + _SPIKE * noise
-    dead = low - value > (0.5 if value < 0.5 * low else 2.0) * span + _SPIKE * noise
-    return hot or dead
+    for strip in range(m.lane(), survey.shape[0], m.lanes()):
+        if survey[strip, _PEAK] == peak:
+            counts += m.cplx(survey[strip, _AT_PEAK], survey[strip, _NEAR_PEAK])
+    counts = m.team_sum(counts)
+    return peak if counts.real >= max(_PLATEAU, counts.imag) else HUGE
 
 
 @team_kernel
 def _clean(
-    problem: int, image: int, strip: int, raw: Array, saturation: float, sharpness: float, survey: Array,
+    problem: int,
+    image: int,
+    strip: int,
+    raw: Array,
+    saturation: float,
+    sharpness: float,
+    survey: Array,
     clean: Array,
-) -> None:  # fmt: skip
-    rows, columns = raw.shape[2], raw.shape[3]
-    noise = _deviation(survey, problem, image, _ROUGHNESS)
-    ceiling = min(saturation, _plateau(survey, problem, image) if noise > 0.0 else _HUGE)
-    first, height = strip_rows(strip, survey.shape[2], rows)
+) -> None:
+    pixels, noise = raw[problem, image], deviation_of(_two_sums(survey[problem, image], _ROUGHNESS))
+    plateau = _plateau(survey[problem, image])
+    ceiling = min(saturation, plateau if noise > 0.0 else HUGE)
+    first, height = strip_rows(strip, survey.shape[2], raw.shape[2])
     good, total = 0.0, 0.0
-    for row, x in m.spread(height, columns):
+    for row, x in m.spread(height, raw.shape[3]):
         y = first + row
-        value = raw[problem, image, y, x]
-        across = value - 0.5 * (
-            raw[problem, image, y, abs(x - 1)] + raw[problem, image, y, x + 1 if x + 1 < columns else x - 1]
-        )
-        if not abs(value) < _HUGE:
-            value = m.inf if value == m.inf else m.nan
-        elif not abs(across) < 0.5 * _SPIKE * noise and _is_spike(
-            raw, problem, image, y, x, noise, sharpness
-        ):
+        value = pixels[y, x]
+        if not abs(value) < HUGE:
+            value = m.inf if value == m.inf and is_clipped(pixels, y, x) else m.nan
+        elif is_defect(pixels, y, x, noise, sharpness):
             value = m.nan
         elif value >= ceiling:
             value = m.inf
@@ -137,19 +117,47 @@ def _clean(
         clean[problem, image, y, x] = value
     good, total = m.team_sum(good), m.team_sum(total)
     if m.lane() == 0:
-        survey[problem, image, strip, _GOOD] = good
-        survey[problem, image, strip, _SUM] = total
+        survey[problem, image, strip, _GOOD], survey[problem, image, strip, _SUM] = good, total
 
 
 @team_kernel
 def _level(problem: int, image: int, survey: Array, pixels: float, levels: Array) -> None:
-    good = _over_strips(survey, problem, image, _GOOD)
-    mean = _over_strips(survey, problem, image, _SUM) / max(good, 1.0)
-    unit = max(_deviation(survey, problem, image, _CONTRAST), 1e-5 * abs(mean))
+    good = _two_sums(survey[problem, image], _GOOD)
+    mean, contrast = (
+        good.imag / max(good.real, 1.0),
+        deviation_of(_two_sums(survey[problem, image], _CONTRAST)),
+    )
     if m.lane() == 0:
-        levels[problem, image, MEAN] = mean
-        levels[problem, image, UNIT] = unit if unit > 1e-35 else 1.0
-        levels[problem, image, BAD] = pixels - good
+        own, unit = levels[problem, image], max(contrast, 1e-5 * abs(mean))
+        own[MEAN], own[UNIT], own[BAD] = mean, unit if unit > 1e-35 else 1.0, pixels - good.real
+        own[_LIVELINESS], own[BORROWED] = contrast, 0.0
+
+
+@team_kernel
+def _choose_lender(problem: int, channels: int, levels: Array, lender: Array) -> None:
+    """A burst is measured against its first frame. If that is blank, the liveliest one stands in."""
+    best, place = 0.0, 0.0
+    for frame in range(m.lane(), levels.shape[1] // channels, m.lanes()):
+        if levels[problem, frame * channels, _LIVELINESS] > best:
+            best, place = levels[problem, frame * channels, _LIVELINESS], m.real(frame * channels)
+    most = m.team_max(best)
+    first = int(m.team_min(place if best == most else m.inf))
+    first = first if levels[problem, 0, _LIVELINESS] < _BLANK * most else 0
+    m.barrier()
+    if m.lane() == 0:
+        lender[problem] = first
+        for k in range(channels if first else 0):
+            levels[problem, k, MEAN], levels[problem, k, UNIT] = (
+                levels[problem, first + k, MEAN],
+                levels[problem, first + k, UNIT],
+            )
+            levels[problem, k, BORROWED] = 1.0
+
+
+@map_kernel
+def _borrow(problem: int, k: int, y: int, x: int, lender: Array, clean: Array) -> None:
+    if lender[problem] > 0:
+        clean[problem, k, y, x] = clean[problem, lender[problem] + k, y, x]
 
 
 @formula
@@ -179,8 +187,9 @@ class Pixels:
     ----------
     raw, mask, clean : (problem, image, rows, columns)
         The engine fills the first two.
-    levels : (problem, image, 3)
-        The mean, a unit near the contrast that keeps squares in range, and the count of bad pixels.
+    levels : (problem, image, 5)
+        The mean, a unit near the contrast that keeps squares in range, the count of bad pixels, the
+        contrast itself, and whether the image was blank and has been replaced.
     """
 
     def __init__(self, space: Workspace, view: View, frames: int) -> None:
@@ -189,19 +198,24 @@ class Pixels:
         self.raw = space.array(self.images, *view.shape)
         self.mask = space.array(self.images, *view.shape, dtype=np.uint8) if view.masked else None
         self.clean = space.array(self.images, *view.shape)
-        self.survey = space.array(self.images, strips_of(view.shape), 7)
-        self.levels = space.array(self.images, 3)
+        self.survey = space.array(self.images, strips_of(view.shape), 9)
+        self.levels = space.array(self.images, 5)
+        self.lender = space.array(dtype=np.int32)
 
     def steps(self) -> list[Step]:
-        view, bind = self.view, self.space.bind
-        # An Airy core stands 1.8 spans above its neighbours at two pixels per λ/D, and 9 at one.
-        sharpness = max(1.5, 3.0 * (2 / view.optics.sampling) ** 2.2)
-        limits = (min(view.saturation, _HUGE), sharpness)
-        return [
+        view, bind, count = self.view, self.space.bind, self.space.capacity
+        limits = (min(view.saturation, HUGE), sharpness_of(view.optics.sampling))
+        steps = [
             *([bind(_apply_mask, self.raw.shape, self.mask, self.raw)] if view.masked else []),
-            bind(_survey, self.survey.shape[:3], self.raw, self.survey),
+            bind(_survey, self.survey.shape[:3], self.raw, self.survey, lanes=128),
             bind(_clean, self.survey.shape[:3], self.raw, *limits, self.survey, self.clean),
             bind(
                 _level, self.survey.shape[:2], self.survey, float(np.prod(view.shape)), self.levels, lanes=32
             ),
         ]
+        if self.images > view.channels:
+            steps += [
+                bind(_choose_lender, (count,), view.channels, self.levels, self.lender, lanes=32),
+                bind(_borrow, (count, view.channels, *view.shape), self.lender, self.clean),
+            ]
+        return steps

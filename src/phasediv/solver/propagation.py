@@ -58,36 +58,45 @@ def _gather(slot: int, image: int, colour: int, n: int, pixel: Array, waves: Arr
 
 
 @formula
-def _along(
-    fields: Array, slot: int, image: int, maps: Array, term: int, real: float, imaginary: float, plain: float
-) -> float:
+def _along(slopes: Array, maps: Array, term: int, real: float, imaginary: float, plain: float) -> float:
     """This lane's share of an image's slope along one map."""
     total = 0.0
-    for colour in range(fields.shape[2]):
-        for n in range(m.lane(), fields.shape[3], m.lanes()):
-            slope = fields[slot, image, colour, n]
+    for colour in range(slopes.shape[0]):
+        for n in range(m.lane(), slopes.shape[1], m.lanes()):
+            slope = slopes[colour, n]
             total += (real * slope.real + imaginary * slope.imag) * maps[colour, term, n] + plain * slope.real
     return total
 
 
 @team_kernel
 def _project(
-    slot: int, frame: int, p: int, roles: Array, view: int, maps: Array, diversity: Array, fields: Array,
+    slot: int,
+    frame: int,
+    p: int,
+    roles: Array,
+    view: int,
+    maps: Array,
+    diversity: Array,
+    guards: Array,
+    fields: Array,
     gradient: Array,
-) -> None:  # fmt: skip
-    kind, channel, channels = roles[p, KIND], roles[p, CHANNEL], diversity.shape[1]
-    if kind == BACKGROUND or (roles[p, VIEW] >= 0 and roles[p, VIEW] != view):
+) -> None:
+    guard, role, channels = p - roles.shape[0], roles[p if p < roles.shape[0] else 0], diversity.shape[1]
+    kind, channel = role[KIND], role[CHANNEL]
+    if kind == BACKGROUND or (role[VIEW] >= 0 and role[VIEW] != view):
         return
     term = p if kind >= MODE else maps.shape[1] - 2 + kind % 2
     real = 2.0 if kind == AMPLITUDE else 0.0
     plain = 1.0 if kind == GAIN else 0.0
     total = 0.0
     for k in range(max(channel, 0), channels if channel < 0 else channel + 1):
-        image = frame * channels + k
-        if kind == SCALE:
-            total += _along(fields, slot, image, diversity, k, 0.0, 2.0, 0.0)
+        slopes = fields[slot, frame * channels + k]
+        if guard >= 0:
+            total += _along(slopes, guards, guard, 0.0, 2.0, 0.0)
+        elif kind == SCALE:
+            total += _along(slopes, diversity, k, 0.0, 2.0, 0.0)
         else:
-            total += _along(fields, slot, image, maps, term, real, 2.0 - real - 2.0 * plain, plain)
+            total += _along(slopes, maps, term, real, 2.0 - real - 2.0 * plain, plain)
     total = m.team_sum(total)
     if m.lane() == 0:
         gradient[slot, view, frame, p] = total
@@ -121,7 +130,7 @@ class Propagation:
     def backward(self, slopes: Array, count: int) -> list[Step]:
         """Turns the cost's packed slopes along the transfer functions into the view's gradient."""
         fit, space, pupils = self.fit, self.fit.space, self.pupils
-        tables = (fit.roles, self.index, pupils.maps, pupils.diversity)
+        tables = (fit.roles, self.index, pupils.maps, pupils.diversity, pupils.guards)
         return [
             space.transform(slopes, count, inverse=True),
             space.bind(_weigh_waves, (count, pupils.images, *self.waves.shape[3:]), slopes, self.waves),

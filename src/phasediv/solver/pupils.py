@@ -12,7 +12,7 @@ from phasediv.device import maths as m
 from phasediv.kernels.formulas import pupil_field
 from phasediv.optics import PupilGrid
 from phasediv.solver.fit import Fit
-from phasediv.solver.parameters import GAIN, SCALE, SHIFT_X, SHIFT_Y, amplitude_maps
+from phasediv.solver.parameters import GAIN, SCALE, SHIFT_X, SHIFT_Y, amplitude_maps, guard_modes
 from phasediv.solver.setup import Setup
 
 
@@ -23,6 +23,7 @@ class PupilTables(NamedTuple):
     amplitude: NDArray[np.float64]  # (L, N), scaled so that the PSF holds unit light
     maps: NDArray[np.float64]  # (L, terms + 2, N): modes, log-amplitudes, then shifts along y and x
     diversity: NDArray[np.float64]  # (L, K, N)
+    guards: NDArray[np.float64]  # (L, guard modes, N)
 
 
 @lru_cache(maxsize=6)
@@ -32,7 +33,7 @@ def pupil_tables(setup: Setup, index: int, grid: PupilGrid, whole_band: bool) ->
     grids = [replace(grid, sampling=grid.sampling * ratio) for ratio, _ in spectrum]
     amplitudes = np.array([view.optics.amplitude(each).ravel() for each in grids])
     pixel = np.flatnonzero(amplitudes.any(axis=0))
-    maps, diversity = [], []
+    maps, diversity, guards = [], [], []
     for each, amplitude, (ratio, weight) in zip(grids, amplitudes, spectrum, strict=True):
         # The true area, not the sum of squares: what soft edges lose belongs beyond the PSF's grid.
         amplitude *= np.sqrt(weight / (view.optics.transmission(each).sum() * amplitude.size))
@@ -41,16 +42,29 @@ def pupil_tables(setup: Setup, index: int, grid: PupilGrid, whole_band: bool) ->
         terms += [np.array([each.y, each.x]) * np.pi / ratio]
         maps.append(np.concatenate(terms).reshape(-1, amplitude.size)[:, pixel])
         diversity.append(view.diversity.sample(each).reshape(-1, amplitude.size)[:, pixel] / ratio)
-    return PupilTables(pixel, amplitudes[:, pixel], np.array(maps), np.array(diversity))
+        unfitted = guard_modes(basis).sample(each).reshape(-1, amplitude.size)
+        guards.append(unfitted[:, pixel] * (setup.phase_ratio(view) / ratio))
+    return PupilTables(pixel, amplitudes[:, pixel], *map(np.array, (maps, diversity, guards)))
 
 
 @map_kernel
 def _fields(
-    slot: int, frame: int, colour: int, n: int,
-    active: Array, x: Array, columns: Array, gain: Array,
-    amplitude: Array, maps: Array, diversity: Array, modes: int, scale: int, shifted: float,
+    slot: int,
+    frame: int,
+    colour: int,
+    n: int,
+    active: Array,
+    x: Array,
+    columns: Array,
+    gain: Array,
+    amplitude: Array,
+    maps: Array,
+    diversity: Array,
+    modes: int,
+    scale: int,
+    shifted: float,
     fields: Array,
-) -> None:  # fmt: skip
+) -> None:
     problem = active[slot]
     if problem < 0:
         return
@@ -90,6 +104,7 @@ class Pupils:
         self.amplitude = space.table(tables.amplitude)
         self.maps = space.table(tables.maps)
         self.diversity = space.table(tables.diversity)
+        self.guards = space.table(tables.guards)
         self.columns = fit.image_columns(index)
         self.fields = space.array(self.images, self.colours, self.lit, dtype=np.complex64)
 

@@ -63,10 +63,17 @@ class Sensor:
             self.shape = (len(as_diversity(diversity, optics)), *self.shape)
         view = view_of(Camera(None, optics, diversity, mask, saturation), self.shape, None, burst)
         setup = setup_of(
-            [view], self.shape[-4] if burst else 1, burst, modes,
-            scene=scene, aligned=aligned, image=image, fit_defocus_scale=fit_defocus_scale,
-            source_diameter=source_diameter, fit_amplitude=fit_amplitude,
-        )  # fmt: skip
+            [view],
+            self.shape[-4] if burst else 1,
+            burst,
+            modes,
+            scene=scene,
+            aligned=aligned,
+            image=image,
+            fit_defocus_scale=fit_defocus_scale,
+            source_diameter=source_diameter,
+            fit_amplitude=fit_amplitude,
+        )
         self._request = request = Request(setup, resolve_device(device), self.shape[: -3 - burst], (), ())
         check_room(setup, request.device, request.count)
         self._lock = threading.Lock()

@@ -130,7 +130,11 @@ class Lowering(Expressions):
         if isinstance(node.target, ast.Subscript):
             element = self.subview(self.visit(node.target.value), node.target)
             element = View(element.name, element.dtype, element.shape, self.program.hold(element.offset))
-            value = self.operate(node, node.op, memory.load(self.program, element), self.visit(node.value))
+            held, change = memory.load(self.program, element), self.visit(node.value)
+            if isinstance(node.op, ast.Add):
+                value = binary(self.program, "+=", held, change)
+            else:
+                value = self.operate(node, node.op, held, change)
             memory.store(self.program, element, value)
         else:
             self.bind(node.target, self._update(node, node.target, node.target, node.op, node.value))

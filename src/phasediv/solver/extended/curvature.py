@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from phasediv.device import Array, Step, formula, map_kernel
 from phasediv.device import maths as m
 from phasediv.optics import PupilGrid
+from phasediv.solver import search_state as at
 from phasediv.solver.derivatives import Derivatives, derivative_of
 from phasediv.solver.extended.binning import Binning, cell_shares
 from phasediv.solver.extended.objective import TINY
 from phasediv.solver.extended.weights import Weights
-from phasediv.solver.fit import BAND
 from phasediv.solver.formulas import low_pass
 from phasediv.solver.matrices import gram
 from phasediv.solver.newton import Newton
@@ -36,13 +36,26 @@ def nodes_of(grid: PupilGrid) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
 
 @map_kernel
 def _weigh_nodes(
-    slot: int, n: int, active: Array, state: Array, places: Array, nodes: Array, signal: Array,
-    fill: Array, planes: Array, parts: int, offset: int,
-    transfer: Array, strength: Array, used: Array, shares: Array, tied: Array,
-) -> None:  # fmt: skip
+    slot: int,
+    n: int,
+    active: Array,
+    state: Array,
+    places: Array,
+    nodes: Array,
+    signal: Array,
+    fill: Array,
+    planes: Array,
+    parts: int,
+    offset: int,
+    transfer: Array,
+    strength: Array,
+    used: Array,
+    shares: Array,
+    tied: Array,
+) -> None:
     """The scene's weighted amplitude at a node, and the direction of each frame's transfer functions."""
     problem, count, images = active[slot], places.shape[1], transfer.shape[1]
-    band = 0.0 if problem < 0 else state[max(problem, 0), BAND]
+    band = 0.0 if problem < 0 else state[max(problem, 0), at.BAND]
     inside = nodes[_SQUARED, n] < 8.0 * band * band
     # Nodes are sorted, so those in the band come first.
     if (inside and (n == count - 1 or nodes[_SQUARED, min(n + 1, count - 1)] >= 8.0 * band * band)) or (
@@ -77,9 +90,22 @@ def _frame_power(transfer: Array, slot: int, frame: int, channels: int, n: int) 
 
 @map_kernel
 def _make_rows(
-    slot: int, frame: int, p: int, n: int, roles: Array, view: int, places: Array, nodes: Array, planes: Array,
-    transfer: Array, strength: Array, used: Array, offset: int, rows: Array, ties: Array,
-) -> None:  # fmt: skip
+    slot: int,
+    frame: int,
+    p: int,
+    n: int,
+    roles: Array,
+    view: int,
+    places: Array,
+    nodes: Array,
+    planes: Array,
+    transfer: Array,
+    strength: Array,
+    used: Array,
+    offset: int,
+    rows: Array,
+    ties: Array,
+) -> None:
     """A column's change of the images, less what a change of the scene could mimic within the frame.
 
     In a burst that mimicked part is one more row, and also ties the frame to the others.
@@ -142,20 +168,47 @@ class Curvature:
         real_rows = self.rows.view(np.float32).reshape(capacity, frames, columns, -1)
         return [
             self.weights.expectation(active, count),  # here it is off the critical path
-*self.derivatives.steps(active, count),
+            *self.derivatives.steps(active, count),
             bind(
-                _weigh_nodes, (count, nodes), active, fit.state, *tables, self.signal.target,
-                spectra.noise.fill, planes, parts, 2 * self.offset, *weighed, ties.shares, ties.used,
+                _weigh_nodes,
+                (count, nodes),
+                active,
+                fit.state,
+                *tables,
+                self.signal.target,
+                spectra.noise.fill,
+                planes,
+                parts,
+                2 * self.offset,
+                *weighed,
+                ties.shares,
+                ties.used,
             ),
             bind(
-                _make_rows, (count, frames, columns, nodes), fit.roles, spectra.index, *tables, planes,
-                *weighed, self.offset, self.rows, ties.rows.view(np.complex64),
+                _make_rows,
+                (count, frames, columns, nodes),
+                fit.roles,
+                spectra.index,
+                *tables,
+                planes,
+                *weighed,
+                self.offset,
+                self.rows,
+                ties.rows.view(np.complex64),
             ),
             bind(
-                gram, (count, frames, len(self.newton.tiles)), self.newton.tiles, real_rows, self.used[1], 0,
-                int(spectra.index > 0), 1.0, fit.normal, lanes=64,
+                gram,
+                (count, frames, len(self.newton.tiles)),
+                self.newton.tiles,
+                real_rows,
+                self.used[1],
+                0,
+                int(spectra.index > 0),
+                1.0,
+                fit.normal,
+                lanes=64,
             ),
-        ]  # fmt: skip
+        ]
 
     def _folding(self, side: int) -> NDArray[np.float64]:
         """Each frequency goes to the node that it is aliased with on the coarse grid."""

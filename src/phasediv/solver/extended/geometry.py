@@ -23,6 +23,8 @@ class Geometry:
         The same field at about two pixels per λ/D: fewer for finer pixels, more for coarser ones.
     pupil, curvature : PupilGrid
         For the cost and its gradient, and a coarser one for its curvature.
+    field : float
+        The images' width in λ/D.
     margin, ramp : float
         The window is zero so far from an edge, and then rises over this length.
     """
@@ -32,6 +34,7 @@ class Geometry:
     working: tuple[int, int]
     pupil: PupilGrid
     curvature: PupilGrid
+    field: float
     margin: float
     ramp: float
 
@@ -47,8 +50,8 @@ def geometry_of(setup: Setup, view: View) -> Geometry:
     needed = math.ceil(4 * max(reach, 2) * sampling)
     if side < needed:
         raise InputError(
-            f"images of {view.shape[0]} × {view.shape[1]} pixels are too small for this diversity, which blurs"
-            f" a point over {2 * reach * sampling:.0f} pixels; it needs at least {needed} × {needed}"
+            f"images of {view.shape[0]} × {view.shape[1]} pixels are too small for this diversity, which"
+            f" blurs a point over {2 * reach * sampling:.0f} pixels; it needs at least {needed} × {needed}"
         )
     padded = (fast_side(view.shape[0]), fast_side(view.shape[1]))
     nyquist = 2 / min(ratio for ratio, _ in view.optics.spectrum)
@@ -67,6 +70,7 @@ def geometry_of(setup: Setup, view: View) -> Geometry:
         (rows, columns),
         PupilGrid(grid, across, down / across),
         PupilGrid((coarse, coarse), _CURVATURE_SAMPLING),
+        field=field,
         margin=min(sampling * max(2, reach / 2), side / 16),
         ramp=min(sampling * max(5, 1.25 * reach), side / 5),
     )

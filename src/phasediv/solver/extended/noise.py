@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.extended.geometry import Geometry
+from phasediv.solver.extended.trend import trend_variance
 from phasediv.solver.extended.window import Window
 from phasediv.solver.fit import Fit
 from phasediv.solver.formulas import spectrum_of, strip_rows
@@ -29,6 +30,7 @@ _WIDEST_GAIN = 13.0  # its logarithm
 # Zones of frequency. `_SHARED` is no zone, but the sum of cross-products over `_RING`.
 _CORNER, _DIAGONAL, _ALONG_Y, _ALONG_X, _RING, _LOW, _LOWEST, _SHARED = 0, 1, 2, 3, 4, 5, 6, 7
 _ZONES = 8
+_LARGEST = 8  # after the zones: the power in `_LOWEST` with the trend put back
 
 
 def _zones(geometry: Geometry, cutoff: float) -> NDArray[np.uint8]:
@@ -81,7 +83,15 @@ def _measure(problem: int, image: int, strip: int, tapered: Array, zones: Array,
 
 @team_kernel
 def _average(
-    problem: int, image: int, sums: Array, counts: Array, squares: Array, means: Array, area: Array
+    problem: int,
+    image: int,
+    sums: Array,
+    counts: Array,
+    squares: Array,
+    trend: Array,
+    pixels: float,
+    means: Array,
+    area: Array,
 ) -> None:
     """Powers as variances of a pixel."""
     weight = 0.0
@@ -92,9 +102,12 @@ def _average(
         total = 0.0
         for strip in range(sums.shape[2]):
             total += sums[problem, image, strip, zone]
-        means[problem, image, zone] = (
-            total / (max(counts[zone], 1.0) * weight) / (weight if zone == _SHARED else 1.0)
-        )
+        mean = total / (max(counts[zone], 1.0) * weight)
+        means[problem, image, zone] = mean / weight if zone == _SHARED else mean
+        if zone == _LOWEST:
+            means[problem, image, _LARGEST] = mean + trend_variance(trend[problem, image]) * pixels / (
+                2.0 * counts[zone]
+            )
     if m.lane() == 0 and image == 0:
         area[problem] = weight
 
@@ -105,12 +118,9 @@ def _variance(means: Array, image: int, counts: Array, fill: float, most_damping
     own, other = means[image], image - 1 if image > 0 else min(1, means.shape[0] - 1)
     beyond = counts[_CORNER] + counts[_DIAGONAL]
     variance = (own[_CORNER] * counts[_CORNER] + own[_DIAGONAL] * counts[_DIAGONAL]) / max(beyond, 1.0)
-    highest, uneven = variance, False
-    for zone in range(_DIAGONAL, _RING):
-        chance = 5.0 * m.sqrt((1.0 / max(counts[zone], 1.0) + 1.0 / max(counts[_CORNER], 1.0)) / fill)
-        highest = max(highest, own[zone])
-        uneven = uneven or own[zone] > own[_CORNER] * (_UNEVEN + chance)
-    if uneven:
+    chance = 5.0 * m.sqrt((1.0 / max(counts[_DIAGONAL], 1.0) + 1.0 / max(counts[_CORNER], 1.0)) / fill)
+    if own[_DIAGONAL] > own[_CORNER] * (_UNEVEN + chance):
+        highest = max(own[_DIAGONAL], max(own[_ALONG_Y], own[_ALONG_X]))
         unshared = max(
             own[_RING] - max(own[_SHARED], 0.0) / max(means[other, _RING], 1e-20), _LEAST_OWN * own[_RING]
         )
@@ -124,7 +134,7 @@ def _largest_features(
 ) -> float:
     """The log of their amplitude in counts. Blur leaves them nearly alone, so it measures the gain."""
     noise = _variance(means, image, counts, fill, most_damping)
-    return 0.5 * m.log(max(means[image, _LOWEST] - noise, noise)) + m.log(levels[image, UNIT])
+    return 0.5 * m.log(max(means[image, _LARGEST] - noise, noise)) + m.log(levels[image, UNIT])
 
 
 @map_kernel
@@ -167,6 +177,9 @@ def _calibrate(
         for kind in range(GAIN + 1):
             x[problem, frame, columns[k, kind]] = own_gain if kind == GAIN else 0.0
             x[problem, frame, columns[channels, kind]] = frame_gain if kind == GAIN else 0.0
+    if lit == 0.0 and frame > 0:
+        for k in range(channels):
+            gain[problem, frame * channels + k], brightness[problem, frame * channels + k] = 0.0, 0.0
     if view == 0:
         signal[problem, frame] = lit
     if frame == 0:
@@ -187,6 +200,7 @@ class Noise:
         The noise, in the unit of `Pixels.levels`.
     gain : (problem, image)
         The factor on each transfer function that makes up for dividing its image by the noise.
+        It is zero for the frames of a burst that hold no signal, which takes them out of the fit.
     brightness : (problem, image)
         That factor times the first guess at the fitted gains.
     fill : (problem,)
@@ -203,11 +217,11 @@ class Noise:
         self.zones, self.counts = space.table(zones, np.uint8), space.table(counts)
         self.columns = fit.image_columns(index)
         self.sums = space.array(pixels.images, strips_of(zones.shape), _ZONES)
-        self.means = space.array(pixels.images, _ZONES)
+        self.means = space.array(pixels.images, _ZONES + 1)
         self.level, self.gain, self.brightness = (space.array(pixels.images) for _ in range(3))
         self.area, self.fill = space.array(), space.array()
 
-    def steps(self, tapered: Array) -> list[Step]:
+    def steps(self, tapered: Array, trend: Array) -> list[Step]:
         fit, bind, geometry = self.fit, self.fit.space.bind, self.window.geometry
         # What linear interpolation by half a pixel along both axes does to noise at the cut-off.
         most_damping = math.cos(math.pi * min(self.cutoff / geometry.sampling, 0.5) / math.sqrt(2)) ** -4
@@ -222,6 +236,8 @@ class Noise:
                 self.sums,
                 self.counts,
                 self.window.squares,
+                trend,
+                rules[0],
                 self.means,
                 self.area,
                 lanes=32,

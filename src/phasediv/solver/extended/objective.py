@@ -10,8 +10,9 @@ do not notice a rotation, so nothing here is unpacked.
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.kernels.formulas import cross_terms
+from phasediv.solver import search_state as at
 from phasediv.solver.extended.weights import Weights
-from phasediv.solver.fit import BAND, DATA_COST, RESIDUAL_POWER
+from phasediv.solver.fit import DATA_COST, RESIDUAL_POWER
 from phasediv.solver.formulas import low_pass, mirror, regrid, repeats, signed, strip_rows
 from phasediv.solver.propagation import Propagation
 
@@ -53,14 +54,23 @@ def _weight(
 
 @map_kernel
 def _residual(
-    slot: int, y: int, x: int, active: Array, state: Array, weights: Array, step_y: float, step_x: float,
-    spectra: Array, transfer: Array, residual: Array,
-) -> None:  # fmt: skip
+    slot: int,
+    y: int,
+    x: int,
+    active: Array,
+    state: Array,
+    weights: Array,
+    step_y: float,
+    step_x: float,
+    spectra: Array,
+    transfer: Array,
+    residual: Array,
+) -> None:
     problem, pairs, rows, columns = active[slot], transfer.shape[1], transfer.shape[2], transfer.shape[3]
     if problem < 0 or repeats(y, x, rows, columns):
         return
     v, u = mirror(y, rows), mirror(x, columns)
-    weight, column = _weight(weights, state[problem, BAND], problem, y, x, rows, columns, step_y, step_x)
+    weight, column = _weight(weights, state[problem, at.BAND], problem, y, x, rows, columns, step_y, step_x)
     if weight == 0.0:
         for pair in range(pairs):
             residual[slot, pair, y, x] = m.cplx(0.0, 0.0)
@@ -117,15 +127,24 @@ def _window(
 
 @map_kernel
 def _slopes(
-    slot: int, y: int, x: int, active: Array, state: Array, weights: Array, step_y: float, step_x: float,
-    spectra: Array, transfer: Array, slopes: Array,
-) -> None:  # fmt: skip
+    slot: int,
+    y: int,
+    x: int,
+    active: Array,
+    state: Array,
+    weights: Array,
+    step_y: float,
+    step_x: float,
+    spectra: Array,
+    transfer: Array,
+    slopes: Array,
+) -> None:
     """Turns the slopes along the weighted residuals into slopes along the transfer functions."""
     problem, pairs, rows, columns = active[slot], transfer.shape[1], transfer.shape[2], transfer.shape[3]
     if problem < 0 or repeats(y, x, rows, columns):
         return
     v, u = mirror(y, rows), mirror(x, columns)
-    weight, column = _weight(weights, state[problem, BAND], problem, y, x, rows, columns, step_y, step_x)
+    weight, column = _weight(weights, state[problem, at.BAND], problem, y, x, rows, columns, step_y, step_x)
     if weight == 0.0:
         for pair in range(pairs):
             slopes[slot, pair, y, x] = m.cplx(0.0, 0.0)

@@ -19,9 +19,16 @@ _BLEND = 4.0  # pixels over which the first image alone takes over, where others
 
 @map_kernel
 def _scene_power(
-    problem: int, y: int, x: int, power: Array, transfer: Array, cell_y: float, cell_x: float, images: float,
+    problem: int,
+    y: int,
+    x: int,
+    power: Array,
+    transfer: Array,
+    cell_y: float,
+    cell_x: float,
+    images: float,
     cells: Array,
-) -> None:  # fmt: skip
+) -> None:
     """The scene's amplitude over the noise: the images' smoothed excess over a smoothed t2."""
     rows, columns, total = transfer.shape[2], transfer.shape[3], 1e-12
     for i in range(-2, 3):
@@ -48,9 +55,20 @@ def _transfer_pair(transfer: Array, problem: int, pair: int, y: int, x: int) -> 
 
 @map_kernel
 def _filter(
-    problem: int, y: int, x: int, spectra: Array, transfer: Array, cells: Array, step_y: float, step_x: float,
-    cell: float, jumps: Array, turns: Array, residual: Array, scenes: Array,
-) -> None:  # fmt: skip
+    problem: int,
+    y: int,
+    x: int,
+    spectra: Array,
+    transfer: Array,
+    cells: Array,
+    step_y: float,
+    step_x: float,
+    cell: float,
+    jumps: Array,
+    turns: Array,
+    residual: Array,
+    scenes: Array,
+) -> None:
     """Packs the scene from all images with the scene from the first alone."""
     rows, columns = spectra.shape[2], spectra.shape[3]
     if repeats(y, x, rows, columns):
@@ -104,9 +122,18 @@ def _shared(extents: Array, problem: int, axis: int, position: int, length: int)
 
 @map_kernel
 def _write_residuals(
-    problem: int, image: int, y: int, x: int, residual: Array, window: Array, offsets: Array, clean: Array,
-    levels: Array, noise: Array, out: Array,
-) -> None:  # fmt: skip
+    problem: int,
+    image: int,
+    y: int,
+    x: int,
+    residual: Array,
+    window: Array,
+    offsets: Array,
+    clean: Array,
+    levels: Array,
+    noise: Array,
+    out: Array,
+) -> None:
     row, column, value = y - offsets[problem, image, 0], x - offsets[problem, image, 1], 0.0
     inside = row >= 0 and column >= 0 and row < out.shape[2] and column < out.shape[3]
     if inside and m.isfinite(clean[problem, image, y, x]):

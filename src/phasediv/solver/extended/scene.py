@@ -8,20 +8,32 @@ from phasediv.solver.extended.objective import Objective
 from phasediv.solver.extended.registration import Registration
 from phasediv.solver.extended.restoration import Restoration
 from phasediv.solver.extended.spectra import Spectra
+from phasediv.solver.extended.trend import Trend
 from phasediv.solver.extended.weights import Weights
 from phasediv.solver.extended.window import Window
+from phasediv.solver.grids import reach_of
 from phasediv.solver.newton import Newton
 from phasediv.solver.outputs import camera_field
 from phasediv.solver.parameters import GAIN
 from phasediv.solver.pixels import UNIT, Pixels
 from phasediv.solver.setup import Setup, View
+from phasediv.solver.verdict import ErrorModel
 
 
 @team_kernel
 def _describe(
-    problem: int, k: int, x: Array, columns: Array, offsets: Array, levels: Array, relative: Array,
-    sampling: float, shift: Array, gain: Array, noise: Array,
-) -> None:  # fmt: skip
+    problem: int,
+    k: int,
+    x: Array,
+    columns: Array,
+    offsets: Array,
+    levels: Array,
+    relative: Array,
+    sampling: float,
+    shift: Array,
+    gain: Array,
+    noise: Array,
+) -> None:
     frames, channels, total = shift.shape[1], shift.shape[2], 0.0
     for frame in range(m.lane(), frames, m.lanes()):
         image = frame * channels + k
@@ -40,8 +52,6 @@ def node_count(setup: Setup, view: View) -> int:
 
 
 class ExtendedScene:
-    # The noise is measured beyond the cut-off, so a residual below it does not narrow the error bars.
-    least_variance_scale = 1.0
     poor_misfit = 1.3
 
     def __init__(self, newton: Newton, index: int) -> None:
@@ -49,10 +59,13 @@ class ExtendedScene:
         view = setup.views[index]
         geometry = geometry_of(setup, view)
         self.fit, self.index = fit, index
+        # The noise is measured, so a residual below it proves nothing. Edges rule a field of few blurs.
+        edges = (6.5 * max(reach_of(view.diversity, view.optics), 4) / geometry.field) ** 4
+        self.error_model = ErrorModel(least=1.0, base=1 + edges, per_pull=0.35)
         self.pixels = Pixels(fit.space, view, setup.frames)
         self.registration = Registration(self.pixels, setup.frames, setup.aligned)
         self.window = Window(self.registration, geometry)
-        self.spectra = Spectra(fit, index, self.window)
+        self.spectra = Spectra(fit, index, self.window, Trend(self.pixels))
         self.weights = Weights(self.spectra)
         self.objective = Objective(self.weights)
         earlier_nodes = sum(node_count(setup, earlier) for earlier in setup.views[:index])
@@ -60,8 +73,16 @@ class ExtendedScene:
         self.restoration = Restoration(self.objective) if setup.image else None
 
     def prepare(self) -> list[Step]:
-        stages = (self.pixels, self.registration, self.window, self.spectra, self.weights)
-        return [step for stage in stages for step in stage.steps()] + self.curvature.prepare()
+        placing = self.fit.space.device.fork(
+            self.registration.steps() + self.window.steps(), self.spectra.trend.steps()
+        )
+        return [
+            *self.pixels.steps(),
+            placing,
+            *self.spectra.steps(),
+            *self.weights.steps(),
+            *self.curvature.prepare(),
+        ]
 
     def finish(self, out: dict[str, Array]) -> list[Step]:
         spectra, space, first = self.spectra, self.fit.space, self.index == 0

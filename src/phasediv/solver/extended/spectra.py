@@ -10,6 +10,7 @@ import numpy as np
 from phasediv.device import Array, Step, formula, map_kernel
 from phasediv.device import maths as m
 from phasediv.solver.extended.noise import Noise
+from phasediv.solver.extended.trend import Trend, trend_at
 from phasediv.solver.extended.window import Window
 from phasediv.solver.fit import Fit
 from phasediv.solver.formulas import mirror, repeats, spectrum_of, unpack
@@ -17,27 +18,43 @@ from phasediv.solver.pixels import filled
 
 
 @formula
-def _placed(clean: Array, levels: Array, offsets: Array, problem: int, image: int, y: int, x: int) -> float:
-    """An image on the first one's pixels. The first lends it what it lacks, which keeps the edges alike."""
-    row, column = y + int(offsets[problem, image, 0]), x + int(offsets[problem, image, 1])
-    inside = row >= 0 and column >= 0 and row < clean.shape[2] and column < clean.shape[3]
-    return filled(
+def _placed(
+    clean: Array, levels: Array, offsets: Array, trend: Array, problem: int, image: int, y: int, x: int
+) -> tuple[float, float]:
+    """An image on the first one's pixels, with and without its trend.
+
+    The first lends it what it lacks, which keeps the edges alike.
+    """
+    rows, columns = clean.shape[2], clean.shape[3]
+    row, column = y + offsets[problem, image, 0], x + offsets[problem, image, 1]
+    inside = row >= 0 and column >= 0 and row < rows and column < columns
+    value = filled(
         clean, levels, problem, image if inside else 0, row if inside else y, column if inside else x
     )
+    return value, value - trend_at(trend[problem, image], row, column, rows, columns)
 
 
 @map_kernel
 def _pack(
-    problem: int, pair: int, y: int, x: int, clean: Array, levels: Array, offsets: Array, window: Array,
+    problem: int,
+    pair: int,
+    y: int,
+    x: int,
+    clean: Array,
+    levels: Array,
+    offsets: Array,
+    trend: Array,
+    window: Array,
     planes: Array,
-) -> None:  # fmt: skip
+) -> None:
     rows, columns = clean.shape[2], clean.shape[3]
     row, column = min(y, 2 * rows - 1 - y), min(x, 2 * columns - 1 - x)
-    first, second = _placed(clean, levels, offsets, problem, 2 * pair, row, column), 0.0
+    first, level_first = _placed(clean, levels, offsets, trend, problem, 2 * pair, row, column)
+    second, level_second = 0.0, 0.0
     if 2 * pair + 1 < clean.shape[1]:
-        second = _placed(clean, levels, offsets, problem, 2 * pair + 1, row, column)
+        second, level_second = _placed(clean, levels, offsets, trend, problem, 2 * pair + 1, row, column)
     planes[0, problem, pair, y, x] = m.cplx(first, second)
-    planes[1, problem, pair, y, x] = m.cplx(first, second) * window[problem, y, x]
+    planes[1, problem, pair, y, x] = m.cplx(level_first, level_second) * window[problem, y, x]
 
 
 @map_kernel
@@ -92,19 +109,21 @@ def _normalise(
     if repeats(y, x, rows, columns):
         return
     v, u = mirror(y, rows), mirror(x, columns)
-    unit, total = 1.0 / m.sqrt(m.real(rows) * columns), 0.0
+    unit, total, lit = 1.0 / m.sqrt(m.real(rows) * columns), 0.0, 0.0
     smooth = smooth_part(jumps, turns, problem, y, x)
     for pair in range(plain.shape[1]):
         other = min(2 * pair + 1, images - 1)
-        first, second = unit / noise[problem, 2 * pair], (other - 2 * pair) * unit / noise[problem, other]
         shares = m.cplx(brightness[problem, 2 * pair], (other - 2 * pair) * brightness[problem, other])
+        first = unit / noise[problem, 2 * pair] if shares.real > 0.0 else 0.0
+        second = unit / noise[problem, other] if shares.imag > 0.0 else 0.0
+        lit += (1.0 if first > 0.0 else 0.0) + (1.0 if second > 0.0 else 0.0)
         here, there = plain[problem, pair, y, x], plain[problem, pair, v, u]
         alike, unlike = 0.5 * (first + second), 0.5 * (first - second)
         plain[problem, pair, y, x] = here * alike + m.conj(there) * unlike - shares * smooth
         plain[problem, pair, v, u] = there * alike + m.conj(here) * unlike - shares * m.conj(smooth)
         here, there = tapered[problem, pair, y, x], tapered[problem, pair, v, u]
         total += m.abs2(unpack(here, there, 0) * first) + m.abs2(unpack(here, there, 1) * second)
-    total = total / (fill[problem] * images) if y + x > 0 else 0.0
+    total = total / (fill[problem] * lit) if y + x > 0 else 0.0
     power[problem, y, x] = total
     power[problem, v, u] = total
 
@@ -120,9 +139,9 @@ class Spectra:
         The images' mean power inside the window, on the same scale.
     """
 
-    def __init__(self, fit: Fit, index: int, window: Window) -> None:
+    def __init__(self, fit: Fit, index: int, window: Window, trend: Trend) -> None:
         space, geometry, images = fit.space, window.geometry, window.registration.pixels.images
-        self.fit, self.index, self.window = fit, index, window
+        self.fit, self.index, self.window, self.trend = fit, index, window, trend
         pairs, (rows, columns) = (images + 1) // 2, geometry.padded
         self.planes = space.planes(2, pairs, rows, columns).reshape(2, space.capacity, pairs, rows, columns)
         self.plain, self.tapered = self.planes[0], self.planes[1]
@@ -137,7 +156,7 @@ class Spectra:
         space, window = self.fit.space, self.window
         geometry, registration, count = window.geometry, window.registration, space.capacity
         pixels, (rows, columns) = registration.pixels, geometry.padded
-        images = (pixels.clean, pixels.levels, registration.offsets, window.padded)
+        images = (pixels.clean, pixels.levels, registration.offsets, self.trend.terms, window.padded)
         scales = (self.noise.level, self.noise.brightness)
         jumps = (count, self.plain.shape[1], max(rows, columns))
         plain_branch = [
@@ -146,13 +165,23 @@ class Spectra:
             space.transform(self.across, count),
             space.transform(self.plain, count),
         ]
-        tapered_branch = [space.transform(self.tapered, count), *self.noise.steps(self.tapered)]
+        tapered_branch = [
+            space.transform(self.tapered, count),
+            *self.noise.steps(self.tapered, self.trend.terms),
+        ]
         return [
             space.bind(_pack, self.plain.shape, *images, self.planes),
             space.device.fork(plain_branch, tapered_branch),
             space.bind(_pool_jumps, self.jumps.shape, self.down, self.across, *scales, self.jumps),
             space.bind(
-                _normalise, (count, rows // 2 + 1, columns), self.tapered, self.jumps, self.turns, *scales, self.noise.fill,
-                self.plain, self.power,
+                _normalise,
+                (count, rows // 2 + 1, columns),
+                self.tapered,
+                self.jumps,
+                self.turns,
+                *scales,
+                self.noise.fill,
+                self.plain,
+                self.power,
             ),
-        ]  # fmt: skip
+        ]

@@ -12,14 +12,17 @@ from numpy.typing import NDArray
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
+from phasediv.solver import search_state as at
 from phasediv.solver.extended.binning import Binning, cell_shares
+from phasediv.solver.extended.geometry import Geometry
 from phasediv.solver.extended.spectra import Spectra
-from phasediv.solver.fit import BAND, NOISE_POWER
+from phasediv.solver.extended.trend import trend_variance
+from phasediv.solver.fit import NOISE_POWER
 from phasediv.solver.formulas import interpolate, low_pass, mirror, regrid, repeats, signed, strip_rows
 from phasediv.solver.workspace import strips_of
 
 MODEL_ERROR = 5e-4  # of the power at a frequency
-_USUAL_SHARE = 0.3  # of that allowance, which a good fit leaves in its residual
+_USUAL_SHARE = 0.3  # of that allowance, which a good fit leaves in its residual; more in a small field
 _FAINTEST = 0.15  # of the noise power in a single frame: a smoothed excess below it may be chance
 _CELL = 1 / 16  # of the cut-off
 _LEAST_CELL = 4  # frequencies
@@ -28,10 +31,24 @@ _SPILL = 0.2  # of a cell's power into each neighbour
 
 @map_kernel
 def _weigh_cells(
-    problem: int, y: int, x: int, power: Array, allowance: Array, threshold: float, cells: Array
+    problem: int,
+    y: int,
+    x: int,
+    power: Array,
+    allowance: Array,
+    threshold: float,
+    trend: Array,
+    noise: Array,
+    leak: Array,
+    cells: Array,
 ) -> None:
-    level = max(power[problem, y, x], 1e-10)
-    cells[problem, y, x] = m.sqrt(max(1.0 - threshold / level, 0.0) / (1.0 + allowance[y, x] * level))
+    """The trend is no signal, but its edges cause errors as the scene's do."""
+    level, sloping = max(power[problem, y, x], 1e-10), 0.0
+    if level > threshold:
+        for image in range(noise.shape[1]):
+            sloping += trend_variance(trend[problem, image]) / noise[problem, image] ** 2
+    variance = 1.0 + allowance[y, x] * (level + leak[y, x] * sloping / noise.shape[1])
+    cells[problem, y, x] = m.sqrt(max(1.0 - threshold / level, 0.0) / variance)
 
 
 @formula
@@ -41,15 +58,27 @@ def cell_value(cells: Array, problem: int, down: float, across: float) -> float:
 
 
 @formula
-def _usual(weight: float, power: float) -> float:
-    return weight * weight * (1.0 + _USUAL_SHARE * MODEL_ERROR * power)
+def _usual(weight: float, power: float, error: float) -> float:
+    return weight * weight * (1.0 + error * power)
 
 
 @team_kernel
 def _weigh(
-    problem: int, strip: int, cells: Array, power: Array, rows: int, columns: int, step_y: float, step_x: float,
-    cell: float, cutoff: float, weights: Array, signal: Array, expected: Array,
-) -> None:  # fmt: skip
+    problem: int,
+    strip: int,
+    cells: Array,
+    power: Array,
+    rows: int,
+    columns: int,
+    step_y: float,
+    step_x: float,
+    cell: float,
+    cutoff: float,
+    error: float,
+    weights: Array,
+    signal: Array,
+    expected: Array,
+) -> None:
     height, width = power.shape[1], power.shape[2]
     first, count = strip_rows(strip, expected.shape[1], weights.shape[1])
     total = 0.0
@@ -65,7 +94,7 @@ def _weigh(
             excess = power[problem, y, x] - 1.0
             signal[problem, y, x] = weight * weight * excess
             signal[problem, mirror(y, height), mirror(x, width)] = weight * weight * excess
-            total += 2.0 * _usual(weight, power[problem, y, x])
+            total += 2.0 * _usual(weight, power[problem, y, x], error)
     total = m.team_sum(total)
     if m.lane() == 0:
         expected[problem, strip] = total
@@ -79,6 +108,7 @@ def _expect(
     cells: Array,
     power: Array,
     cell: float,
+    error: float,
     expected: Array,
     fill: Array,
     freedom: float,
@@ -91,8 +121,8 @@ def _expect(
         return
     whole, within, total = 0.0, 0.0, 0.0
     for y, x in m.spread(cells.shape[1], cells.shape[2]):
-        share = _usual(cells[problem, y, x], power[problem, y, x])
-        passed = low_pass(cell * cell * ((y - middle) ** 2 + (x - middle) ** 2), state[problem, BAND])
+        share = _usual(cells[problem, y, x], power[problem, y, x], error)
+        passed = low_pass(cell * cell * ((y - middle) ** 2 + (x - middle) ** 2), state[problem, at.BAND])
         whole += share
         within += share * passed * passed
     for strip in range(m.lane(), expected.shape[1], m.lanes()):
@@ -123,6 +153,18 @@ def _aliased_share(
     return folded / np.maximum(power(y, x), 1e-12)
 
 
+def _trend_leak(geometry: Geometry, smoothing: list[NDArray[np.float64]]) -> NDArray[np.float64]:
+    """The power in each cell of a slope of unit variance, seen through a typical window."""
+    level, sloping = [], []
+    for side, means in zip(geometry.padded, smoothing, strict=True):
+        position = np.arange(side) + 0.5
+        rise = np.clip((np.minimum(position, side - position) - geometry.margin) / geometry.ramp, 0, 1)
+        window, slope = rise * rise * (3 - 2 * rise), (2 * position / side - 1) * math.sqrt(3)
+        level.append(means @ abs(np.fft.fft(window)) ** 2 / (window @ window))
+        sloping.append(means @ abs(np.fft.fft(window * slope)) ** 2 / (window @ window))
+    return (np.outer(level[0], sloping[1]) + np.outer(sloping[0], level[1])) / 2
+
+
 class Weights:
     """The weight of each frequency, and what follows from it.
 
@@ -145,8 +187,11 @@ class Weights:
         self.cell = max(_CELL, _LEAST_CELL * math.sqrt(math.prod(geometry.frequency_steps)))
         reach = math.ceil(min(1.0, geometry.sampling / 2) / self.cell - 1e-6)
         centres = np.arange(-reach, reach + 1) * self.cell
-        self.smoothed = Binning(space, *(self._smoothing(side, centres) for side in geometry.padded))
+        smoothing = [self._smoothing(side, centres) for side in geometry.padded]
+        self.smoothed = Binning(space, *smoothing)
+        self.leak = space.table(_trend_leak(geometry, smoothing))
         self.allowance = space.table(MODEL_ERROR + _aliased_share(centres, centres, geometry.sampling))
+        self.usual_error = MODEL_ERROR * _USUAL_SHARE * max(1.0, (64 / geometry.field) ** 2)
         self.cells = space.array(len(centres), len(centres))
         self.weights = space.array(rows // 2 + 1, columns)
         self.signal = space.array(rows, columns)
@@ -154,8 +199,14 @@ class Weights:
 
     def steps(self) -> list[Step]:
         spectra, fit, geometry = self.spectra, self.spectra.fit, self.spectra.window.geometry
-        rules = (self.allowance, 1 + _FAINTEST / math.sqrt(fit.setup.frames))
-        grid = (*geometry.working, *geometry.frequency_steps, self.cell, self.cutoff)
+        rules = (
+            self.allowance,
+            1 + _FAINTEST / math.sqrt(fit.setup.frames),
+            spectra.trend.terms,
+            spectra.noise.level,
+            self.leak,
+        )
+        grid = (*geometry.working, *geometry.frequency_steps, self.cell, self.cutoff, self.usual_error)
         made = (self.weights, self.signal, self.expected)
         return [
             *self.smoothed.steps(spectra.power),
@@ -167,7 +218,7 @@ class Weights:
         spectra, fit = self.spectra, self.spectra.fit
         # The scene takes up one image's worth of the noise.
         freedom = (spectra.window.registration.pixels.images - 1) / fit.setup.frames
-        cells = (self.cells, self.smoothed.target, self.cell)
+        cells = (self.cells, self.smoothed.target, self.cell, self.usual_error)
         noise = (self.expected, spectra.noise.fill, freedom)
         return fit.space.bind(_expect, (count,), active, fit.state, *cells, *noise, spectra.index, fit.sums)
 

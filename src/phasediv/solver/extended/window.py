@@ -10,6 +10,7 @@ from phasediv.solver.formulas import interpolate, smooth_step, strip_rows
 from phasediv.solver.pixels import BAD
 from phasediv.solver.workspace import strips_of
 
+_LOST = 0.9  # share of bad pixels from which an image is blank, and no longer narrows the others' window
 _CLEAR = 3  # cells from a hole at which the window is whole again
 
 
@@ -32,7 +33,10 @@ def _find_holes(
 ) -> None:
     found = 0.0
     for image in range(clean.shape[1]):
-        if levels[problem, image, BAD] > 0.0:
+        if (
+            levels[problem, image, BAD] > 0.0
+            and levels[problem, image, BAD] < _LOST * clean.shape[2] * clean.shape[3]
+        ):
             top, left = row * cell + offsets[problem, image, 0], column * cell + offsets[problem, image, 1]
             for y in range(max(top, 0), min(top + cell, clean.shape[2])):
                 for x in range(max(left, 0), min(left + cell, clean.shape[3])):
@@ -60,9 +64,18 @@ def inset(extents: Array, problem: int, axis: int, position: int, length: int) -
 
 @team_kernel
 def _draw(
-    problem: int, strip: int, extents: Array, clearance: Array, rows: int, columns: int, cell: int,
-    margin: float, ramp: float, window: Array, squares: Array,
-) -> None:  # fmt: skip
+    problem: int,
+    strip: int,
+    extents: Array,
+    clearance: Array,
+    rows: int,
+    columns: int,
+    cell: int,
+    margin: float,
+    ramp: float,
+    window: Array,
+    squares: Array,
+) -> None:
     first, height = strip_rows(strip, squares.shape[1], window.shape[1])
     least = 1.0
     for row, column in m.spread(min(height // cell + 4, clearance.shape[1]), clearance.shape[2]):

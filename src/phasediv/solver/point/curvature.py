@@ -21,9 +21,18 @@ from phasediv.solver.workspace import flat
 
 @map_kernel
 def _detect(
-    slot: int, pair: int, term: int, y: int, x: int, active: Array, state: Array, sampling: float,
-    planes: Array, response: Array, changes: Array,
-) -> None:  # fmt: skip
+    slot: int,
+    pair: int,
+    term: int,
+    y: int,
+    x: int,
+    active: Array,
+    state: Array,
+    sampling: float,
+    planes: Array,
+    response: Array,
+    changes: Array,
+) -> None:
     side, fine = changes.shape[3], response.shape[0]
     total = m.cplx(0.0, 0.0)
     for row in range(y, fine, side):
@@ -36,9 +45,19 @@ def _detect(
 
 @map_kernel
 def _weigh(
-    slot: int, image: int, y: int, x: int, active: Array, unknowns: Array, columns: Array, valid: Array,
-    growth: Array, changes: Array, weights: Array, used: Array,
-) -> None:  # fmt: skip
+    slot: int,
+    image: int,
+    y: int,
+    x: int,
+    active: Array,
+    unknowns: Array,
+    columns: Array,
+    valid: Array,
+    growth: Array,
+    changes: Array,
+    weights: Array,
+    used: Array,
+) -> None:
     problem, side = active[slot], changes.shape[3]
     if image + y + x == 0:
         used[slot] = side * side if problem >= 0 else 0

@@ -5,13 +5,13 @@ import numpy as np
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.fit import Fit
-from phasediv.solver.formulas import part, signed
+from phasediv.solver.formulas import LOG_OF_NORMAL, part, signed
 from phasediv.solver.parameters import BACKGROUND, GAIN
 from phasediv.solver.pixels import UNIT, filled
 from phasediv.solver.point.finder import COLUMN, FLUX, LEVEL, NOISE, ROW, Finder
 
 _LIT = 10.0  # standard deviations of the background
-_LOG_OF_NORMAL = -1.27  # mean of log z² for a standard normal z
+
 _FOURTH_DIFFERENCE = (1.0, -4.0, 6.0, -4.0, 1.0)  # the squares add up to 70
 
 
@@ -24,9 +24,16 @@ def stabilised(light: float, growth: float) -> tuple[float, float]:
 
 @team_kernel
 def _centre(
-    problem: int, found: Array, levels: Array, columns: Array, aligned: int, sampling: float,
-    centres: Array, gain: Array, x: Array,
-) -> None:  # fmt: skip
+    problem: int,
+    found: Array,
+    levels: Array,
+    columns: Array,
+    aligned: int,
+    sampling: float,
+    centres: Array,
+    gain: Array,
+    x: Array,
+) -> None:
     """Aligned channels share their mean position and flux."""
     channels, flux, down, across = found.shape[1], 0.0, 0.0, 0.0
     for k in range(channels):
@@ -53,9 +60,17 @@ def _centre(
 
 @formula
 def _cut_one(
-    problem: int, image: int, y: int, x: int, clean: Array, levels: Array, found: Array, centres: Array,
-    radius: int, valid: Array,
-) -> float:  # fmt: skip
+    problem: int,
+    image: int,
+    y: int,
+    x: int,
+    clean: Array,
+    levels: Array,
+    found: Array,
+    centres: Array,
+    radius: int,
+    valid: Array,
+) -> float:
     down, across = signed(y, valid.shape[2]), signed(x, valid.shape[3])
     row, column = centres[problem, image, 0] + down, centres[problem, image, 1] + across
     inside = row >= 0 and column >= 0 and row < clean.shape[2] and column < clean.shape[3]
@@ -69,9 +84,18 @@ def _cut_one(
 
 @map_kernel
 def _cut(
-    problem: int, pair: int, y: int, x: int, clean: Array, levels: Array, found: Array, centres: Array,
-    radius: int, valid: Array, packed: Array,
-) -> None:  # fmt: skip
+    problem: int,
+    pair: int,
+    y: int,
+    x: int,
+    clean: Array,
+    levels: Array,
+    found: Array,
+    centres: Array,
+    radius: int,
+    valid: Array,
+    packed: Array,
+) -> None:
     first, second = _cut_one(problem, 2 * pair, y, x, clean, levels, found, centres, radius, valid), 0.0
     if 2 * pair + 1 < clean.shape[1]:
         second = _cut_one(problem, 2 * pair + 1, y, x, clean, levels, found, centres, radius, valid)
@@ -98,7 +122,7 @@ def _measure_growth(problem: int, packed: Array, valid: Array, radius: int, grow
                 log_light += whole * m.log(max(light, 1.0))
     count, log_power, log_light = m.team_sum(count), m.team_sum(log_power), m.team_sum(log_light)
     if m.lane() == 0:
-        variance = m.exp(log_power / max(count, 1.0) - _LOG_OF_NORMAL) if count > 8.0 else 1.0
+        variance = m.exp(log_power / max(count, 1.0) - 2.0 * LOG_OF_NORMAL) if count > 8.0 else 1.0
         growth[problem] = max(variance - 1.0, 0.0) / m.exp(log_light / max(count, 1.0))
 
 

@@ -6,13 +6,14 @@ import numpy as np
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
+from phasediv.solver.formulas import deviation_of, log_size
 from phasediv.solver.pixels import MEAN, UNIT, Pixels, filled
 from phasediv.solver.point.geometry import Geometry
 
 _SAMPLES = 128  # along each axis, for the background
 _SIGNIFICANT = 6.0  # standard deviations
 _QUIETEST = 1e-6  # of the source's flux
-_ROOT_OF_NORMAL = 0.822
+
 
 # The fields of `Finder.found`. Levels are in the unit of `Pixels.levels`, from its mean.
 LEVEL, NOISE, FLUX, ROW, COLUMN = 0, 1, 2, 3, 4
@@ -31,7 +32,7 @@ def _measure_background(
     rows, columns = (clean.shape[2] - 1) // stride, (clean.shape[3] - 1) // stride
     level, ceiling, noise = 0.0, m.inf, 0.0
     for _ in range(8):
-        count, total, rough = 0.0, 0.0, 0.0
+        count, total, rough = 0.0, 0.0, m.cplx(0.0, 0.0)
         for row, column in m.spread(rows, columns):
             y, x = row * stride, column * stride
             a, b = (
@@ -42,10 +43,14 @@ def _measure_background(
             d = _relative(clean, levels, problem, image, y + 1, x + 1)
             mean = 0.25 * (a + b + c + d)
             if mean < ceiling:
-                count, total, rough = count + 1.0, total + mean, rough + m.sqrt(0.5 * abs(a - b - c + d))
+                count, total, rough = (
+                    count + 1.0,
+                    total + mean,
+                    rough + log_size(0.5 * ((a - b) - (c - d)), m.inf),
+                )
         count, total, rough = m.team_sum(count), m.team_sum(total), m.team_sum(rough)
         if count > 16.0:
-            level, noise = total / count, (rough / (count * _ROOT_OF_NORMAL)) ** 2
+            level, noise = total / count, deviation_of(rough)
         ceiling = level + 1.5 * noise + 1e-6
     if m.lane() == 0:
         found[problem, image, LEVEL] = level
@@ -54,9 +59,16 @@ def _measure_background(
 
 @map_kernel
 def _sum_cells(
-    problem: int, image: int, row: int, column: int, clean: Array, levels: Array, found: Array, cell: int,
+    problem: int,
+    image: int,
+    row: int,
+    column: int,
+    clean: Array,
+    levels: Array,
+    found: Array,
+    cell: int,
     cells: Array,
-) -> None:  # fmt: skip
+) -> None:
     total = 0.0
     for y in range(row * cell, min((row + 1) * cell, clean.shape[2])):
         for x in range(column * cell, min((column + 1) * cell, clean.shape[3])):
@@ -85,9 +97,17 @@ def _brightest(cells: Array, first: int, end: int, near: int, within: int) -> tu
 
 @team_kernel
 def _locate(
-    problem: int, image: int, clean: Array, levels: Array, cells: Array, cell: int, within: int, radius: int,
-    found: Array, signal: Array,
-) -> None:  # fmt: skip
+    problem: int,
+    image: int,
+    clean: Array,
+    levels: Array,
+    cells: Array,
+    cell: int,
+    within: int,
+    radius: int,
+    found: Array,
+    signal: Array,
+) -> None:
     """Starts near where all images together are brightest, and follows the centre of light from there."""
     rows, columns = clean.shape[2], clean.shape[3]
     anchor, significance = _brightest(cells[problem], 0, cells.shape[1], 0, rows + columns)

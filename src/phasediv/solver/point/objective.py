@@ -5,7 +5,8 @@ While the band is narrow, model and data are blurred alike before they are compa
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
-from phasediv.solver.fit import BAND, DATA_COST, NOISE_POWER, RESIDUAL_POWER
+from phasediv.solver import search_state as at
+from phasediv.solver.fit import DATA_COST, NOISE_POWER, RESIDUAL_POWER
 from phasediv.solver.formulas import low_pass, part, signed
 from phasediv.solver.parameters import BACKGROUND
 from phasediv.solver.point.cutouts import Cutouts, stabilised
@@ -17,14 +18,25 @@ _HALF_LIT = 3.0  # standard deviations of the background; the misfit is judged w
 @formula
 def blur_at(state: Array, problem: int, full: int, y: int, x: int, side: int, sampling: float) -> float:
     down, across = signed(y, side) * sampling / side, signed(x, side) * sampling / side
-    return 1.0 if full else low_pass(down * down + across * across, state[problem, BAND])
+    return 1.0 if full else low_pass(down * down + across * across, state[problem, at.BAND])
 
 
 @map_kernel
 def _detect(
-    slot: int, pair: int, y: int, x: int, active: Array, state: Array, full: int, sampling: float,
-    transfer: Array, response: Array, spectra: Array, model: Array, data: Array,
-) -> None:  # fmt: skip
+    slot: int,
+    pair: int,
+    y: int,
+    x: int,
+    active: Array,
+    state: Array,
+    full: int,
+    sampling: float,
+    transfer: Array,
+    response: Array,
+    spectra: Array,
+    model: Array,
+    data: Array,
+) -> None:
     """The model's spectrum as the pixels see it: through their response, and aliased."""
     problem, side = active[slot], model.shape[2]
     if problem < 0:
@@ -48,9 +60,20 @@ def _compare_one(light: float, seen: float, weight: float, growth: float) -> tup
 
 @team_kernel
 def _compare(
-    slot: int, pair: int, active: Array, x: Array, state: Array, sampling: float, columns: Array, valid: Array, growth: Array, data: Array,
-    model: Array, sums: Array, gradient: Array,
-) -> None:  # fmt: skip
+    slot: int,
+    pair: int,
+    active: Array,
+    x: Array,
+    state: Array,
+    sampling: float,
+    columns: Array,
+    valid: Array,
+    growth: Array,
+    data: Array,
+    model: Array,
+    sums: Array,
+    gradient: Array,
+) -> None:
     problem, first = active[slot], 2 * pair
     if problem < 0:
         return
@@ -83,7 +106,7 @@ def _compare(
     if m.lane() == 0:
         sums[slot, 0, 0, pair, DATA_COST] = 0.5 * cost
         sums[slot, 0, 0, pair, RESIDUAL_POWER] = lit_cost
-        passed = 8.0 / 9.0 * m.pi * (state[problem, BAND] / sampling) ** 2  # of white noise, by the band
+        passed = 8.0 / 9.0 * m.pi * (state[problem, at.BAND] / sampling) ** 2  # of white noise, by the band
         sums[slot, 0, 0, pair, NOISE_POWER] = lit * min(passed, 1.0)
         gradient[slot, 0, 0, columns[second, BACKGROUND]] = sky_slopes.imag
         gradient[slot, 0, 0, columns[first, BACKGROUND]] = sky_slopes.real
@@ -91,9 +114,17 @@ def _compare(
 
 @map_kernel
 def _unfold(
-    slot: int, pair: int, row: int, column: int, active: Array, state: Array, sampling: float, slopes: Array,
-    response: Array, transfer: Array,
-) -> None:  # fmt: skip
+    slot: int,
+    pair: int,
+    row: int,
+    column: int,
+    active: Array,
+    state: Array,
+    sampling: float,
+    slopes: Array,
+    response: Array,
+    transfer: Array,
+) -> None:
     side = slopes.shape[2]
     y, x = row % side, column % side
     blur = blur_at(state, max(active[slot], 0), 0, y, x, side, sampling)

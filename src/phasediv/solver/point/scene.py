@@ -14,13 +14,25 @@ from phasediv.solver.point.cutouts import Cutouts
 from phasediv.solver.point.finder import LEVEL, NOISE, Finder
 from phasediv.solver.point.geometry import geometry_of
 from phasediv.solver.point.objective import Objective
+from phasediv.solver.verdict import ErrorModel
 
 
 @map_kernel
 def _describe(
-    problem: int, k: int, x: Array, columns: Array, levels: Array, found: Array, centres: Array, guess: Array,
-    sampling: float, flux: Array, background: Array, position: Array, noise: Array,
-) -> None:  # fmt: skip
+    problem: int,
+    k: int,
+    x: Array,
+    columns: Array,
+    levels: Array,
+    found: Array,
+    centres: Array,
+    guess: Array,
+    sampling: float,
+    flux: Array,
+    background: Array,
+    position: Array,
+    noise: Array,
+) -> None:
     every, unknowns = columns[flux.shape[1]], x[problem, 0]
     counts = found[problem, k, NOISE] * levels[problem, k, UNIT]
     noise[problem, k] = counts
@@ -52,9 +64,18 @@ def _write_image(
 
 @map_kernel
 def _write_residuals(
-    problem: int, k: int, y: int, x: int, clean: Array, centres: Array, radius: int, model: Array,
-    background: Array, noise: Array, out: Array,
-) -> None:  # fmt: skip
+    problem: int,
+    k: int,
+    y: int,
+    x: int,
+    clean: Array,
+    centres: Array,
+    radius: int,
+    model: Array,
+    background: Array,
+    noise: Array,
+    out: Array,
+) -> None:
     down, across, side = y - centres[problem, k, 0], x - centres[problem, k, 1], model.shape[2]
     value = 0.0
     if max(abs(down), abs(across)) <= radius and m.isfinite(clean[problem, k, y, x]):
@@ -76,7 +97,7 @@ def _write_amplitude(
 
 class PointScene:
     # Photon noise is measured on the source, whose own detail can inflate it; the residual corrects that.
-    least_variance_scale = 0.01
+    error_model = ErrorModel(least=0.01, base=1.0, per_pull=0.005)
     poor_misfit = np.inf  # blurring a point source would only throw its fine structure away
 
     def __init__(self, newton: Newton, index: int) -> None:

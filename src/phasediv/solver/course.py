@@ -1,0 +1,54 @@
+"""What is remembered of a problem's search from one step to the next."""
+
+from typing import NamedTuple
+
+from phasediv.device import Array, formula
+from phasediv.device import maths as m
+from phasediv.solver import search_state as at
+
+FIRST_BAND = 0.06
+FIRST_DAMPING = 0.1
+
+# Rows of `Course.points`. The first two are also those of `history` and `misfits`.
+LAST, BEST, ORIGIN, GRADIENT = 0, 1, 2, 3
+
+
+class Course(NamedTuple):
+    """Arrays with a leading axis of problems, or after `course_of` those of one.
+
+    Attributes
+    ----------
+    x, state
+        Those of `Fit`.
+    points : (4, frame, P + 1)
+        The last accepted point, the best run's end, the first run's start, and the last accepted gradient.
+    history : (2, step)
+    misfits : (2, frame)
+    """
+
+    x: Array
+    state: Array
+    points: Array
+    history: Array
+    misfits: Array
+
+
+@formula
+def course_of(courses: Course, problem: int) -> tuple[Array, Array, Array, Array, Array]:
+    x, state, points, history, misfits = courses
+    return x[problem], state[problem], points[problem], history[problem], misfits[problem]
+
+
+@formula
+def begin_run(state: Array, band: float) -> None:
+    state[at.BAND] = band
+    state[at.DAMPING] = FIRST_DAMPING * (FIRST_BAND / band) ** 2
+    state[at.COST] = m.inf
+    state[at.PROMISED] = 0.0
+    state[at.BAND_STEPS] = 0.0
+    state[at.RUN_STEPS] = 0.0
+
+
+@formula
+def in_last_band(state: Array) -> bool:
+    return bool(state[at.BAND] >= at.FULL_BAND or state[at.RETREATING] > 0.0)

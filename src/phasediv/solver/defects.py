@@ -1,0 +1,69 @@
+"""Telling a fault of the detector from light.
+
+No optics can make a feature one pixel wide, so a pixel or a line that stands far out of its neighbours
+is a fault. A star is not: its neighbours differ among themselves nearly as much as it does from them.
+"""
+
+from phasediv.device import Array, formula
+from phasediv.device import maths as m
+
+HUGE = 1e30  # fill values, and what would overflow a sum
+_SPIKE = 6.0  # standard deviations
+
+
+def sharpness_of(sampling: float) -> float:
+    """An Airy core stands 1.8 spans above its neighbours at two pixels per λ/D, and 9 at one."""
+    return float(max(1.5, 3.0 * (2 / sampling) ** 2.2))
+
+
+@formula
+def _reflected(image: Array, y: int, x: int) -> float:
+    return float(image[min(abs(y), 2 * image.shape[0] - 2 - y), min(abs(x), 2 * image.shape[1] - 2 - x)])
+
+
+@formula
+def _stands_out(image: Array, y: int, x: int, high: int, wide: int, noise: float, sharpness: float) -> bool:
+    """Against the ring around it, or where `high` or `wide` is 2, against both sides of a line through it.
+
+    The highest and lowest neighbour are not counted, so that two faults cannot hide each other.
+    """
+    value, highest, upper, lowest, lower = image[y, x], -HUGE, -HUGE, HUGE, HUGE
+    for down in range(-high, high + 1):
+        for across in range(-wide, wide + 1):
+            other = _reflected(image, y + down, x + across)
+            beside = down != 0 if high > wide else across != 0 if wide > high else down != 0 or across != 0
+            if beside and abs(other) < HUGE:
+                upper, highest = max(upper, min(highest, other)), max(highest, other)
+                lower, lowest = min(lower, max(lowest, other)), min(lowest, other)
+    span = abs(upper - lower)
+    hot = value - upper > sharpness * span + _SPIKE * noise
+    # Light cannot dig a deep hole at all.
+    dead = lower - value > (0.5 if value < 0.5 * lower else 2.0) * span + _SPIKE * noise
+    return bool(hot or dead)
+
+
+@formula
+def _peaks(image: Array, y: int, x: int, down: int, across: int, noise: float) -> bool:
+    """A quick test along one axis, which nearly all pixels fail."""
+    before = image[y, x] - _reflected(image, y - down, x - across)
+    after = image[y, x] - _reflected(image, y + down, x + across)
+    return bool(min(before, after) > _SPIKE * noise or max(before, after) < -_SPIKE * noise)
+
+
+@formula
+def is_defect(image: Array, y: int, x: int, noise: float, sharpness: float) -> bool:
+    upright, level = _peaks(image, y, x, 0, 1, noise), _peaks(image, y, x, 1, 0, noise)
+    if not (upright or level):
+        return False
+    for shape in range(3):
+        tried = shape == 0 or (upright if shape == 1 else level)
+        if tried and _stands_out(image, y, x, 1 + shape // 2, 1 + shape % 2, noise, sharpness):
+            return True
+    return False
+
+
+@formula
+def is_clipped(image: Array, y: int, x: int) -> bool:
+    """For a pixel of +∞, which calibration writes for a saturated one: whether it has such a neighbour."""
+    sides = max(_reflected(image, y, x - 1), _reflected(image, y, x + 1))
+    return max(sides, max(_reflected(image, y - 1, x), _reflected(image, y + 1, x))) == m.inf
