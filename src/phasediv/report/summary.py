@@ -180,11 +180,12 @@ class Summary:
                 untried.append("uneven light in the pupil (--fit-amplitude)")
             if not result.settings.get("source_diameter"):
                 untried.append("the source's size (--source-diameter)")
+        # Among several wavefronts a few may stand out while the whole fit is near the noise.
+        size = "There" if self.several else f"It has {float(result.misfit):.1f} times the noise power, so"
         return (
-            f"It has {float(result.misfit):.1f} times the noise power, so the images hold something that the "
-            "model lacks, as bright measured data often do. The error bars are widened for it, but only "
-            f"roughly: expect about {self.uncertainty} RMS in all. Check the optics and the calibration, "
-            f"then try {'; '.join(untried)}. Trust the modes that stay put."
+            f"{size} the images hold something that the model lacks, as bright measured data often do. The "
+            "error bars allow for that only roughly. Check the optics and the calibration, then try "
+            f"{'; '.join(untried)}. Trust the modes that stay put."
         )
 
     @property
