@@ -79,7 +79,7 @@ def test_chunks_give_the_answers_of_one_batch_and_report_progress(device, memory
 def test_bursts_and_restorations_are_chunked_too(device):
     truth = imaging.draw_wavefront(frames=3)
     images, calls = np.array([observe(truth, seed=seed) for seed in range(3)] * 2), []
-    options = {"memory": 8 * MIB, "progress": lambda *call: calls.append(call), "device": device}
+    options = {"memory": 16 * MIB, "progress": lambda *call: calls.append(call), "device": device}
     whole = solve_burst(images, Optics(), DEFOCUS, device=device)
     assert_alike(solve_burst(images, Optics(), DEFOCUS, **options), whole)
     restored = restore(images, Optics(), DEFOCUS, whole, **options)

@@ -18,7 +18,7 @@ from support.trials import (
     observe,
 )
 
-from phasediv import Camera, Doubt, KarhunenLoeve, Optics, restore, solve, solve_burst
+from phasediv import Camera, Doubt, KarhunenLoeve, Optics, random_wavefront, restore, solve, solve_burst
 
 INNER = np.s_[..., 12:-12, 12:-12]
 
@@ -86,12 +86,17 @@ def test_without_diversity_the_scene_is_restored_but_no_sign_is_claimed(device):
 
 
 def test_turbulence_in_karhunen_loeve_modes(device):
-    truth = imaging.draw_wavefront(45, 1.0, 2, 8)
-    result = solve_burst(observe(truth, size=96), Optics(), DEFOCUS, modes=KarhunenLoeve(42), device=device)
-    true_maps = np.array([imaging.map_of(frame, 48) for frame in truth])
+    basis = KarhunenLoeve(27)
+    truth = random_wavefront(basis, 1.0, seed=2, frames=4)
+    phases = [lambda x, y, frame=frame: np.reshape(frame @ modes_on(x, y), x.shape) for frame in truth]
+
+    def modes_on(x, y):
+        beyond = np.maximum(np.hypot(x, y), 1)
+        return basis.evaluate((x / beyond).ravel(), (y / beyond).ravel())
+
+    result = solve_burst(observe(phases, size=96), Optics(), DEFOCUS, modes=basis, device=device)
     assert result.noll is None
-    assert result.reliable.all()
-    assert np.nanstd(result.wavefront(48) - true_maps, axis=(1, 2)).max() < 0.2
+    assert_recovered(result, truth, 0.15)
 
 
 @pytest.mark.parametrize("value", [0.0, np.nan])

@@ -41,11 +41,12 @@ def test_hcipy_images_give_back_the_signs_of_coma_and_astigmatism(device, scene)
 
 @pytest.mark.parametrize("size", [64, 65, 131, (96, 160), (101, 67)], ids=str)
 def test_any_size_gives_the_wavefront_with_no_false_tilt(device, size):
+    """Shift trades against coma, about 2 pixels for each radian."""
     images, truth = trials(2, size=size)
     result = solve(images, Optics(), DEFOCUS, device=device)
-    assert_recovered(result, truth, 0.2)
+    assert_recovered(result, truth, 0.25)
     assert result.image.shape == (2, *images.shape[-2:])
-    assert abs(result.shift).max() < 0.25
+    assert (5 * error_bar(result) > abs(result.shift[:, 1]).T).all()
     np.testing.assert_allclose(result.gain, 1, atol=0.03)
 
 

@@ -50,7 +50,8 @@ def lopsided(x, y):
 @pytest.mark.parametrize("degrees", [0, 70])
 def test_a_pupil_map(bench, degrees):
     images = bench.take(amplitude=lopsided, rotation=np.radians(degrees))
-    bench.check(bench.solve(images, Optics(pupil=imaging.map_of(lopsided, 96), rotation=f"{degrees} deg")))
+    pupil = imaging.map_of(Instrument(amplitude=lopsided).shape_at, 256)
+    bench.check(bench.solve(images, Optics(pupil=pupil, rotation=f"{degrees} deg")))
 
 
 def test_distances_along_the_axis_at_high_aperture(bench):

@@ -59,7 +59,7 @@ def test_a_blurred_ramp_does_not_ring(device, size, noise):
     known = restore(images, Optics(), DEFOCUS, TRUTH, device=device)
     for image in (known, solve(images, Optics(), DEFOCUS, device=device).image):
         ripple = image.ravel() - plane @ np.linalg.lstsq(plane, image.ravel())[0]
-        assert abs(ripple).max() < (0.03 if noise else 0.01) * np.ptp(images[0])
+        assert abs(ripple).max() < 0.005 * np.ptp(images[0]) + 4 * noise * np.sqrt(images.max())
         assert np.ptp(image) == pytest.approx(np.ptp(images[0]), rel=0.08)
 
 

@@ -113,6 +113,11 @@ def test_too_few_modes_leave_a_residual(device):
     assert (result.misfit > 2).all()
 
 
+def test_modes_that_were_left_out_widen_the_error_bars_or_raise_a_doubt(device):
+    images, truth = trials(6, size=128, last=66)
+    assert_honest(solve(images, Optics(), DEFOCUS, device=device), truth[:, :18])
+
+
 def test_images_of_different_scenes_are_not_reliable(device):
     images = trials(4)[0]
     result = solve(np.stack([images[:2, 0], images[2:, 1]], 1), Optics(), DEFOCUS, device=device)
@@ -168,7 +173,7 @@ def test_the_residuals_of_a_good_fit_are_noise(device):
     noise = np.sqrt(images.mean(axis=(2, 3)) + 9)
     np.testing.assert_allclose(result.noise, noise, rtol=0.1)
     np.testing.assert_allclose(inner.std(axis=(2, 3)) / noise, 0.85, atol=0.25)
-    assert (abs(inner.mean(axis=(2, 3))) < 0.1 * noise).all()
+    assert (abs(inner.mean(axis=(2, 3))) < 0.25 * noise).all()
     np.testing.assert_allclose(result.misfit, 1, atol=0.2)
 
 

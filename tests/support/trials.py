@@ -3,7 +3,6 @@
 from functools import cache
 
 import numpy as np
-
 from support import imaging
 from support.imaging import ONE_WAVE_PV, Instrument
 
