@@ -115,7 +115,7 @@ def utilisation():
 
 
 def disk_alone(folder, count):
-    """Seconds an item to read the inputs and to write as many bytes as the outputs, on six threads."""
+    """Seconds an item to read the inputs and to write as many bytes as the outputs, on eight threads."""
 
     def read(path):
         with path.open("rb", buffering=0) as stream:
@@ -131,7 +131,7 @@ def disk_alone(folder, count):
 
     inputs, outputs = list(folder.glob("pairs/*")), list(folder.glob("out/*/*"))
     zeros, began = bytes(max(path.stat().st_size for path in outputs)), time.perf_counter()
-    with ThreadPoolExecutor(6) as threads:
+    with ThreadPoolExecutor(8) as threads:
         list(threads.map(read, inputs))
         list(threads.map(write, outputs))
     return (time.perf_counter() - began) / count
@@ -139,8 +139,7 @@ def disk_alone(folder, count):
 
 def gpu(scale, only):
     cases = {
-        "fields": (2048, 240, 1, ["--patch", "128"]),
-        "fields-no-images": (2048, 240, 1, ["--patch", "128", "--no-images"]),
+        "fields": (2048, 360, 1, ["--patch", "128"]),
         "cubes": (256, 51_200, 512, ["--no-images"]),
         "files": (256, 2_048, 1, []),
     }
@@ -184,7 +183,7 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("what", choices=("gpu", "length", "workers"))
-    parser.add_argument("cases", nargs="*", help="for gpu: some of fields, fields-no-images, cubes and files")
+    parser.add_argument("cases", nargs="*", help="for gpu: some of fields, cubes and files")
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the length of every series")
     parser.add_argument("--device", default="auto", help="for length")
     arguments = parser.parse_args()

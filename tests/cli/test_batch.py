@@ -5,6 +5,7 @@ import errno
 import os
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -69,7 +70,7 @@ def test_folders_give_a_table_a_plot_and_an_image_each(run, small_chunks, device
     np.testing.assert_allclose([float(row["rms"]) for row in rows], expected.rms, atol=1e-4)
     assert abs(coefficients(rows) - TRUTH).max() < 0.15
     np.testing.assert_allclose(phasediv.read("out/restored"), expected.image, rtol=1e-3)
-    assert phasediv.read("out/coefficients.png").ndim == 3
+    assert Path("out/coefficients.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(
@@ -309,9 +310,11 @@ def until(condition):
 
 @contextmanager
 def process(*words):
-    with psutil.Popen(
-        [sys.executable, "-m", *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE
-    ) as started:
+    def hear_ctrl_c():  # A shell's background jobs ignore it.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with psutil.Popen([sys.executable, "-m", *words], preexec_fn=hear_ctrl_c, **pipes) as started:
         try:
             yield started
         finally:
@@ -365,6 +368,18 @@ def test_local_workers_listen_on_loopback_and_survive_a_kill(run):
         _, errors = batch.communicate(timeout=PATIENCE)
     assert batch.returncode == 0 and errors == b"" and finished < 12 * REPEATS
     assert_equal_to_in_process(run)
+
+
+@pytest.mark.parametrize("options", ["", "--workers 1"])
+def test_ctrl_c_stops_cleanly(run, options):
+    if options:
+        pytest.importorskip("distributed")
+    with under_way(options) as batch:
+        family = [batch, *batch.children(recursive=True)]
+        for each in family:
+            each.send_signal(signal.SIGINT)
+        _, errors = batch.communicate(timeout=PATIENCE)
+    assert batch.returncode == 130 and errors == b"phasediv: interrupted\n"
 
 
 def test_a_running_scheduler_is_joined_and_left_as_it_was(run):

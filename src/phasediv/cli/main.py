@@ -90,9 +90,7 @@ def _set_up_process(words: list[str]) -> None:
     # Imports make many objects and no garbage, and searching them takes a tenth of a short run.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    if words[:1] == [
-        "batch"
-    ]:  # The thread that feeds the GPU must not wait long for one that parses headers.
+    if words[:1] == ["batch"]:  # The thread that feeds the GPU must not wait on one that parses headers.
         sys.setswitchinterval(2e-4)
     if words[:1] != ["bench"]:  # Our matrices are small, and BLAS threads spin on the solver's cores.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

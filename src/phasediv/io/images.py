@@ -63,6 +63,7 @@ def _write_fits(
 
     from phasediv.io.formats.common import quietly
 
+    image = image.astype(image.dtype.newbyteorder(">"))  # Astropy's own swap would hold up other threads.
     with quietly():
         header = fits.Header()
         if placement is not None:

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import signal
 import sys
 import threading
 import time
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import pairwise
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
@@ -148,10 +150,27 @@ def _start(stack: ExitStack, count: int, device: str) -> Any:
     }
     scheduler = {"cls": distributed.Scheduler, "options": common | {"port": 0}}
     stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
-    cluster = stack.enter_context(
-        distributed.SpecCluster(specifications, scheduler, security=security, silence_logs=logging.CRITICAL)
-    )
+    with _sheltered():
+        cluster = stack.enter_context(
+            distributed.SpecCluster(
+                specifications, scheduler, security=security, silence_logs=logging.CRITICAL
+            )
+        )
     return stack.enter_context(distributed.Client(cluster, set_as_default=False))
+
+
+@contextmanager
+def _sheltered() -> Iterator[None]:
+    """Threads and processes that start in this block never see Ctrl-C, and are left for this one to stop."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # Its start would lift the mask.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _cores_for(workers: int) -> list[list[int]]:

@@ -6,7 +6,6 @@ others read the next chunks and write the last.
 
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -27,9 +26,9 @@ from phasediv.pipeline.solving import solve_as_asked
 from phasediv.solver.batch import cores
 from phasediv.solver.result import Result
 
-THREADS = {"cpu": 3, "gpu": 6}
+THREADS = {"cpu": 3, "gpu": 8}
 # Pixel values in a chunk: enough to fill the device, and little to lose to a kill.
-_GPU_VALUES, _VALUES_A_CORE = 2**26, 2**19
+_GPU_VALUES, _FIELD_VALUES, _VALUES_A_CORE = 2**26, 2**24, 2**19
 _BYTES_A_VALUE = 12  # the images, the residuals and the restored image
 
 
@@ -81,8 +80,8 @@ class Worker:
             )
         self._job, self._device = job, resolve_device(job.device)
         self._reader = Reader(job.recipe, self._device)
-        # Fields take turns by themselves, and only for their fits.
-        self._solving: AbstractContextManager[Any] = nullcontext() if "patch" in job.fit else threading.Lock()
+        # One field is cut or blended while another's patches are fitted.
+        self._solving = threading.Semaphore(2 if "patch" in job.fit else 1)
 
     @property
     def threads(self) -> int:
@@ -91,6 +90,8 @@ class Worker:
     def appetite(self) -> int:
         """The pixel values that a chunk should hold."""
         values = _GPU_VALUES if self._device.name == "gpu" else _VALUES_A_CORE * cores()
+        if "patch" in self._job.fit:  # Fields are solved one by one.
+            values = min(values, _FIELD_VALUES)
         memory = self._job.memory or self._device.free_memory() // 2
         return min(values, memory // (2 * self.threads * _BYTES_A_VALUE))
 
