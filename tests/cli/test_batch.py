@@ -164,7 +164,9 @@ def test_damaged_files_are_skipped_and_taken_up_once_mended(run, small_chunks):
 
 def test_an_unreliable_item_sets_the_exit_status(run):
     np.save("all.npy", np.concatenate([FRAMES[:2], 0 * FRAMES[:1]]))
-    assert run(f"batch all.npy --channel-axis 1 {FLAGS}").status == 3
+    outcome = run(f"batch all.npy --channel-axis 1 {FLAGS} --json")
+    assert outcome.status == 3 and outcome.json["unreliable"] == 1
+    np.testing.assert_allclose(outcome.json["mean"], coefficients(table()[:2]).mean(axis=0), atol=1e-6)
     assert [row["status"] for row in table()] == ["reliable", "reliable", "not reliable"]
 
 

@@ -142,7 +142,6 @@ def _crew(arguments: Namespace, job: "Job") -> AbstractContextManager["Crew"]:
 def _deliver(table: "SeriesTable", subject: str, resumed: int, as_json: bool) -> int:
     from phasediv.io.atomic import write_files
     from phasediv.io.text import printable, to_json
-    from phasediv.pipeline.series.table import DOUBTFUL
     from phasediv.report.series import series_figure, series_text, tally
 
     ledger, reasons = table.ledger, list(dict.fromkeys(table.failures.values()))
@@ -160,19 +159,19 @@ def _deliver(table: "SeriesTable", subject: str, resumed: int, as_json: bool) ->
         print(printable(f"Wrote {ledger.table} and {ledger.plot.name}"))
     if table.failures:
         return exit_codes.INCOMPLETE
-    return exit_codes.UNRELIABLE if trend.counts[DOUBTFUL].any() else exit_codes.OK
+    return exit_codes.UNRELIABLE if trend.reliable < trend.solved else exit_codes.OK
 
 
 def _document(table: "SeriesTable", resumed: int) -> dict[str, Any]:
     assert table.trend is not None
-    modes, (_, doubtful, reliable) = table.trend.table, table.trend.counts.sum(axis=1)
+    modes = table.trend.table
     return {
         "items": len(table.catalogue),
         "resumed": resumed,
         "solved": len(table.catalogue) - resumed - len(table.failures),
         "skipped": [{"item": number, "reason": reason} for number, reason in table.failures.items()],
-        "wavefronts": doubtful + reliable,
-        "unreliable": doubtful,
+        "wavefronts": table.trend.solved,
+        "unreliable": table.trend.solved - table.trend.reliable,
         **{
             name: getattr(modes, name)
             for name in ("noll", "order", "indices", "names", "unit", "normalisation")

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from phasediv.pipeline.series.table import DOUBTFUL, RELIABLE, SKIPPED, Trend
+from phasediv.pipeline.series.table import BLANK, DOUBTFUL, RELIABLE, SKIPPED, Trend
 from phasediv.report.charts import BLUE, INK, MUTED, RED, style
 from phasediv.report.figure import Sheet
 from phasediv.report.tables import aligned
@@ -19,8 +19,8 @@ _WIDTH, _MARGIN, _GAP, _PANEL, _PITCH = 13.0, 0.95, 0.75, 1.0, 1.62  # inches
 
 def tally(trend: Trend) -> str:
     """How many wavefronts there are, and what became of the rest."""
-    skipped, doubtful, reliable = trend.counts.sum(axis=1).tolist()
-    words = f"{reliable + doubtful:,} wavefront{'s' * (reliable + doubtful != 1)}, {reliable:,} reliable"
+    skipped = int(trend.counts[SKIPPED].sum())
+    words = f"{trend.solved:,} wavefront{'s' * (trend.solved != 1)}, {trend.reliable:,} reliable"
     return words + (f"; {skipped:,} item{'s' * (skipped != 1)} skipped" if skipped else "")
 
 
@@ -33,7 +33,8 @@ def series_text(trend: Trend) -> str:
         for j, (index, name) in enumerate(zip(table.indices, table.names, strict=True))
     ]
     heading = [table.order_name if table.noll else "No.", "Mode", "Mean", "Scatter", "Error of one"]
-    return f"Over the series, {table.measure}\n{aligned([heading, *rows], left=[1])}"
+    which = "reliable wavefronts" if trend.mostly_reliable else "series"
+    return f"Over the {which}, {table.measure}\n{aligned([heading, *rows], left=[1])}"
 
 
 def series_figure(trend: Trend, subject: str) -> Sheet:
@@ -48,7 +49,7 @@ def series_figure(trend: Trend, subject: str) -> Sheet:
     sheet.write(
         _WIDTH - 0.45,
         0.58,
-        f"blue: reliable, with {band}; red: not reliable; grey: skipped",
+        f"blue: reliable, with {band}; red: not reliable; grey: blank or skipped",
         9,
         ha="right",
     )
@@ -70,7 +71,7 @@ def series_figure(trend: Trend, subject: str) -> Sheet:
 
 def _abscissa(trend: Trend) -> tuple[NDArray[np.float64], str]:
     """Each bin's time, if every row has one and they run forward; otherwise its frame."""
-    counts = trend.counts[DOUBTFUL:].sum(axis=0)
+    counts = trend.counts[BLANK:].sum(axis=0)
     solved, bins = np.flatnonzero(counts), np.arange(len(counts))
     frames = np.where(counts, trend.frames / np.maximum(counts, 1), bins * trend.length / len(counts))
     seconds = trend.seconds[solved] / counts[solved]
@@ -91,12 +92,12 @@ def _panel(axes: Axes, trend: Trend, column: int, places: NDArray[np.float64], l
     axes.fill_between(places, low, high, color=BLUE, alpha=0.22, linewidth=0)
     axes.plot(places, mean, ".-", color=BLUE, linewidth=1.1, markersize=4 if len(places) < 80 else 1.2)
     doubtful = means[DOUBTFUL]
-    if (
-        trend.counts[RELIABLE].sum() > trend.counts[DOUBTFUL].sum()
-    ):  # A few wild values must not set the scale.
+    if trend.mostly_reliable:  # A few wild values must not set the scale.
         doubtful = np.clip(doubtful, *axes.get_ylim())
-    axes.plot(places, doubtful, ".", color=RED, markersize=6, markeredgewidth=0)
-    gaps = places[trend.counts[SKIPPED] > 0]
+    axes.plot(
+        places, doubtful, ".", color=RED, markersize=6 if trend.mostly_reliable else 4, markeredgewidth=0
+    )
+    gaps = places[trend.counts[:DOUBTFUL].any(axis=0)]
     axes.vlines(gaps, 0, 1, transform=axes.get_xaxis_transform(), color=MUTED, linewidth=1, alpha=0.5)
     axes.margins(x=0.01)
     axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))

@@ -14,12 +14,13 @@ from phasediv.io.result_file import load_result
 from phasediv.io.text import to_csv
 from phasediv.pipeline.series.catalogue import Catalogue
 from phasediv.pipeline.series.ledger import Ledger
-from phasediv.solver.result import Result
+from phasediv.solver.result import Doubt, Result
 
 _BLOCK_ROWS = 1024
 _MOST_BINS = 500
-SKIPPED, DOUBTFUL, RELIABLE = 0, 1, 2
-_STATUS = ("skipped", "not reliable", "reliable")
+_BY_ROW = ("coefficients", "sigma", "covariance", "reliable", "flags")
+SKIPPED, BLANK, DOUBTFUL, RELIABLE = range(4)
+_STATUS = ("skipped", "not reliable", "not reliable", "reliable")
 
 
 class _Block(NamedTuple):
@@ -30,6 +31,12 @@ class _Block(NamedTuple):
     frames: NDArray[np.int64]
     times: NDArray[np.str_]
     patches: NDArray[np.float64]  # the share of a field's that are reliable
+
+    @property
+    def status(self) -> NDArray[np.int64]:
+        return np.select(
+            [self.result.reliable, self.result.flags & Doubt.NO_SIGNAL > 0], [RELIABLE, BLANK], DOUBTFUL
+        )
 
 
 class Trend:
@@ -47,8 +54,8 @@ class Trend:
     def __init__(self, table: ModeTable, frames: int, rows: int) -> None:
         bins = min(rows, _MOST_BINS)
         self.table, self.length = table, frames
-        self.counts = np.zeros((3, bins), np.int64)
-        shape = (3, bins, len(table.indices) + 1)
+        self.counts = np.zeros((len(_STATUS), bins), np.int64)
+        shape = (len(_STATUS), bins, len(table.indices) + 1)
         self.sums, self.squares, self.errors = np.zeros(shape), np.zeros(shape), np.zeros(shape)
         self.lows, self.highs = np.full(shape, np.inf), np.full(shape, -np.inf)
         self.frames, self.seconds = np.zeros(bins), np.zeros(bins)
@@ -58,7 +65,7 @@ class Trend:
 
     def add(self, block: _Block, table: ModeTable, rms: NDArray[np.float64]) -> None:
         bins, values = self.bins(block.frames), np.column_stack([table.coefficients, rms])
-        place = (np.where(block.result.reliable, RELIABLE, DOUBTFUL), bins)
+        place = (block.status, bins)
         np.add.at(self.counts, place, 1)
         np.add.at(self.sums, place, values)
         np.add.at(self.squares, place, values**2)
@@ -68,11 +75,23 @@ class Trend:
         np.add.at(self.frames, bins, block.frames)
         np.add.at(self.seconds, bins, [_seconds(time) for time in block.times])
 
+    @property
+    def solved(self) -> int:
+        return int(self.counts[BLANK:].sum())
+
+    @property
+    def reliable(self) -> int:
+        return int(self.counts[RELIABLE].sum())
+
+    @property
+    def mostly_reliable(self) -> bool:
+        return bool(self.reliable > self.counts[DOUBTFUL].sum())
+
     def overall(self) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
-        """(J + 1,) mean, scatter and mean error of the reliable rows or, if there is none, of the others."""
-        status = RELIABLE if self.counts[RELIABLE].any() else DOUBTFUL
+        """(J + 1,) mean, scatter and mean error: of the reliable rows if most are, or all with signal."""
+        least = RELIABLE if self.mostly_reliable else DOUBTFUL if self.counts[DOUBTFUL].any() else BLANK
         mean, square, error = (
-            each[status].sum(axis=0) / self.counts[status].sum()
+            each[least:].sum(axis=(0, 1)) / self.counts[least:].sum()
             for each in (self.sums, self.squares, self.errors)
         )
         return mean, np.sqrt(np.maximum(square - mean**2, 0)), error
@@ -110,9 +129,8 @@ class SeriesTable:
             stream.write(to_csv(self._skipped(number, len(heading)), []))
 
     def _rows(self, block: _Block, table: ModeTable, rms: NDArray[np.float64]) -> Iterator[list[Any]]:
-        result = block.result
+        result, status = block.result, block.status
         numbers = np.stack([table.coefficients, table.sigma], axis=-1).reshape(len(rms), -1).tolist()
-        status = np.where(result.reliable, RELIABLE, DOUBTFUL)
         for row, (item, reason) in enumerate(zip(block.items.tolist(), result.reason, strict=True)):
             patches = "" if np.isnan(block.patches[row]) else block.patches[row]
             verdict = (_STATUS[status[row]], reason, result.misfit[row], patches)
@@ -170,9 +188,6 @@ class SeriesTable:
         numbers = (self.catalogue.item_bounds[items, None] + np.arange(frames)).ravel()
         times = np.where(np.arange(frames) == 0, times[:, None], "").ravel()
         return _Block(result, items.repeat(frames), numbers, times, patches.ravel())
-
-
-_BY_ROW = ("coefficients", "sigma", "covariance", "reliable", "flags")
 
 
 def _joined(blocks: list[_Block]) -> _Block:
