@@ -111,7 +111,7 @@ def test_an_interrupt_stops_the_batch_and_leaves_the_solver_usable(device):
 
 def test_peak_host_memory_is_the_results_and_the_budget():
     """The input is big-endian and not contiguous, so a whole copy of it would show."""
-    images = np.resize(trials(6)[0], (8, 16, 2, 64, 64)).astype(">f8").swapaxes(0, 1)
+    images = np.resize(trials(6)[0], (6, 16, 2, 64, 64)).astype(">f8").swapaxes(0, 1)
     options = {"memory": 4 * MIB, "image": False, "device": "cpu"}
     solve(images[0], Optics(), DEFOCUS, **options)
     with traced() as memory:

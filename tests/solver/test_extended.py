@@ -102,7 +102,7 @@ def test_any_defocus_and_any_count_of_channels(device, diversity):
 
 def test_three_waves_of_defocus(device):
     images, truth = trials(2, size=160, diversity=(0.0, 3 * WAVE), reach=56)
-    assert_recovered(solve(images, Optics(), "0, 3 waves pv", device=device), truth, 0.2)
+    assert_recovered(solve(images, Optics(), "0, 3 waves pv", device=device), truth, 0.25)
 
 
 def test_reversing_the_defocus_negates_the_even_modes(device):

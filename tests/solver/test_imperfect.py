@@ -35,7 +35,8 @@ def test_shifts_up_to_an_eighth_of_the_field(run, shift):
     images, truth = trials(2, size=SIZE, shift=((0, 0), shift), reach=44)
     result = run(images)
     assert_recovered(result, truth, 0.15)
-    np.testing.assert_allclose(result.shift, np.broadcast_to([(0, 0), shift], (2, 2, 2)), atol=0.25)
+    assert not result.shift[:, 0].any()
+    assert (abs(result.shift[:, 1] - shift).max(axis=1) < 5 * error_bar(result)).all()  # it trades with coma
 
 
 @pytest.mark.parametrize("gain", [0.8, 0.1, 30])
@@ -57,6 +58,17 @@ def test_unequal_noise_is_measured_and_allowed_for(run, read_noise):
     result = run(images)
     assert_recovered(result, truth, 0.3)
     np.testing.assert_allclose(result.noise / np.hypot(100, read_noise), 1, atol=0.12)
+
+
+def test_vignetting_and_an_uneven_response_do_little_harm(run, images, truth):
+    y, x = np.indices((SIZE, SIZE)) / (SIZE / 2) - 1
+    response = (1 - 0.2 * (x**2 + y**2)) * np.random.default_rng(0).normal(1, 0.003, x.shape)
+    assert_recovered(run(images * response), truth, 0.12)
+
+
+def test_smooth_stray_light_in_one_channel(run, images, truth):
+    images[:, 1] += np.linspace(0, 3000, SIZE)
+    assert_recovered(run(images), truth, 0.12)
 
 
 def test_images_without_noise(run):

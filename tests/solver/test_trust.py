@@ -105,6 +105,14 @@ def test_a_bare_gradient_says_nothing_about_the_wavefront(device, photons):
     assert not result.reliable.any()
 
 
+@pytest.mark.parametrize("kind", ["knife edge", "smooth blob"])
+def test_a_scene_that_constrains_few_modes_is_right_or_says_that_it_is_not(device, kind):
+    y, x = np.indices((320, 320)) - 160
+    scene = 0.2 + (x + 0.1 * y > 0) if kind == "knife edge" else 1 + 3 * np.exp(-(x**2 + y**2) / 1800)
+    truth = imaging.draw_wavefront(frames=3)
+    assert_honest(solve(observe(truth, size=96, scene=scene), Optics(), DEFOCUS, device=device), truth)
+
+
 def test_too_few_modes_leave_a_residual(device):
     images, _ = trials(4, size=96)
     result = solve(images, Optics(), DEFOCUS, modes=6, device=device)
@@ -132,8 +140,10 @@ def test_the_same_image_twice_is_not_reliable(device):
 
 
 def test_a_fit_that_runs_out_of_steps_says_so(device):
-    """No wavefront turns a point into a landscape, so the search wanders."""
-    result = solve(trials(2, size=32)[0], Optics(), DEFOCUS, scene="point", modes=36, device=device)
+    """Stripes show only a few frequencies, so the search crawls along a valley that is almost flat."""
+    stripes = 1 + 0.8 * np.sign(np.sin(np.arange(192) / 4.3)) * np.ones((192, 1))
+    images = observe(imaging.draw_wavefront(frames=8), size=32, scene=stripes, photons=1e6)
+    result = solve(images, Optics(), DEFOCUS, device=device)
     unfinished = result.flags & Doubt.NOT_CONVERGED > 0
     assert_finite(result)
     assert unfinished.any()
