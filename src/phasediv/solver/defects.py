@@ -8,6 +8,7 @@ from phasediv.device import Array, formula
 from phasediv.device import maths as m
 
 HUGE = 1e30  # fill values, and what would overflow a sum
+_ONE_SIDED = 5.0  # on the border any steep slope looks like a peak
 _SPIKE = 6.0  # standard deviations
 
 
@@ -36,9 +37,11 @@ def _stands_out(image: Array, y: int, x: int, high: int, wide: int, noise: float
                 upper, highest = max(upper, min(highest, other)), max(highest, other)
                 lower, lowest = min(lower, max(lowest, other)), min(lowest, other)
     span = abs(upper - lower)
+    if min(y, image.shape[0] - 1 - y) == 0 or min(x, image.shape[1] - 1 - x) == 0:
+        span *= 1.0 if value <= 0.0 else _ONE_SIDED
     hot = value - upper > sharpness * span + _SPIKE * noise
-    # Light cannot dig a deep hole at all.
-    dead = lower - value > (0.5 if value < 0.5 * lower else 2.0) * span + _SPIKE * noise
+    # Even a dark ring of a PSF holds some light within a pixel.
+    dead = lower - value > (0.5 if value < 0.1 * lower else sharpness) * span + _SPIKE * noise
     return bool(hot or dead)
 
 

@@ -21,7 +21,7 @@ _BLANK = 0.1  # of the liveliest frame's contrast
 # The sums of `Pixels.survey`. The first two are sums of logarithms, each followed by its count.
 _ROUGHNESS, _CONTRAST, _PEAK, _AT_PEAK, _NEAR_PEAK, _GOOD, _SUM = 0, 2, 4, 5, 6, 7, 8
 # The fields of `Pixels.levels`.
-MEAN, UNIT, BAD, _LIVELINESS, BORROWED = 0, 1, 2, 3, 4
+MEAN, UNIT, BAD, ROUGHNESS, _LIVELINESS, BORROWED = 0, 1, 2, 3, 4, 5
 
 
 @map_kernel
@@ -127,10 +127,11 @@ def _level(problem: int, image: int, survey: Array, pixels: float, levels: Array
         good.imag / max(good.real, 1.0),
         deviation_of(_two_sums(survey[problem, image], _CONTRAST)),
     )
+    roughness = deviation_of(_two_sums(survey[problem, image], _ROUGHNESS))
     if m.lane() == 0:
         own, unit = levels[problem, image], max(contrast, 1e-5 * abs(mean))
         own[MEAN], own[UNIT], own[BAD] = mean, unit if unit > 1e-35 else 1.0, pixels - good.real
-        own[_LIVELINESS], own[BORROWED] = contrast, 0.0
+        own[ROUGHNESS], own[_LIVELINESS], own[BORROWED] = roughness / own[UNIT], contrast, 0.0
 
 
 @team_kernel
@@ -147,10 +148,8 @@ def _choose_lender(problem: int, channels: int, levels: Array, lender: Array) ->
     if m.lane() == 0:
         lender[problem] = first
         for k in range(channels if first else 0):
-            levels[problem, k, MEAN], levels[problem, k, UNIT] = (
-                levels[problem, first + k, MEAN],
-                levels[problem, first + k, UNIT],
-            )
+            for field in range(_LIVELINESS):
+                levels[problem, k, field] = levels[problem, first + k, field]
             levels[problem, k, BORROWED] = 1.0
 
 
@@ -187,9 +186,10 @@ class Pixels:
     ----------
     raw, mask, clean : (problem, image, rows, columns)
         The engine fills the first two.
-    levels : (problem, image, 5)
+    levels : (problem, image, 6)
         The mean, a unit near the contrast that keeps squares in range, the count of bad pixels, the
-        contrast itself, and whether the image was blank and has been replaced.
+        typical pixel-to-pixel noise in that unit, the contrast itself, and whether the image was blank and
+        has been replaced.
     """
 
     def __init__(self, space: Workspace, view: View, frames: int) -> None:
@@ -199,7 +199,7 @@ class Pixels:
         self.mask = space.array(self.images, *view.shape, dtype=np.uint8) if view.masked else None
         self.clean = space.array(self.images, *view.shape)
         self.survey = space.array(self.images, strips_of(view.shape), 9)
-        self.levels = space.array(self.images, 5)
+        self.levels = space.array(self.images, 6)
         self.lender = space.array(dtype=np.int32)
 
     def steps(self) -> list[Step]:

@@ -18,19 +18,21 @@ from phasediv.solver.extended.window import Window
 from phasediv.solver.fit import Fit
 from phasediv.solver.formulas import spectrum_of, strip_rows
 from phasediv.solver.parameters import GAIN
-from phasediv.solver.pixels import UNIT
+from phasediv.solver.pixels import ROUGHNESS, UNIT
 from phasediv.solver.workspace import strips_of
 
 _QUIETEST = 1e-3  # of the contrast: the model is no better than this, however clean the images
 _SIGNIFICANT = 8.0  # standard deviations of pure noise's power
 _UNEVEN = 1.3  # ratio between zones, beyond chance, that shows resampling
+_ROUGHEST = 6.0  # noise over the typical difference of neighbours; more is light from bright stars
 _LEAST_OWN = 0.1  # share of the ring's power
 _WIDEST_GAIN = 13.0  # its logarithm
 
 # Zones of frequency. `_SHARED` is no zone, but the sum of cross-products over `_RING`.
 _CORNER, _DIAGONAL, _ALONG_Y, _ALONG_X, _RING, _LOW, _LOWEST, _SHARED = 0, 1, 2, 3, 4, 5, 6, 7
 _ZONES = 8
-_LARGEST = 8  # after the zones: the power in `_LOWEST` with the trend put back
+# After the zones: the power in `_LOWEST` with the trend put back, and the most that the noise can be.
+_LARGEST, _CEILING = 8, 9
 
 
 def _zones(geometry: Geometry, cutoff: float) -> NDArray[np.uint8]:
@@ -40,13 +42,13 @@ def _zones(geometry: Geometry, cutoff: float) -> NDArray[np.uint8]:
     across = abs(np.fft.fftfreq(columns).astype(np.float32) * np.float32(sampling))
     radius, lowest = np.hypot(down, across), max(0.03, 2.1 * max(geometry.frequency_steps))
     outer = radius / np.float32(cutoff)
-    rim = (outer > 0.92) & (outer < 1.15) & (sampling > 1.85 * cutoff)
+    rim = (outer > 0.92) & (outer < 1.07) & (sampling > 1.85 * cutoff)
     wanted = {
         _ALONG_Y: rim & (across < 0.4 * down),
         _ALONG_X: rim & (down < 0.4 * across),
-        _DIAGONAL: rim & (outer > 1),
+        _DIAGONAL: (outer > 1.07) & (outer < 1.2) & (sampling > 1.85 * cutoff),
         # Coarse pixels leave no frequency free of signal; the corners have least.
-        _CORNER: (radius > min(cutoff, 0.62 * sampling)) & (outer < 1.42),
+        _CORNER: (radius > min(1.07 * cutoff, 0.62 * sampling)) & (outer < 1.42),
         _LOWEST: (radius > 0) & (radius < lowest),
         _LOW: (radius > 0) & (radius < 0.25),
         _RING: (outer > 0.55) & (outer < 0.65),
@@ -89,6 +91,7 @@ def _average(
     counts: Array,
     squares: Array,
     trend: Array,
+    levels: Array,
     pixels: float,
     means: Array,
     area: Array,
@@ -105,6 +108,7 @@ def _average(
         mean = total / (max(counts[zone], 1.0) * weight)
         means[problem, image, zone] = mean / weight if zone == _SHARED else mean
         if zone == _LOWEST:
+            means[problem, image, _CEILING] = (_ROUGHEST * levels[problem, image, ROUGHNESS]) ** 2
             means[problem, image, _LARGEST] = mean + trend_variance(trend[problem, image]) * pixels / (
                 2.0 * counts[zone]
             )
@@ -124,7 +128,7 @@ def _variance(means: Array, image: int, counts: Array, fill: float, most_damping
         unshared = max(
             own[_RING] - max(own[_SHARED], 0.0) / max(means[other, _RING], 1e-20), _LEAST_OWN * own[_RING]
         )
-        variance = max(highest, min(unshared, highest * most_damping))
+        variance = max(variance, min(max(highest, min(unshared, highest * most_damping)), own[_CEILING]))
     return max(variance, _QUIETEST * _QUIETEST)
 
 
@@ -152,6 +156,7 @@ def _calibrate(
     noise: Array,
     gain: Array,
     brightness: Array,
+    contrast: Array,
     fill: Array,
     signal: Array,
     x: Array,
@@ -170,6 +175,7 @@ def _calibrate(
         if columns[k, GAIN] != unused:
             own_gain = _clipped(_largest_features(zones, levels[problem], k, *rules) - first)
         noise[problem, image] = m.sqrt(variance)
+        contrast[problem, image] = 2.0 * zones[image, _LOW] * counts[_LOW] / (pixels * variance)
         gain[problem, image] = min(
             max(first_noise / (levels[problem, image, UNIT] * m.sqrt(variance)), 1e-6), 1e6
         )
@@ -203,6 +209,8 @@ class Noise:
         It is zero for the frames of a burst that hold no signal, which takes them out of the fit.
     brightness : (problem, image)
         That factor times the first guess at the fitted gains.
+    contrast : (problem, image)
+        The variance of the image's middle-sized features, over that of its noise.
     fill : (problem,)
         The window's mean square.
     """
@@ -217,8 +225,8 @@ class Noise:
         self.zones, self.counts = space.table(zones, np.uint8), space.table(counts)
         self.columns = fit.image_columns(index)
         self.sums = space.array(pixels.images, strips_of(zones.shape), _ZONES)
-        self.means = space.array(pixels.images, _ZONES + 1)
-        self.level, self.gain, self.brightness = (space.array(pixels.images) for _ in range(3))
+        self.means = space.array(pixels.images, _ZONES + 2)
+        self.level, self.gain, self.brightness, self.contrast = (space.array(pixels.images) for _ in range(4))
         self.area, self.fill = space.array(), space.array()
 
     def steps(self, tapered: Array, trend: Array) -> list[Step]:
@@ -227,7 +235,7 @@ class Noise:
         most_damping = math.cos(math.pi * min(self.cutoff / geometry.sampling, 0.5) / math.sqrt(2)) ** -4
         measured = (self.means, self.counts, self.area, self.window.registration.pixels.levels, self.columns)
         rules = (float(math.prod(geometry.padded)), most_damping, self.index)
-        found = (self.level, self.gain, self.brightness, self.fill, fit.signal, fit.x)
+        found = (self.level, self.gain, self.brightness, self.contrast, self.fill, fit.signal, fit.x)
         return [
             bind(_measure, self.sums.shape[:3], tapered, self.zones, self.sums),
             bind(
@@ -237,6 +245,7 @@ class Noise:
                 self.counts,
                 self.window.squares,
                 trend,
+                self.window.registration.pixels.levels,
                 rules[0],
                 self.means,
                 self.area,

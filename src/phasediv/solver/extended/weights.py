@@ -22,11 +22,23 @@ from phasediv.solver.formulas import interpolate, low_pass, mirror, regrid, repe
 from phasediv.solver.workspace import strips_of
 
 MODEL_ERROR = 5e-4  # of the power at a frequency
-_USUAL_SHARE = 0.3  # of that allowance, which a good fit leaves in its residual; more in a small field
+# That share doubles below one frequency, through the edges, and above another, as transfer weakens.
+_LOWER, _UPPER = 0.12, 0.3
+_STRAY = 7e-3  # of the images' contrast, which the edges spread over all frequencies
+_USUAL_SHARE = 0.2  # of that allowance, which a good fit leaves in its residual; more in a small field
 _FAINTEST = 0.15  # of the noise power in a single frame: a smoothed excess below it may be chance
 _CELL = 1 / 16  # of the cut-off
 _LEAST_CELL = 4  # frequencies
 _SPILL = 0.2  # of a cell's power into each neighbour
+
+
+@formula
+def _sloping(trend: Array, noise: Array, problem: int) -> float:
+    """The mean variance of the images' trends, over that of their noise."""
+    total = 0.0
+    for image in range(noise.shape[1]):
+        total += trend_variance(trend[problem, image]) / noise[problem, image] ** 2
+    return total / noise.shape[1]
 
 
 @map_kernel
@@ -39,27 +51,27 @@ def _weigh_cells(
     threshold: float,
     trend: Array,
     noise: Array,
+    contrast: Array,
     leak: Array,
+    share: float,
     cells: Array,
+    usual: Array,
 ) -> None:
     """The trend is no signal, but its edges cause errors as the scene's do."""
-    level, sloping = max(power[problem, y, x], 1e-10), 0.0
-    if level > threshold:
-        for image in range(noise.shape[1]):
-            sloping += trend_variance(trend[problem, image]) / noise[problem, image] ** 2
-    variance = 1.0 + allowance[y, x] * (level + leak[y, x] * sloping / noise.shape[1])
-    cells[problem, y, x] = m.sqrt(max(1.0 - threshold / level, 0.0) / variance)
+    level = max(power[problem, y, x], 1e-10)
+    sloping = _sloping(trend, noise, problem) if level > threshold else 0.0
+    stray = 0.0
+    for image in range(contrast.shape[1]):
+        stray += _STRAY**2 * contrast[problem, image] / contrast.shape[1]
+    variance = 1.0 + stray + allowance[y, x] * (level + leak[y, x] * sloping)
+    squared = max(1.0 - threshold / level, 0.0) / variance
+    cells[problem, y, x], usual[problem, y, x] = m.sqrt(squared), squared * (1.0 + share * (variance - 1.0))
 
 
 @formula
 def cell_value(cells: Array, problem: int, down: float, across: float) -> float:
     """A centred map of cells, at a frequency in units of a cell."""
     return interpolate(cells, problem, down + cells.shape[1] // 2, across + cells.shape[2] // 2)
-
-
-@formula
-def _usual(weight: float, power: float, error: float) -> float:
-    return weight * weight * (1.0 + error * power)
 
 
 @team_kernel
@@ -74,7 +86,8 @@ def _weigh(
     step_x: float,
     cell: float,
     cutoff: float,
-    error: float,
+    trend: Array,
+    noise: Array,
     weights: Array,
     signal: Array,
     expected: Array,
@@ -94,10 +107,13 @@ def _weigh(
             excess = power[problem, y, x] - 1.0
             signal[problem, y, x] = weight * weight * excess
             signal[problem, mirror(y, height), mirror(x, width)] = weight * weight * excess
-            total += 2.0 * _usual(weight, power[problem, y, x], error)
+            total += 2.0 * weight * weight
     total = m.team_sum(total)
     if m.lane() == 0:
         expected[problem, strip] = total
+        if strip == 0:  # the trend does tell the gain
+            middle = cell_value(cells, problem, 0.0, 0.0)
+            signal[problem, 0, 0] = middle * middle * _sloping(trend, noise, problem) * height * width
 
 
 @team_kernel
@@ -106,9 +122,8 @@ def _expect(
     active: Array,
     state: Array,
     cells: Array,
-    power: Array,
+    usual: Array,
     cell: float,
-    error: float,
     expected: Array,
     fill: Array,
     freedom: float,
@@ -121,10 +136,9 @@ def _expect(
         return
     whole, within, total = 0.0, 0.0, 0.0
     for y, x in m.spread(cells.shape[1], cells.shape[2]):
-        share = _usual(cells[problem, y, x], power[problem, y, x], error)
         passed = low_pass(cell * cell * ((y - middle) ** 2 + (x - middle) ** 2), state[problem, at.BAND])
-        whole += share
-        within += share * passed * passed
+        whole += cells[problem, y, x] ** 2
+        within += usual[problem, y, x] * passed * passed
     for strip in range(m.lane(), expected.shape[1], m.lanes()):
         total += expected[problem, strip]
     total = m.team_sum(total) * (m.team_sum(within) / max(m.team_sum(whole), 1e-30))
@@ -176,7 +190,7 @@ class Weights:
     signal : (problem, rows, columns)
         The weighted power that stands above the noise.
     expected : (problem, strip)
-        Partial sums of the weighted power that a good fit leaves in one image.
+        Partial sums of the squared weights.
     """
 
     def __init__(self, spectra: Spectra) -> None:
@@ -190,8 +204,11 @@ class Weights:
         smoothing = [self._smoothing(side, centres) for side in geometry.padded]
         self.smoothed = Binning(space, *smoothing)
         self.leak = space.table(_trend_leak(geometry, smoothing))
-        self.allowance = space.table(MODEL_ERROR + _aliased_share(centres, centres, geometry.sampling))
-        self.usual_error = MODEL_ERROR * _USUAL_SHARE * max(1.0, (64 / geometry.field) ** 2)
+        radius = np.hypot(centres[:, None], centres)
+        unmodelled = MODEL_ERROR * (1 + (_LOWER / (radius + self.cell / 2)) ** 2 + (radius / _UPPER) ** 4)
+        self.allowance = space.table(unmodelled + _aliased_share(centres, centres, geometry.sampling))
+        self.usual_share = min(_USUAL_SHARE * max(1.0, (64 / geometry.field) ** 2), 1.0)
+        self.usual = space.array(len(centres), len(centres))
         self.cells = space.array(len(centres), len(centres))
         self.weights = space.array(rows // 2 + 1, columns)
         self.signal = space.array(rows, columns)
@@ -204,13 +221,24 @@ class Weights:
             1 + _FAINTEST / math.sqrt(fit.setup.frames),
             spectra.trend.terms,
             spectra.noise.level,
+            spectra.noise.contrast,
             self.leak,
+            self.usual_share,
         )
-        grid = (*geometry.working, *geometry.frequency_steps, self.cell, self.cutoff, self.usual_error)
+        grid = (
+            *geometry.working,
+            *geometry.frequency_steps,
+            self.cell,
+            self.cutoff,
+            spectra.trend.terms,
+            spectra.noise.level,
+        )
         made = (self.weights, self.signal, self.expected)
         return [
             *self.smoothed.steps(spectra.power),
-            fit.space.bind(_weigh_cells, self.cells.shape, self.smoothed.target, *rules, self.cells),
+            fit.space.bind(
+                _weigh_cells, self.cells.shape, self.smoothed.target, *rules, self.cells, self.usual
+            ),
             fit.space.bind(_weigh, self.expected.shape, self.cells, spectra.power, *grid, *made),
         ]
 
@@ -218,7 +246,7 @@ class Weights:
         spectra, fit = self.spectra, self.spectra.fit
         # The scene takes up one image's worth of the noise.
         freedom = (spectra.window.registration.pixels.images - 1) / fit.setup.frames
-        cells = (self.cells, self.smoothed.target, self.cell, self.usual_error)
+        cells = (self.cells, self.usual, self.cell)
         noise = (self.expected, spectra.noise.fill, freedom)
         return fit.space.bind(_expect, (count,), active, fit.state, *cells, *noise, spectra.index, fit.sums)
 
