@@ -14,7 +14,7 @@ from support.imaging import ONE_WAVE_PV, draw_wavefront, expose
 import phasediv
 from phasediv import Camera, Doubt, FieldResult, InputError, Optics, Result
 from phasediv.device import is_gpu_array, resolve_device, to_host
-from phasediv.pipeline import patch_fits
+from phasediv.pipeline import neighbours, patch_fits
 
 OPTICS, PAIR = Optics(sampling=2.0), [0, ONE_WAVE_PV]
 SHAPE = (300, 341)
@@ -199,6 +199,16 @@ def test_a_poor_fit_at_odds_with_its_neighbours_borrows_but_a_good_one_stands(mo
     assert distance(result[1, 1], BASE) < 0.15 < distance(result[2, 3], BASE)
 
 
+def test_a_high_misfit_is_a_flaw_only_if_brightness_does_not_explain_it():
+    values = {
+        "misfit": np.array([1.2, 1.1, 1.2, 1.3, 9.0, 9.0]),
+        "contrast": np.array([10, 10, 10, 10, 10, 100.0]),
+        "noise": np.ones((6, 2)),
+        "covariance": np.tile(np.eye(8), (6, 1, 1, 1)),
+    }
+    assert np.flatnonzero(neighbours.misfitting(values, phasediv.Zernike(11))).tolist() == [4]
+
+
 def test_a_flaw_in_one_channel_spoils_neither_neighbours_nor_a_shared_fit(device):
     images = even()
     images[1, 250:, :60] = 0.5 * images[1, 250:, :60][::-1, ::-1]
@@ -351,6 +361,7 @@ def test_every_kernel_compiles_for_the_gpu():
         "_fill_in",
         "_paste",
         "_blend",
+        "_spread_of",
     } == names
 
 

@@ -14,7 +14,7 @@ from phasediv.optics import Optics
 from phasediv.optics.values import as_number, as_shape
 from phasediv.pipeline.joint import fit_jointly
 from phasediv.pipeline.mosaic import Canvas
-from phasediv.pipeline.neighbours import Values, borrow, strays, usual_misfit
+from phasediv.pipeline.neighbours import Values, borrow, strays, usual
 from phasediv.pipeline.patch_fits import PatchFits, patch_setup
 from phasediv.pipeline.stacking import computable
 from phasediv.pipeline.tiling import Tiling
@@ -108,7 +108,7 @@ def _fit_each(fits: PatchFits, start: NDArray[Any] | None, progress: Callable[[i
     fits.fit(np.flatnonzero(untried), start, progress=progress)
     suspect, expected = strays(values, fits.tiling, basis)
     # Where the model falls short everywhere, a lower misfit does not mark the right minimum.
-    for _ in range(_RETRIES if usual_misfit(values, basis) <= HIGHEST_MISFIT else 0):
+    for _ in range(_RETRIES if usual(values["misfit"], values, basis) <= HIGHEST_MISFIT else 0):
         patches = np.flatnonzero(suspect.any(axis=1) & untried)
         untried[patches] = False
         if not fits.fit(patches, expected[patches], only_better=True):
@@ -124,6 +124,7 @@ def _borrow(fits: PatchFits) -> Values:
         fits.impose(patches, coefficients[patches])
         fits.fill_in(coefficients)
     values = fits.values | {"borrowed": borrowed}
+    del values["contrast"]
     return {name: array.reshape(*fits.tiling.grid, *array.shape[1:]) for name, array in values.items()}
 
 

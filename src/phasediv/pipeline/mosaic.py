@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.device import Array, Device, formula, map_kernel
+from phasediv.device import Array, Device, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.pipeline.tiling import Tiling
 from phasediv.pipeline.tracking import Offsets, pixel, track
@@ -77,6 +77,28 @@ def _blend(
     mosaic[y, x] = total
 
 
+@team_kernel
+def _spread_of(n: int, patches: Array, deviations: Array) -> None:
+    image, total, count, apart = patches[n, 0, 0], 0.0, 0.0, 0.0
+    for y, x in m.spread(image.shape[0], image.shape[1]):
+        total += image[y, x] if m.isfinite(image[y, x]) else 0.0
+        count += 1.0 if m.isfinite(image[y, x]) else 0.0
+    count = max(m.team_sum(count), 1.0)
+    mean = m.team_sum(total) / count
+    for y, x in m.spread(image.shape[0], image.shape[1]):
+        apart += abs(image[y, x] - mean) if m.isfinite(image[y, x]) else 0.0
+    apart = m.team_sum(apart)
+    if m.lane() == 0:
+        deviations[n] = apart / count
+
+
+def contrast_of(device: Device, patches: Array) -> Array:
+    """(patch,) mean absolute deviation of each cut patch's first image, in counts."""
+    deviations = device.empty(len(patches), np.float32)
+    _spread_of.bind(device, deviations.shape, patches, deviations)()
+    return deviations
+
+
 class Canvas:
     """A (frame, channel, row, column) field, and what has been restored of it.
 
@@ -88,6 +110,8 @@ class Canvas:
         The whole pixels by which each image's patch is moved when it is cut.
     incomplete : (count,)
         The patches of which some image lacks a part, since it has moved out of the field.
+    lacking : (patch,)
+        The pixels of all images that are left out for that reason.
     """
 
     def __init__(
@@ -101,6 +125,8 @@ class Canvas:
         self.incomplete = np.flatnonzero((np.maximum(before, after) > 0).any(axis=1))
         ends = np.where(before > 0, before, -_FAR), np.where(after > 0, tiling.patch - after - 1, _FAR)
         self._common = np.stack(ends, axis=1)
+        shared = np.maximum(tiling.patch - np.maximum(before, 0) - np.maximum(after, 0), 0).prod(axis=1)
+        self.lacking = (np.prod(tiling.patch) - shared) * np.prod(field.shape[:2])
         self._kept: Array | None = None
         self._residuals: Array | None = None
 

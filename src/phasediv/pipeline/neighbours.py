@@ -19,6 +19,7 @@ _TOO_LITTLE_SIGNAL = Doubt.NO_SIGNAL | Doubt.MASKED | Doubt.UNCERTAIN
 LOST = Doubt.NOT_CONVERGED | Doubt.AMBIGUOUS
 _STRAY = 0.25  # radians RMS; nearer to its neighbours than this, a patch is in the same minimum
 _DONORS = 8
+_NEGLIGIBLE = 0.1  # radians RMS; donors more precise than this count alike
 _MISFITTING = 2.0  # times the usual misfit in the field
 
 
@@ -42,15 +43,23 @@ def median(values: NDArray[Any], counted: NDArray[np.bool_]) -> NDArray[Any]:
     return np.asarray((low + high) / 2)
 
 
-def usual_misfit(values: Values, basis: Basis) -> float:
-    """The median by information, since a patch with nothing in it always fits."""
+def usual(quantity: NDArray[Any], values: Values, basis: Basis) -> float:
+    """The median over the patches by information, since one with nothing in it always fits."""
     information = 1 / variance(values["covariance"], basis).mean(axis=1)
-    return float(np.quantile(values["misfit"], 0.5, weights=information, method="inverted_cdf"))
+    return float(np.quantile(quantity, 0.5, weights=information, method="inverted_cdf"))
 
 
 def misfitting(values: Values, basis: Basis) -> NDArray[np.bool_]:
-    """Which patches the model fails in far worse than elsewhere: at a field stop, say, or a flaw."""
-    return np.asarray(values["misfit"] > _MISFITTING * max(usual_misfit(values, basis), 1))
+    """Which patches the model fails in far worse than elsewhere: at a field stop, say, or a flaw.
+
+    Whatever the model lacks everywhere shows more in a brighter patch, which is allowed for.
+    """
+    misfit = values["misfit"]
+    if misfit.max() <= _MISFITTING:
+        return np.zeros(len(misfit), bool)
+    power = (values["contrast"].astype(np.float64) / np.maximum(values["noise"][:, 0], 1e-37)) ** 2
+    brighter = np.maximum(power / max(usual(power, values, basis), 1), 1)
+    return np.asarray(misfit > _MISFITTING * max(usual(misfit, values, basis), 1) * brighter)
 
 
 def strays(values: Values, tiling: Tiling, basis: Basis) -> tuple[NDArray[np.bool_], NDArray[Any]]:
@@ -60,12 +69,14 @@ def strays(values: Values, tiling: Tiling, basis: Basis) -> tuple[NDArray[np.boo
     windows = np.lib.stride_tricks.sliding_window_view(numbers, (3, 3)).reshape(-1, 9)
     around = np.delete(windows, 4, axis=1).T
     sound = (flags & (_TOO_LITTLE_SIGNAL | LOST) == 0) & ~misfitting(values, basis)[:, None]
-    expected = median(coefficients[around], sound[around] & (around >= 0)[..., None])
+    counted = sound[around] & (around >= 0)[..., None]
+    expected = median(coefficients[around], counted)
     known = np.isfinite(expected[..., 0]) & (flags & _TOO_LITTLE_SIGNAL == 0)
     expected = np.where(known[..., None], expected, coefficients)
     apart = squared_size(coefficients - expected, basis)
     # A poor fit's error bars are mostly the model's error, which its neighbours share.
     noise = np.where(flags & Doubt.RESIDUAL, 0, variance(values["covariance"], basis))
+    noise = np.fmax(noise, median(noise[around], counted))
     far = apart > np.maximum(9 * np.fmax(median(apart, known), noise), _STRAY**2)
     return known & (far | (flags & LOST > 0)), expected
 
@@ -83,18 +94,19 @@ def borrow(values: Values, tiling: Tiling, setup: Setup) -> NDArray[np.bool_]:
     wanting &= ~wanting.all(axis=0)
     for frame in np.flatnonzero(wanting.any(axis=0)):
         own = {name: values[name][:, frame] for name in ("coefficients", "covariance", "sigma")}
-        _interpolate(own, wanting[:, frame], tiling.centres, _DONORS if setup.diverse else 1)
+        _interpolate(own, wanting[:, frame], tiling.centres, setup)
     return np.asarray(wanting)
 
 
-def _interpolate(own: Values, wanting: NDArray[np.bool_], centres: NDArray[np.float64], most: int) -> None:
-    """In place, by inverse distance. The error grows with the distance as it does among the donors."""
+def _interpolate(own: Values, wanting: NDArray[np.bool_], centres: NDArray[np.float64], setup: Setup) -> None:
+    """In place, by nearness and precision. The error grows with the distance as it does among the donors."""
     from scipy.spatial import KDTree
 
     coefficients, covariance, donors = own["coefficients"], own["covariance"], np.flatnonzero(~wanting)
-    tree = KDTree(centres[donors])
+    tree, most = KDTree(centres[donors]), _DONORS if setup.diverse else 1
     distance, nearest = map(np.asarray, tree.query(centres[wanting], range(1, min(most, len(donors)) + 1)))
-    weights = distance**-4 / (distance**-4).sum(axis=1, keepdims=True)
+    weights = distance**-4 / (variance(covariance, setup.basis)[donors[nearest]] + _NEGLIGIBLE**2)
+    weights /= weights.sum(axis=1, keepdims=True)
     mean, error = (
         sum(np.einsum("n,n...->n...", w, array[donors[n]]) for w, n in zip(weights.T, nearest.T, strict=True))
         for array in (coefficients, covariance)

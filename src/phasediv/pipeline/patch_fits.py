@@ -14,7 +14,7 @@ from phasediv.errors import InputError
 from phasediv.io.field_result import BY_PROBLEM, BY_WAVEFRONT
 from phasediv.optics import Diversity
 from phasediv.pipeline.likelihood import Slopes, slopes_at
-from phasediv.pipeline.mosaic import Canvas, Indices
+from phasediv.pipeline.mosaic import Canvas, Indices, contrast_of
 from phasediv.solver.batch import Progress, solve_all
 from phasediv.solver.engine import footprint
 from phasediv.solver.outputs import camera_field
@@ -56,7 +56,8 @@ class PatchFits:
     canvases
         One a camera. Restored patches go straight to them.
     values
-        The small arrays of a result on the host, by patch. Wavefronts always have a frame axis.
+        The small arrays of a result on the host, by patch, and each patch's "contrast" in counts.
+        Wavefronts always have a frame axis.
     """
 
     def __init__(self, setup: Setup, canvases: Sequence[Canvas], memory: int | None) -> None:
@@ -85,7 +86,8 @@ class PatchFits:
             found, wanted = self._solved(request, advance), batch.real
             if only_better:
                 wanted &= to_host(found["misfit"]) < _CLEARLY_LOWER * self.values["misfit"][batch.patches]
-            self._take(found, (*BY_WAVEFRONT, *BY_PROBLEM), batch.patches, wanted)
+            found["contrast"] = contrast_of(self.device, request.images[0])
+            self._take(found, (*BY_WAVEFRONT, *BY_PROBLEM, "contrast"), batch.patches, wanted)
             taken += int(wanted.sum())
         return taken
 
@@ -140,8 +142,9 @@ class PatchFits:
             self.canvases[0].keep_residuals(found["residuals"], targets)
             for camera, canvas in enumerate(self.canvases):
                 canvas.keep(found[camera_field(camera)], targets)
+        added = {"shift": self.canvases[0].offsets[patches], "masked": -self.canvases[0].lacking[patches]}
         for name in names:
-            array = to_host(found[name]) + (self.canvases[0].offsets[patches] if name == "shift" else False)
+            array = to_host(found[name]) + added.get(name, False)
             if name not in self.values:
                 self.values[name] = np.zeros((len(self.tiling), *array.shape[1:]), found[name].dtype)
             self.values[name][patches[wanted]] = array[wanted]

@@ -47,7 +47,9 @@ class Pictures:
         self._result = summary.result
         self._point = self._result.position is not None
         self._first_frame = ", first frame" if summary.frames else ""
-        self._which = self._first_frame + ", field mean" * bool(summary.patches)
+        self._which = self._first_frame
+        if summary.patches:
+            self._which = ", frame 0 mean" if summary.frames else ", field mean"
         self._coefficients = np.atleast_2d(self._result.coefficients)[0]
 
     @cached_property
