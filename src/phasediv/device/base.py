@@ -113,8 +113,12 @@ class Device(ABC):
         """
 
     @abstractmethod
-    def bind_fft(self, array: Array, inverse: bool) -> Step:
+    def bind_fft(self, array: Array, inverse: bool, threads: int = 1) -> Step:
         """An in-place transform of the last two axes of a complex array, unnormalised both ways."""
+
+    def fft_workspace(self, shape: tuple[int, int]) -> int:
+        """The bytes that a single-precision transform holds for each image, beside the array."""
+        return 0
 
     @abstractmethod
     def bind_copy(self, target: Array, source: Array) -> Step:

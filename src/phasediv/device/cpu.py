@@ -139,7 +139,7 @@ class Cpu(Device):
     def stream(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    def bind_fft(self, array: Array, inverse: bool) -> Step:
+    def bind_fft(self, array: Array, inverse: bool, threads: int = 1) -> Step:
         import scipy.fft
 
         self._check_fft(array)
@@ -147,7 +147,7 @@ class Cpu(Device):
         norm: Any = "forward" if inverse else "backward"
 
         def step() -> None:
-            result = transform(array, norm=norm, overwrite_x=True, workers=1)
+            result = transform(array, norm=norm, overwrite_x=True, workers=threads)
             # SciPy does transform in place, but only promises that it may.
             if not np.may_share_memory(result, array):
                 array[...] = result

@@ -67,6 +67,10 @@ class Plans:
             while self.idle_bytes() > _MOST_IDLE_BYTES:
                 self._idle.popleft()
 
+    def workspace(self, shape: tuple[int, int]) -> int:
+        """The workspace for each complex64 image of a batch, found by planning a small one."""
+        return int(_plan(2, shape, cupy.dtype("complex64")).work_area.mem.size) // 2
+
     def idle_bytes(self) -> int:
         """The workspace held by plans that nothing uses."""
         return sum(plan.work_area.mem.size for _, plan in tuple(self._idle))

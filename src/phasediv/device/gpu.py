@@ -223,7 +223,10 @@ class Gpu(Device):
     def stream(self) -> AbstractContextManager[Any]:
         return Stream(self.index, self._idle_streams)
 
-    def bind_fft(self, array: Array, inverse: bool) -> Step:
+    def fft_workspace(self, shape: tuple[int, int]) -> int:
+        return self._allocating(self.plans.workspace, shape)
+
+    def bind_fft(self, array: Array, inverse: bool, threads: int = 1) -> Step:
         self._check_fft(array)
         if not array.size:
             return lambda: None

@@ -51,22 +51,33 @@ class Kernel:
         return f"<kernel {self.name}>"
 
     def bind(
-        self, device: Device, grid: Sequence[int], *arguments: Any, lanes: int = 256, work: int = 1
+        self,
+        device: Device,
+        grid: Sequence[int],
+        *arguments: Any,
+        lanes: int = 256,
+        work: int = 1,
+        threads: int = 1,
     ) -> Step:
         """A step that runs the kernel over `grid` and keeps its arrays alive.
 
         On the GPU, `lanes` is the size of a team or of a map kernel's blocks, a power of two up to 1,024,
-        and `work` is the number of points that each thread of a map kernel visits.
+        and `work` is the number of points that each thread of a map kernel visits. On the CPU, `threads`
+        share the grid.
         """
         variant, taken = self._describe(device is not CPU, grid, arguments, lanes, work)
         addresses = [self._address(device, array) for array in taken.arrays]
         compiled = self._compile(device, variant)
-        if _overlap(taken.arrays, addresses, compiled.written):
+        aliased = _overlap(taken.arrays, addresses, compiled.written)
+        if aliased:
             compiled = self._compile(device, variant._replace(target=variant.target._replace(aliased=True)))
         for array, written in zip(taken.arrays, compiled.written, strict=True):
             if written and device is CPU and not array.flags.writeable:
                 raise InputError(f"kernel {self.name} writes to an array that is read-only")
-        step: Any = Plan(compiled, self._blocks(grid, lanes, work), taken.scalars).step(addresses)
+        plan: Plan | SharedPlan = Plan(compiled, self._blocks(grid, lanes, work), taken.scalars)
+        if threads > 1 and device is CPU and not aliased:
+            plan = self.plan(device, grid, *arguments, threads=threads)
+        step: Any = plan.step(addresses)
         step.kernel, step.arrays = self, taken.arrays
         return step  # type: ignore[no-any-return]
 

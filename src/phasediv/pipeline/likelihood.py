@@ -31,17 +31,17 @@ class Slopes(NamedTuple):
 def slopes_at(request: Request, memory: int | None) -> Slopes:
     """For a request whose modes are not fitted."""
     setup, device, count = request.setup, request.device, request.count
-    capacity, workers, budget = share_out(setup, device, count, request.resident, memory)
-    pool.make_room(setup, device, capacity, workers, budget)
+    kind, workers, budget = share_out(setup, device, count, request.resident, memory)
+    pool.make_room(kind, workers, budget)
 
     def evaluate(first: int, stream: Any) -> Slopes:
-        size = min(capacity, count - first)
-        with stream, pool.borrow(setup, device, capacity) as engine:
+        size = min(kind.capacity, count - first)
+        with stream, pool.borrow(kind) as engine:
             engine.load(request.inputs(first, first + size))
             engine.run()
             return Slopes(*(part[:size] for part in _measure(engine)))
 
-    firsts = range(0, count, capacity)
+    firsts = range(0, count, kind.capacity)
     with ThreadPoolExecutor(workers, thread_name_prefix="phasediv") as threads:
         chunks = list(threads.map(evaluate, firsts, [device.stream() for _ in firsts]))
     whole = Slopes(*map(np.concatenate, zip(*chunks, strict=True)))
@@ -49,13 +49,8 @@ def slopes_at(request: Request, memory: int | None) -> Slopes:
 
 
 def _measure(engine: Engine) -> Slopes:
-    """Over all the columns. A run leaves the curvature at its answer, but not the gradient."""
-    stages = engine._stages
-    fit = stages.fit
-    engine.device.copy_into(fit.active, fit.everyone)
-    for scene in stages.scenes:
-        for step in scene.objective.steps(engine.capacity):
-            step()
+    """Over all the columns."""
+    fit = engine.slopes_at_answer()
     gradient = to_host(fit.gradient)[..., : len(fit.parameters)]
     return Slopes(gradient.sum(axis=1, dtype=np.float64), to_host(fit.normal).astype(np.float64))
 

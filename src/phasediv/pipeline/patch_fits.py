@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.device import Array, to_host
+from phasediv.device import Array, resolve_device, to_host
 from phasediv.errors import InputError
 from phasediv.io.field_result import BY_PROBLEM, BY_WAVEFRONT
 from phasediv.optics import Diversity
@@ -42,7 +42,7 @@ def patch_setup(setup: Setup, patch: tuple[int, int]) -> Setup:
     """A field's setup, for its patches. They need no mask, since they are cut with NaN in its place."""
     setup = replace(setup, views=tuple(replace(view, shape=patch, masked=False) for view in setup.views))
     try:
-        footprint(setup)
+        footprint(setup, resolve_device("cpu"))
     except InputError as error:
         raise InputError(f"in patches of {patch[0]} × {patch[1]}: {error}") from error
     return setup

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from phasediv.device import Array, to_host
+from phasediv.device import Array, is_gpu_array, to_host
 from phasediv.optics import Optics, as_wavefront
 from phasediv.solver.arguments import as_array, as_memory
 from phasediv.solver.batch import Progress, solve_all
@@ -168,7 +168,7 @@ def restore(
         modes = coefficients.basis if modes is None else modes
         burst = bool(coefficients.settings.get("burst")) if burst is None else burst
         coefficients = coefficients.coefficients
-    values, basis = as_wavefront(to_host(coefficients), modes)
+    values, basis = as_wavefront(to_host(coefficients) if is_gpu_array(coefficients) else coefficients, modes)
     array, budget = as_array(images, "images"), as_memory(memory)
     camera = Camera(array[None] if array.ndim == 2 else array, optics, diversity, mask, saturation)
     request = Request.of([camera], bool(burst), basis, device, values, aligned=aligned, fit_modes=False)

@@ -8,7 +8,7 @@ from phasediv.device import Array, formula
 from phasediv.device import maths as m
 
 HUGE = 1e30  # fill values, and what would overflow a sum
-_ONE_SIDED = 5.0  # on the border any steep slope looks like a peak
+_ONE_SIDED = 20.0  # on the border any steep slope looks like a peak
 _SPIKE = 6.0  # standard deviations
 
 

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from phasediv.device import Array, Device, Step, resolve_device
 from phasediv.solver.extended.scene import ExtendedScene, node_count
@@ -19,8 +20,8 @@ from phasediv.solver.setup import Setup
 from phasediv.solver.verdict import Verdict
 from phasediv.solver.workspace import Workspace
 
-_SHRINK = 0.65  # between the batch sizes that are planned
-_SMALLEST_GPU_BYTES = 8 * 2**20  # below this a step takes the time of its launches, whatever its size
+_SHRINK = 0.8  # between the batch sizes that are planned
+_SMALLEST_GPU_BYTES = 32 * 2**20  # below this a step takes the time of its launches, whatever its size
 _LEAST_COLD_STEPS = 4
 
 
@@ -60,13 +61,12 @@ class Footprint(NamedTuple):
 
 
 @lru_cache(maxsize=32)
-def footprint(setup: Setup) -> Footprint:
+def footprint(setup: Setup, device: Device) -> Footprint:
     space = Workspace(resolve_device("cpu"), 0)
     Stages(space, setup)
-    # cuFFT may want a workspace as large as the array, for each of the planned batch sizes.
-    return Footprint(
-        space.table_bytes, space.problem_bytes + math.ceil(space.transform_bytes / (1 - _SHRINK))
-    )
+    # Each of the planned batch sizes has FFT plans of its own.
+    workspace = sum(device.fft_workspace(shape) * count for shape, count in space.transformed.items())
+    return Footprint(space.table_bytes, space.problem_bytes + math.ceil(workspace / (1 - _SHRINK)))
 
 
 class Engine:
@@ -75,9 +75,9 @@ class Engine:
     Finished problems drop out: the rest move to the first slots, and a smaller plan takes over.
     """
 
-    def __init__(self, setup: Setup, device: Device, capacity: int) -> None:
-        self.setup, self.device, self.capacity = setup, device, capacity
-        self._stages = stages = Stages(Workspace(device, capacity), setup)
+    def __init__(self, setup: Setup, device: Device, capacity: int, threads: int = 1) -> None:
+        self.setup, self.device, self.capacity, self.threads = setup, device, capacity, threads
+        self._stages = stages = Stages(Workspace(device, capacity, threads), setup)
         self.outputs = stages.outputs
         self._remaining = device.pinned((1,), np.int32)
         self._report = device.bind_copy(self._remaining, stages.optimiser.remaining)
@@ -95,12 +95,13 @@ class Engine:
             [device.fork((s for scene in stages.scenes for s in scene.finish(out)), errors)]
         )
         self._carry_over = stages.optimiser.carry_over(out["reliable"])
-        smallest = 1 if device.name == "cpu" else _SMALLEST_GPU_BYTES // footprint(setup).each
+        smallest = 1 if device.name == "cpu" else _SMALLEST_GPU_BYTES // footprint(setup, device).each
         self._sizes = [capacity]
         while self._sizes[0] > max(smallest, 1):
             self._sizes.insert(0, max(int(self._sizes[0] * _SHRINK), 1))
         self._iterations: dict[int, Step] = {}
         self._cold = False
+        self._staging: dict[int, NDArray[np.uint8]] = {}
 
     def plan_all(self) -> None:
         """Plan now the batch sizes that would otherwise be planned when they are first needed."""
@@ -112,7 +113,7 @@ class Engine:
         device, count = self.device, len(inputs.images[0])
         for scene, images, mask in zip(self._stages.scenes, inputs.images, inputs.masks, strict=True):
             raw = scene.pixels.raw
-            device.copy_into(raw[:count].reshape(images.shape), images)
+            device.copy_into(raw[:count].reshape(images.shape), self._staged(scene.pixels.raw, images))
             if count < self.capacity:
                 raw[count:].fill(0)
             if mask is not None:
@@ -141,6 +142,38 @@ class Engine:
             self._iteration(next(size for size in self._sizes if size >= remaining))()
             self.device.synchronize()
         self._finish()
+
+    def slopes_at_answer(self) -> Fit:
+        """After a run: the fit, with the gradient and curvature of every problem in its own slot."""
+        fit = self._stages.fit
+        self.device.copy_into(fit.active, fit.everyone)
+        for scene in self._stages.scenes:
+            for step in scene.objective.steps(self.capacity):
+                step()
+        return fit
+
+    def results_on_host(self) -> NDArray[np.uint8]:
+        """`outputs.block`, valid until the next run."""
+        block = self.outputs.block
+        if self.device.name == "cpu":
+            return cast(NDArray[np.uint8], block)
+        self.device.copy_into(self._pinned_like(block), block)
+        self.device.synchronize()
+        return self._pinned_like(block)
+
+    def _pinned_like(self, array: Array) -> NDArray[np.uint8]:
+        if id(array) not in self._staging:
+            self._staging[id(array)] = self.device.pinned(array.nbytes, np.uint8)
+        return self._staging[id(array)]
+
+    def _staged(self, target: Array, images: Array) -> Array:
+        """Host images for a GPU pass through page-locked memory, which threads can fill side by side."""
+        if self.device.name == "cpu" or not isinstance(images, np.ndarray):
+            return images
+        dtype = images.dtype.newbyteorder("=") if images.itemsize < 4 else np.dtype(np.float32)
+        staged = self._pinned_like(target)[: images.size * dtype.itemsize].view(dtype).reshape(images.shape)
+        resolve_device("cpu").copy_into(staged, images)
+        return staged
 
     def _curvature(self, active: Array, count: int, final: bool) -> list[Step]:
         steps = [step for scene in self._stages.scenes for step in scene.curvature.steps(active, count)]

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from phasediv.device import Device
 from phasediv.solver.engine import Engine, footprint
@@ -14,46 +15,55 @@ _lock = threading.Lock()
 _idle: list[Engine] = []  # oldest first
 
 
-def _size(setup: Setup, capacity: int) -> int:
-    fixed, each = footprint(setup)
-    return fixed + each * capacity
+class Kind(NamedTuple):
+    """The arguments of an `Engine`."""
 
+    setup: Setup
+    device: Device
+    capacity: int
+    threads: int
 
-def _kind(engine: Engine) -> tuple[Setup, Device, int]:
-    return engine.setup, engine.device, engine.capacity
+    @classmethod
+    def of(cls, engine: Engine) -> "Kind":
+        return cls(engine.setup, engine.device, engine.capacity, engine.threads)
+
+    @property
+    def size(self) -> int:
+        fixed, each = footprint(self.setup, self.device)
+        return fixed + each * self.capacity
 
 
 def idle_bytes(device: Device) -> int:
     with _lock:
-        return sum(_size(engine.setup, engine.capacity) for engine in _idle if engine.device is device)
+        return sum(Kind.of(engine).size for engine in _idle if engine.device is device)
 
 
-def make_room(setup: Setup, device: Device, capacity: int, workers: int, budget: int) -> None:
+def make_room(kind: Kind, workers: int, budget: int) -> None:
     """Drop the oldest engines of other kinds, until those left and this call's own fit the budget."""
-    room = budget - workers * _size(setup, capacity)
+    room = budget - workers * kind.size
     with _lock:
-        alike = [engine for engine in _idle if _kind(engine) == (setup, device, capacity)]
+        alike = [engine for engine in _idle if Kind.of(engine) == kind]
         others = [engine for engine in _idle if engine not in alike]
         while others and (
-            sum(_size(engine.setup, engine.capacity) for engine in others) > room
-            or len(set(map(_kind, others))) >= _MOST_KINDS
+            sum(Kind.of(engine).size for engine in others) > room
+            or len(set(map(Kind.of, others))) >= _MOST_KINDS
         ):
             del others[0]
         _idle[:] = others + alike[:workers]
 
 
 @contextmanager
-def borrow(setup: Setup, device: Device, capacity: int) -> Iterator[Engine]:
+def borrow(kind: Kind) -> Iterator[Engine]:
     """An engine for this thread alone. One that was interrupted is not used again."""
     with _lock:
-        engine = next((engine for engine in _idle if _kind(engine) == (setup, device, capacity)), None)
+        engine = next((engine for engine in _idle if Kind.of(engine) == kind), None)
         if engine is not None:
             _idle.remove(engine)
-    engine = engine or Engine(setup, device, capacity)
+    engine = engine or Engine(*kind)
     try:
         yield engine
     finally:
-        device.synchronize()  # its next user, or its memory's, may be on another stream
+        kind.device.synchronize()  # its next user, or its memory's, may be on another stream
     with _lock:
         _idle.append(engine)
 

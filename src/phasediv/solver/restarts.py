@@ -31,8 +31,8 @@ def starting_points(fit: Fit) -> NDArray[np.float64]:
     pairs = 0 if not setup.fit_modes else 5 if setup.frames == 1 else 2
     draws = np.random.default_rng(0).normal(size=(pairs + 1, setup.frames, modes))
     draws *= fit.parameters.spread[:modes] / PRIOR_RMS
-    # With no diversity, zero is a saddle.
-    first = draws[:1] * (0.0 if setup.diverse else 0.3)
+    # With no even diversity, zero is a saddle.
+    first = draws[:1] * (0.0 if setup.signed else 0.3)
     return np.concatenate([first, *([draw, -draw] for draw in draws[1:] * 0.8)])
 
 

@@ -10,8 +10,7 @@ from phasediv.errors import InputError
 from phasediv.optics import Optics, as_diversity
 from phasediv.optics.values import as_integer, shown
 from phasediv.solver.arguments import as_array, as_mask
-from phasediv.solver.batch import check_room, collect
-from phasediv.solver.engine import Engine
+from phasediv.solver.batch import collect, whole_engine
 from phasediv.solver.request import Camera, Request, setup_of, view_of
 from phasediv.solver.result import Result
 
@@ -75,9 +74,8 @@ class Sensor:
             fit_amplitude=fit_amplitude,
         )
         self._request = request = Request(setup, resolve_device(device), self.shape[: -3 - burst], (), ())
-        check_room(setup, request.device, request.count)
         self._lock = threading.Lock()
-        self._engine = Engine(setup, request.device, request.count)
+        self._engine = whole_engine(setup, request.device, request.count)
         self._engine.plan_all()
         # A first run loads the mask, and whatever the libraries load late.
         blank = np.broadcast_to(np.float32(0), self.shape)
@@ -85,7 +83,7 @@ class Sensor:
             request.with_data([blank], [as_mask(mask, self.shape)], None).inputs(0, request.count)
         )
         self._engine.run()
-        request.device.synchronize()
+        self._engine.results_on_host()
         self._warm_start, self._warm = warm_start, False
 
     @property

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 from phasediv.optics import Basis, Diversity, Optics
+from phasediv.optics.grid import disc_quadrature
+
+_NOTHING = 0.01  # radians RMS
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,18 @@ class Setup:
 
     @property
     def diverse(self) -> bool:
-        """Whether any camera has channels that differ, without which the even modes have no sign."""
+        """Whether any camera has channels that differ."""
         return any(view.diversity.distinct for view in self.views)
+
+    @property
+    def signed(self) -> bool:
+        """Whether any differ by an even phase, without which a wavefront and its twin −φ(−x) fit alike."""
+        x, y, weights = disc_quadrature(16)
+        for view in self.views:
+            even = (view.diversity.evaluate(x, y) + view.diversity.evaluate(-x, -y)) / 2
+            if ((even - even[0]) ** 2 @ weights).max() > _NOTHING**2:
+                return True
+        return False
 
     def phase_ratio(self, view: View) -> float:
         """Radians in this view for one radian in the first."""

@@ -20,7 +20,7 @@ HIGHEST_MISFIT = 2.0
 STRAY_FRAME = 1.3  # its misfit over the burst's
 MOST_MASKED = 0.3  # share of a frame's pixels
 # Error bars are too wide above both a floor in radians RMS and a share of the wavefront.
-WIDEST_ERROR = 0.3  # it would cost a tenth of the Strehl ratio
+WIDEST_ERROR = 0.15
 WIDEST_BIAS = 0.1  # where most of it comes from modes that are not fitted, and so is only roughly known
 WIDEST_SHARE = 0.25
 _CLEAR_LEAD = 10.0  # in cost, which is a log-likelihood
@@ -107,7 +107,7 @@ def _conclude(
             found += _NO_SIGNAL
         elif searched:
             too_wide = not error <= max(WIDEST_BIAS if biased else WIDEST_ERROR, WIDEST_SHARE * size)
-            found += doubts + _doubts(own, misfits[problem, BEST, frame], last == 0, too_wide, biased)
+            found += doubts | _doubts(own, misfits[problem, BEST, frame], last == 0, too_wide, biased)
         flags[problem, frame] = found
         reliable[problem, frame] = found == 0
 
@@ -151,7 +151,7 @@ class Verdict:
     def steps(self, out: dict[str, Array]) -> list[Step]:
         optimiser, fit, levels = self.optimiser, self.optimiser.fit, self.pixels.levels
         space, setup = fit.space, fit.setup
-        rules = (float(np.prod(setup.views[0].shape)), self.model, 0 if setup.diverse else _AMBIGUOUS)
+        rules = (float(np.prod(setup.views[0].shape)), self.model, 0 if setup.signed else _AMBIGUOUS)
         found = (
             fit.x,
             fit.state,

@@ -1,12 +1,14 @@
 """The device arrays of one plan, and the shapes in which kernels walk over them."""
 
 import math
+from collections import Counter
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from phasediv.device import Array, Device, Kernel, Step
+from phasediv.device import Array, Device, Kernel, Static, Step
 
+_THREAD_BYTES = 2**20  # of an array, to be worth starting a thread for
 _MOST_STRIPS = 128
 _STRIP_PIXELS = 2048  # eight a lane keeps a lone problem spread over the GPU
 
@@ -17,12 +19,11 @@ class Workspace:
     With a capacity of zero it only measures, which is how a batch is fitted into a memory budget.
     """
 
-    def __init__(self, device: Device, capacity: int) -> None:
-        self.device = device
-        self.capacity = capacity
+    def __init__(self, device: Device, capacity: int, threads: int = 1) -> None:
+        self.device, self.capacity, self.threads = device, capacity, threads
         self.problem_bytes = 0
         self.table_bytes = 0
-        self.transform_bytes = 0
+        self.transformed: Counter[tuple[int, int]] = Counter()  # planes of each shape, for one problem
 
     def array(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
         """Zeros of this shape for each problem."""
@@ -31,7 +32,7 @@ class Workspace:
 
     def planes(self, *shape: int) -> Array:
         """Complex planes that will be transformed."""
-        self.transform_bytes += 8 * math.prod(shape)
+        self.transformed[shape[-2], shape[-1]] += math.prod(shape[:-2])
         return self.array(*shape, dtype=np.complex64)
 
     def table(self, values: ArrayLike, dtype: DTypeLike = np.float32) -> Array:
@@ -41,11 +42,15 @@ class Workspace:
         return self.device.asarray(host) if self.capacity else host
 
     def bind(self, kernel: Kernel, grid: tuple[int, ...], *arguments: object, **options: int) -> Step:
-        return kernel.bind(self.device, grid, *arguments, **options)
+        largest = max(getattr(argument, "nbytes", 0) for argument in arguments)
+        return kernel.bind(self.device, grid, *arguments, **options, threads=self._threads_for(largest))
 
     def transform(self, planes: Array, count: int, inverse: bool = False) -> Step:
         """An unnormalised FFT, in place, of the first `count` problems."""
-        return self.device.bind_fft(planes[:count], inverse)
+        return self.device.bind_fft(planes[:count], inverse, self._threads_for(planes.nbytes))
+
+    def _threads_for(self, size: int) -> int:
+        return max(1, min(self.threads, size // _THREAD_BYTES))
 
 
 def strips_of(shape: tuple[int, int]) -> int:
@@ -56,3 +61,8 @@ def strips_of(shape: tuple[int, int]) -> int:
 def flat(planes: Array) -> Array:
     """The same memory with its last two axes as one."""
     return planes.reshape(*planes.shape[:-2], planes.shape[-2] * planes.shape[-1])
+
+
+def compiled_in(count: int) -> Static | int:
+    """The commonest counts as constants, so that a kernel's loop over them unrolls."""
+    return Static(count) if count <= 2 else count

@@ -7,7 +7,7 @@ cost of the matrix then does not depend on the size of the images.
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.device import Array, Step, formula, map_kernel
+from phasediv.device import Array, Static, Step, formula, map_kernel
 from phasediv.device import maths as m
 from phasediv.optics import PupilGrid
 from phasediv.solver import search_state as at
@@ -19,6 +19,7 @@ from phasediv.solver.formulas import low_pass
 from phasediv.solver.matrices import gram
 from phasediv.solver.newton import Newton
 from phasediv.solver.parameters import CHANNEL, GAIN, KIND, MODE, SHIFT_Y, VIEW
+from phasediv.solver.workspace import compiled_in
 
 # The fields of the table of nodes.
 _DOWN, _ACROSS, _SQUARED, _COPIES = 0, 1, 2, 3
@@ -103,6 +104,8 @@ def _make_rows(
     strength: Array,
     used: Array,
     offset: int,
+    channels: int,
+    burst: bool,
     rows: Array,
     ties: Array,
 ) -> None:
@@ -110,10 +113,8 @@ def _make_rows(
 
     In a burst that mimicked part is one more row, and also ties the frame to the others.
     """
-    frames = rows.shape[1]
-    channels = transfer.shape[1] // frames
     if n >= used[0, slot]:
-        if frames > 1:
+        if burst:
             ties[slot, frame, p, offset + n] = m.cplx(0.0, 0.0)
         return
     kind, owner, first = roles[p, KIND], roles[p, CHANNEL], frame * channels
@@ -132,7 +133,7 @@ def _make_rows(
     mimicked = along * (1.0 / power)
     for k in range(channels):
         rows[slot, frame, p, n, k] -= transfer[slot, first + k, n] * mimicked
-    if frames > 1:
+    if burst:
         rows[slot, frame, p, n, channels] = mimicked * m.sqrt(power)
         ties[slot, frame, p, offset + n] = mimicked * m.sqrt(power)
 
@@ -193,6 +194,8 @@ class Curvature:
                 planes,
                 *weighed,
                 self.offset,
+                compiled_in(self.derivatives.pupils.channels),
+                Static(frames > 1),
                 self.rows,
                 ties.rows.view(np.complex64),
             ),

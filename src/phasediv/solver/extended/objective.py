@@ -15,6 +15,7 @@ from phasediv.solver.extended.weights import Weights
 from phasediv.solver.fit import DATA_COST, RESIDUAL_POWER
 from phasediv.solver.formulas import low_pass, mirror, regrid, repeats, signed, strip_rows
 from phasediv.solver.propagation import Propagation
+from phasediv.solver.workspace import compiled_in
 
 TINY = 1e-6  # keeps the scene finite where every transfer function vanishes
 
@@ -62,11 +63,12 @@ def _residual(
     weights: Array,
     step_y: float,
     step_x: float,
+    pairs: int,
     spectra: Array,
     transfer: Array,
     residual: Array,
 ) -> None:
-    problem, pairs, rows, columns = active[slot], transfer.shape[1], transfer.shape[2], transfer.shape[3]
+    problem, rows, columns = active[slot], transfer.shape[2], transfer.shape[3]
     if problem < 0 or repeats(y, x, rows, columns):
         return
     v, u = mirror(y, rows), mirror(x, columns)
@@ -135,12 +137,13 @@ def _slopes(
     weights: Array,
     step_y: float,
     step_x: float,
+    pairs: int,
     spectra: Array,
     transfer: Array,
     slopes: Array,
 ) -> None:
     """Turns the slopes along the weighted residuals into slopes along the transfer functions."""
-    problem, pairs, rows, columns = active[slot], transfer.shape[1], transfer.shape[2], transfer.shape[3]
+    problem, rows, columns = active[slot], transfer.shape[2], transfer.shape[3]
     if problem < 0 or repeats(y, x, rows, columns):
         return
     v, u = mirror(y, rows), mirror(x, columns)
@@ -184,7 +187,7 @@ class Objective:
         fit, space, geometry = spectra.fit, spectra.fit.space, spectra.window.geometry
         half = (count, geometry.working[0] // 2 + 1, geometry.working[1])
         band = (fit.active, fit.state, self.weights.weights, *geometry.frequency_steps)
-        planes = (spectra.plain, propagation.transfer, self.residual)
+        planes = (compiled_in(self.residual.shape[1]), spectra.plain, propagation.transfer, self.residual)
         strips = (count, self.residual.shape[1], fit.strips)
         layout = (propagation.pupils.channels, fit.strips, spectra.index)
         return [

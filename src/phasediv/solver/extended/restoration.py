@@ -4,17 +4,36 @@ The filter is Wiener's, with the scene's power measured from the images. The har
 them periodic is put back as it was, so the edges do not ring, and the mean is the first image's own.
 """
 
-from phasediv.device import Array, Step, formula, map_kernel
+from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
+from phasediv.solver import search_state as at
 from phasediv.solver.extended.objective import Objective, pair_terms
 from phasediv.solver.extended.spectra import smooth_part
-from phasediv.solver.extended.weights import MODEL_ERROR, cell_value
+from phasediv.solver.extended.weights import cell_value
 from phasediv.solver.extended.window import inset
-from phasediv.solver.formulas import mirror, part, regrid, repeats, signed, smooth_step, unpack
+from phasediv.solver.formulas import mirror, part, regrid, repeats, signed, smooth_step, strip_rows, unpack
 from phasediv.solver.pixels import MEAN, UNIT
 
-_THRESHOLD = 1.1  # of the noise power
 _BLEND = 4.0  # pixels over which the first image alone takes over, where others lack the field
+_CHANCE = 3.0  # standard deviations of a cell's power
+_WEAK = 3.0  # a power over the noise that could be chance, where the optics pass next to nothing
+_TRANSFER_ERROR = 0.007  # of each transfer function in a good fit; it bounds the filter's gain
+_ROLL_OFF = 0.2  # of the cut-off, over which the filter falls to nothing
+
+
+@formula
+def _passed(transfer: Array, down: float, across: float, cell_y: float, cell_x: float) -> float:
+    """t2 near a frequency that is given in cells, from one problem's packed transfer functions."""
+    rows, columns, total = transfer.shape[1], transfer.shape[2], 1e-9
+    for i in range(-1, 2):
+        for j in range(-1, 2):
+            row = min(max(int((down + 0.7 * i) * cell_y), 1 - rows // 2), rows // 2 - 1)
+            column = min(max(int((across + 0.7 * j) * cell_x), 1 - columns // 2), columns // 2 - 1)
+            row, column = row + rows * (row < 0), column + columns * (column < 0)
+            for pair in range(transfer.shape[0]):
+                total += m.abs2(transfer[pair, row, column])
+                total += m.abs2(transfer[pair, mirror(row, rows), mirror(column, columns)])
+    return total / 18.0
 
 
 @map_kernel
@@ -22,27 +41,37 @@ def _scene_power(
     problem: int,
     y: int,
     x: int,
-    power: Array,
+    clarity: Array,
     transfer: Array,
+    state: Array,
+    gain: Array,
     cell_y: float,
     cell_x: float,
-    images: float,
+    cell: float,
     cells: Array,
 ) -> None:
     """The scene's amplitude over the noise: the images' smoothed excess over a smoothed t2."""
-    rows, columns, total = transfer.shape[2], transfer.shape[3], 1e-12
-    for i in range(-2, 3):
-        for j in range(-2, 3):
-            row = min(max(int((y - cells.shape[1] // 2 + 0.5 * i) * cell_y), 1 - rows // 2), rows // 2 - 1)
-            column = min(
-                max(int((x - cells.shape[2] // 2 + 0.5 * j) * cell_x), 1 - columns // 2), columns // 2 - 1
+    middle, images, power = cells.shape[1] // 2, gain.shape[1], 0.0
+    down, across, threshold = (
+        y - middle,
+        x - middle,
+        1.0 + _CHANCE / m.sqrt(2.0 * cell_y * cell_x * gain.shape[1]),
+    )
+    excess = clarity[problem, y, x] - threshold
+    if excess > 0.0:
+        power = images * excess / _passed(transfer[problem], down, across, cell_y, cell_x)
+        if excess < _WEAK:  # a scene is no stronger here than half-way in
+            inner = max(cell_value(clarity, problem, 0.5 * down, 0.5 * across) - 1.0, 0.0)
+            power = min(
+                power, images * inner / _passed(transfer[problem], 0.5 * down, 0.5 * across, cell_y, cell_x)
             )
-            row, column = (row + rows) % rows, (column + columns) % columns
-            for pair in range(transfer.shape[1]):
-                total += m.abs2(transfer[problem, pair, row, column])
-                total += m.abs2(transfer[problem, pair, mirror(row, rows), mirror(column, columns)])
-    t2, excess = total / 50.0, images * max(power[problem, y, x] - _THRESHOLD, 0.0)
-    cells[problem, y, x] = m.sqrt(excess / ((1.0 + 0.1 * MODEL_ERROR * excess) * (t2 + 1e-6)))
+        misfit, squares = max(state[problem, at.BEST_MISFIT], 1.0), 0.0
+        for image in range(images):
+            squares += gain[problem, image] ** 2
+        radius = cell * m.sqrt(m.real(down * down + across * across))
+        doubt = squares * (_TRANSFER_ERROR * misfit * smooth_step(radius / _ROLL_OFF)) ** 2
+        power = smooth_step((1.0 - radius) / _ROLL_OFF) ** 2 * power / (1.0 + doubt * power)
+    cells[problem, y, x] = m.sqrt(power)
 
 
 @formula
@@ -94,23 +123,41 @@ def _filter(
     h, g = _transfer_pair(transfer, problem, 0, row, column)
     first = unpack(spectra[problem, 0, y, x], spectra[problem, 0, v, u], 0)
     alone = first * m.conj(unpack(h, g, 0)) * (power / (1.0 + power * m.abs2(unpack(h, g, 0))))
-    if y + x == 0:
-        scene, alone = first, first
     smooth = smooth_part(jumps, turns, problem, y, x)
     scene, alone = scene + smooth, alone + smooth
     scenes[problem, y, x] = m.cplx(scene.real - alone.imag, scene.imag + alone.real)
     scenes[problem, v, u] = m.cplx(scene.real + alone.imag, alone.real - scene.imag)
 
 
-@map_kernel
-def _write_image(
-    problem: int, y: int, x: int, scenes: Array, extents: Array, levels: Array, noise: Array, image: Array
+@team_kernel
+def _blend(problem: int, strip: int, scenes: Array, extents: Array, sums: Array, image: Array) -> None:
+    rows, columns, total = image.shape[1], image.shape[2], 0.0
+    first, height = strip_rows(strip, sums.shape[1], rows)
+    for row, x in m.spread(height, columns):
+        y = first + row
+        shared = _shared(extents, problem, 0, y, rows) * _shared(extents, problem, 1, x, columns)
+        value = scenes[problem, y, x].imag + shared * (
+            scenes[problem, y, x].real - scenes[problem, y, x].imag
+        )
+        image[problem, y, x] = value
+        total += value
+    total = m.team_sum(total)
+    if m.lane() == 0:
+        sums[problem, strip] = total
+
+
+@team_kernel
+def _to_counts(
+    problem: int, strip: int, sums: Array, levels: Array, noise: Array, padded: float, image: Array
 ) -> None:
-    shared = _shared(extents, problem, 0, y, image.shape[1]) * _shared(extents, problem, 1, x, image.shape[2])
-    both = scenes[problem, y, x]
-    unit = noise[problem, 0] / m.sqrt(m.real(scenes.shape[1]) * scenes.shape[2])
-    value = unit * (both.imag + shared * (both.real - both.imag))
-    image[problem, y, x] = levels[problem, 0, MEAN] + levels[problem, 0, UNIT] * value
+    rows, columns, total = image.shape[1], image.shape[2], 0.0
+    for other in range(m.lane(), sums.shape[1], m.lanes()):
+        total += sums[problem, other]
+    mean, unit = m.team_sum(total) / (m.real(rows) * columns), noise[problem, 0] / m.sqrt(padded)
+    first, height = strip_rows(strip, sums.shape[1], rows)
+    for row, x in m.spread(height, columns):
+        value = (image[problem, first + row, x] - mean) * unit
+        image[problem, first + row, x] = levels[problem, 0, MEAN] + levels[problem, 0, UNIT] * value
 
 
 @formula
@@ -148,6 +195,7 @@ class Restoration:
         space = weights.spectra.fit.space
         self.objective = objective
         self.cells = space.array(*weights.cells.shape[1:])
+        self.sums = space.array(weights.spectra.fit.strips)
         self.scenes = space.planes(*weights.spectra.window.geometry.padded)
 
     def steps(self, image: Array, residuals: Array | None) -> list[Step]:
@@ -157,8 +205,10 @@ class Restoration:
         pixels, count, (rows, columns) = registration.pixels, space.capacity, window.geometry.padded
         frequencies = window.geometry.frequency_steps
         measured = (
-            weights.smoothed.target,
+            weights.clarity,
             propagation.transfer,
+            fit.state,
+            spectra.noise.brightness,
             *(weights.cell / step for step in frequencies),
         )
         model = (spectra.plain, propagation.transfer, self.cells, *frequencies, weights.cell)
@@ -167,10 +217,11 @@ class Restoration:
         residual = spectra.tapered  # no longer needed
         steps = [
             *propagation.forward(fit.everyone, count),
-            space.bind(_scene_power, self.cells.shape, *measured, float(pixels.images), self.cells),
+            space.bind(_scene_power, self.cells.shape, *measured, weights.cell, self.cells),
             space.bind(_filter, (count, rows // 2 + 1, columns), *model, *edges, residual, self.scenes),
             space.transform(self.scenes, count, inverse=True),
-            space.bind(_write_image, image.shape, self.scenes, registration.extents, *counts, image),
+            space.bind(_blend, self.sums.shape, self.scenes, registration.extents, self.sums, image),
+            space.bind(_to_counts, self.sums.shape, self.sums, *counts, float(rows * columns), image),
         ]
         if residuals is not None:
             out = residuals.reshape(pixels.clean.shape)

@@ -59,9 +59,9 @@ class ExtendedScene:
         view = setup.views[index]
         geometry = geometry_of(setup, view)
         self.fit, self.index = fit, index
-        # The noise is measured, so a residual below it proves nothing. Edges rule a field of few blurs.
+        # In a field only a few blurs wide, the edges rule the error.
         edges = (6.5 * max(reach_of(view.diversity, view.optics), 4) / geometry.field) ** 4
-        self.error_model = ErrorModel(least=1.0, base=1 + edges, per_pull=0.35)
+        self.error_model = ErrorModel(least=0.25, base=1 + edges, per_pull=0.6)
         self.pixels = Pixels(fit.space, view, setup.frames)
         self.registration = Registration(self.pixels, setup.frames, setup.aligned)
         self.window = Window(self.registration, geometry)

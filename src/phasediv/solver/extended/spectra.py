@@ -7,7 +7,7 @@ Power and noise are measured through the window.
 
 import numpy as np
 
-from phasediv.device import Array, Step, formula, map_kernel
+from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.extended.noise import Noise
 from phasediv.solver.extended.trend import Trend, trend_at
@@ -66,21 +66,34 @@ def _measure_jumps(problem: int, pair: int, n: int, plain: Array, down: Array, a
         across[problem, pair, 0, n] = plain[problem, pair, n, columns - 1] - plain[problem, pair, n, 0]
 
 
-@map_kernel
+@team_kernel
 def _pool_jumps(
-    problem: int, axis: int, n: int, down: Array, across: Array, noise: Array, brightness: Array, jumps: Array
+    problem: int,
+    axis: int,
+    down: Array,
+    across: Array,
+    noise: Array,
+    brightness: Array,
+    jumps: Array,
+    unrest: Array,
 ) -> None:
-    """The least-squares jumps of the scene, on the scale of `Spectra.plain`."""
-    rows, columns = across.shape[3], down.shape[3]
-    if n < (rows if axis else columns):
-        total, weight = m.cplx(0.0, 0.0), 0.0
-        for image in range(noise.shape[1]):
+    """The least-squares jumps, on the scale of `Spectra.plain`, and how far the images differ from them."""
+    rows, columns, images, apart = across.shape[3], down.shape[3], noise.shape[1], 0.0
+    length = rows if axis else columns
+    for n in range(m.lane(), length, m.lanes()):
+        total, weight, power = m.cplx(0.0, 0.0), 0.0, 0.0
+        for image in range(images):
             jump = (
                 spectrum_of(across, problem, image, 0, n) if axis else spectrum_of(down, problem, image, 0, n)
             )
-            total += jump * (brightness[problem, image] / noise[problem, image])
-            weight += brightness[problem, image] * brightness[problem, image]
+            jump = jump * (1.0 / noise[problem, image] if brightness[problem, image] > 0.0 else 0.0)
+            total, power = total + jump * brightness[problem, image], power + m.abs2(jump)
+            weight += brightness[problem, image] ** 2
         jumps[problem, axis, n] = total * (1.0 / (weight * m.sqrt(m.real(rows) * columns)))
+        apart += power - m.abs2(total) / weight
+    apart = m.team_sum(apart) / (m.real(length) * length * max(images - 1, 1))
+    if m.lane() == 0:
+        unrest[problem, axis] = max(apart - 2.0, 0.0)  # noise alone makes 2
 
 
 @formula
@@ -137,6 +150,8 @@ class Spectra:
         Packed spectra less the harmonic part, with a noise power of 1.
     power : (problem, rows, columns)
         The images' mean power inside the window, on the same scale.
+    unrest : (problem, 2)
+        The variance by which the images still differ at the edges of each axis, over that of the noise.
     """
 
     def __init__(self, fit: Fit, index: int, window: Window, trend: Trend) -> None:
@@ -150,6 +165,7 @@ class Spectra:
         self.turns = space.table(1 - np.exp(2j * np.pi * steps), np.complex64)
         self.noise = Noise(fit, index, window)
         self.jumps = space.array(2, max(rows, columns), dtype=np.complex64)
+        self.unrest = space.array(2)
         self.power = space.array(rows, columns)
 
     def steps(self) -> list[Step]:
@@ -172,7 +188,7 @@ class Spectra:
         return [
             space.bind(_pack, self.plain.shape, *images, self.planes),
             space.device.fork(plain_branch, tapered_branch),
-            space.bind(_pool_jumps, self.jumps.shape, self.down, self.across, *scales, self.jumps),
+            space.bind(_pool_jumps, (count, 2), self.down, self.across, *scales, self.jumps, self.unrest),
             space.bind(
                 _normalise,
                 (count, rows // 2 + 1, columns),

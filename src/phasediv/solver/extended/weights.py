@@ -24,12 +24,14 @@ from phasediv.solver.workspace import strips_of
 MODEL_ERROR = 5e-4  # of the power at a frequency
 # That share doubles below one frequency, through the edges, and above another, as transfer weakens.
 _LOWER, _UPPER = 0.12, 0.3
-_STRAY = 7e-3  # of the images' contrast, which the edges spread over all frequencies
+# Of the variance by which the images differ at their edges, over the field: evenly, and as 1 / frequency².
+_SPILL_EVEN, _SPILL_LOW = 0.02, 0.004
+_STRAY = 4e-3  # of the images' contrast, which the edges spread over all frequencies
 _USUAL_SHARE = 0.2  # of that allowance, which a good fit leaves in its residual; more in a small field
 _FAINTEST = 0.15  # of the noise power in a single frame: a smoothed excess below it may be chance
 _CELL = 1 / 16  # of the cut-off
 _LEAST_CELL = 4  # frequencies
-_SPILL = 0.2  # of a cell's power into each neighbour
+_SMOOTHING = 0.2  # of a cell's power into each neighbour
 
 
 @formula
@@ -52,20 +54,26 @@ def _weigh_cells(
     trend: Array,
     noise: Array,
     contrast: Array,
+    unrest: Array,
+    spill: Array,
     leak: Array,
     share: float,
     cells: Array,
     usual: Array,
+    clarity: Array,
 ) -> None:
     """The trend is no signal, but its edges cause errors as the scene's do."""
     level = max(power[problem, y, x], 1e-10)
-    sloping = _sloping(trend, noise, problem) if level > threshold else 0.0
-    stray = 0.0
+    sloping, stray = (
+        leak[y, x] * _sloping(trend, noise, problem),
+        spill[y, x] * (unrest[problem, 0] + unrest[problem, 1]),
+    )
     for image in range(contrast.shape[1]):
         stray += _STRAY**2 * contrast[problem, image] / contrast.shape[1]
-    variance = 1.0 + stray + allowance[y, x] * (level + leak[y, x] * sloping)
-    squared = max(1.0 - threshold / level, 0.0) / variance
-    cells[problem, y, x], usual[problem, y, x] = m.sqrt(squared), squared * (1.0 + share * (variance - 1.0))
+    variance = 1.0 + stray + allowance[y, x] * (level + sloping)
+    squared, expected = max(1.0 - threshold / level, 0.0) / variance, 1.0 + share * (variance - 1.0)
+    cells[problem, y, x], usual[problem, y, x] = m.sqrt(squared), squared * expected
+    clarity[problem, y, x] = (level + sloping) / (1.0 + stray + share * MODEL_ERROR * (level + sloping))
 
 
 @formula
@@ -186,6 +194,8 @@ class Weights:
     ----------
     smoothed : Binning
         Its target is the images' mean power, over the noise, in centred cells that are `cell` wide.
+    clarity : (problem, cells, cells)
+        That power, with the trend's, over all that a restoration must take for noise.
     weights : (problem, rows // 2 + 1, columns)
     signal : (problem, rows, columns)
         The weighted power that stands above the noise.
@@ -207,8 +217,9 @@ class Weights:
         radius = np.hypot(centres[:, None], centres)
         unmodelled = MODEL_ERROR * (1 + (_LOWER / (radius + self.cell / 2)) ** 2 + (radius / _UPPER) ** 4)
         self.allowance = space.table(unmodelled + _aliased_share(centres, centres, geometry.sampling))
+        self.spill = space.table((_SPILL_EVEN + _SPILL_LOW / (radius + self.cell / 2) ** 2) / geometry.field)
         self.usual_share = min(_USUAL_SHARE * max(1.0, (64 / geometry.field) ** 2), 1.0)
-        self.usual = space.array(len(centres), len(centres))
+        self.usual, self.clarity = space.array(*radius.shape), space.array(*radius.shape)
         self.cells = space.array(len(centres), len(centres))
         self.weights = space.array(rows // 2 + 1, columns)
         self.signal = space.array(rows, columns)
@@ -222,6 +233,8 @@ class Weights:
             spectra.trend.terms,
             spectra.noise.level,
             spectra.noise.contrast,
+            spectra.unrest,
+            self.spill,
             self.leak,
             self.usual_share,
         )
@@ -237,7 +250,13 @@ class Weights:
         return [
             *self.smoothed.steps(spectra.power),
             fit.space.bind(
-                _weigh_cells, self.cells.shape, self.smoothed.target, *rules, self.cells, self.usual
+                _weigh_cells,
+                self.cells.shape,
+                self.smoothed.target,
+                *rules,
+                self.cells,
+                self.usual,
+                self.clarity,
             ),
             fit.space.bind(_weigh, self.expected.shape, self.cells, spectra.power, *grid, *made),
         ]
@@ -252,7 +271,7 @@ class Weights:
 
     def _smoothing(self, side: int, centres: NDArray[np.float64]) -> NDArray[np.float64]:
         frequencies = np.fft.fftfreq(side) * self.spectra.window.geometry.sampling
-        spills = zip((-self.cell, 0, self.cell), (_SPILL, 1 - 2 * _SPILL, _SPILL), strict=True)
+        spills = zip((-self.cell, 0, self.cell), (_SMOOTHING, 1 - 2 * _SMOOTHING, _SMOOTHING), strict=True)
         shares = np.sum(
             [part * cell_shares(frequencies, centres + at, self.cell) for at, part in spills], axis=0
         )
