@@ -75,7 +75,7 @@ def _consensus(fits: PatchFits) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     values, basis = fits.values, fits.setup.basis
     found, own = values["coefficients"], variance(values["covariance"], basis).mean(axis=1)
     lit = (values["flags"] & Doubt.NO_SIGNAL == 0).any(axis=1) & ~misfitting(values, basis)
-    if not lit.any() or not fits.setup.diverse:  # Without diversity each patch has picked its own signs.
+    if not lit.any() or not fits.setup.signed:  # Each patch has then picked its own signs.
         return found[np.where(lit, own, np.inf).argmin()], lit
     # The half of the information that the best patches hold decides, however many faint ones there are.
     best = own <= 2 * np.quantile(own[lit], 0.5, weights=1 / own[lit], method="inverted_cdf")

@@ -86,26 +86,28 @@ def borrow(values: Values, tiling: Tiling, setup: Setup) -> NDArray[np.bool_]:
 
     If a frame has no sound patch, those with no signal at all borrow from those that have some.
     """
-    flags = values["flags"]
-    # Without diversity every wavefront is ambiguous, and two that differ in sign have no useful mean.
-    wanting = flags & (_TOO_LITTLE_SIGNAL | (Doubt.AMBIGUOUS if setup.diverse else 0)) > 0
+    flags, signed = values["flags"], setup.signed
+    # Without an even diversity every wavefront is ambiguous, and two of opposite signs have no useful mean.
+    wanting = flags & (_TOO_LITTLE_SIGNAL | (Doubt.AMBIGUOUS if signed else 0)) > 0
     wanting |= misfitting(values, setup.basis)[:, None]
     wanting = np.where(wanting.all(axis=0), flags & Doubt.NO_SIGNAL > 0, wanting)
     wanting &= ~wanting.all(axis=0)
     for frame in np.flatnonzero(wanting.any(axis=0)):
         own = {name: values[name][:, frame] for name in ("coefficients", "covariance", "sigma")}
-        _interpolate(own, wanting[:, frame], tiling.centres, setup)
+        _interpolate(own, wanting[:, frame], tiling.centres, setup.basis, _DONORS if signed else 1)
     return np.asarray(wanting)
 
 
-def _interpolate(own: Values, wanting: NDArray[np.bool_], centres: NDArray[np.float64], setup: Setup) -> None:
+def _interpolate(
+    own: Values, wanting: NDArray[np.bool_], centres: NDArray[np.float64], basis: Basis, most: int
+) -> None:
     """In place, by nearness and precision. The error grows with the distance as it does among the donors."""
     from scipy.spatial import KDTree
 
     coefficients, covariance, donors = own["coefficients"], own["covariance"], np.flatnonzero(~wanting)
-    tree, most = KDTree(centres[donors]), _DONORS if setup.diverse else 1
+    tree = KDTree(centres[donors])
     distance, nearest = map(np.asarray, tree.query(centres[wanting], range(1, min(most, len(donors)) + 1)))
-    weights = distance**-4 / (variance(covariance, setup.basis)[donors[nearest]] + _NEGLIGIBLE**2)
+    weights = distance**-4 / (variance(covariance, basis)[donors[nearest]] + _NEGLIGIBLE**2)
     weights /= weights.sum(axis=1, keepdims=True)
     mean, error = (
         sum(np.einsum("n,n...->n...", w, array[donors[n]]) for w, n in zip(weights.T, nearest.T, strict=True))

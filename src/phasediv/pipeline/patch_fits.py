@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.device import Array, resolve_device, to_host
+from phasediv.device import Array, to_host
 from phasediv.errors import InputError
 from phasediv.io.field_result import BY_PROBLEM, BY_WAVEFRONT
 from phasediv.optics import Diversity
 from phasediv.pipeline.likelihood import Slopes, slopes_at
 from phasediv.pipeline.mosaic import Canvas, Indices, contrast_of
 from phasediv.solver.batch import Progress, solve_all
-from phasediv.solver.engine import footprint
 from phasediv.solver.outputs import camera_field
 from phasediv.solver.parameters import parameters_of
 from phasediv.solver.request import Request
@@ -40,12 +39,7 @@ class _Batch(NamedTuple):
 
 def patch_setup(setup: Setup, patch: tuple[int, int]) -> Setup:
     """A field's setup, for its patches. They need no mask, since they are cut with NaN in its place."""
-    setup = replace(setup, views=tuple(replace(view, shape=patch, masked=False) for view in setup.views))
-    try:
-        footprint(setup, resolve_device("cpu"))
-    except InputError as error:
-        raise InputError(f"in patches of {patch[0]} × {patch[1]}: {error}") from error
-    return setup
+    return replace(setup, views=tuple(replace(view, shape=patch, masked=False) for view in setup.views))
 
 
 class PatchFits:
@@ -123,8 +117,11 @@ class PatchFits:
                 canvas.fill_in(alone, np.where(batch.real, batch.patches, -1))
 
     def _solved(self, request: Request, progress: Progress | None = None) -> dict[str, Array]:
-        with _TURN:
-            return solve_all(request, self._memory, progress)
+        try:
+            with _TURN:
+                return solve_all(request, self._memory, progress)
+        except InputError as error:
+            raise InputError("in patches of {} × {}: {}".format(*self.tiling.patch, error)) from error
 
     def _request(self, setup: Setup, patches: Indices, start: NDArray[Any] | None) -> Request:
         images = [canvas.cut(patches) for canvas in self.canvases]

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from phasediv.device import resolve_device
+from phasediv.device.cpu import cores
 from phasediv.errors import InputError
 from phasediv.io.atomic import Content, write_files
 from phasediv.io.images import write_image
@@ -23,7 +24,6 @@ from phasediv.pipeline.series.catalogue import Item, stamp_of
 from phasediv.pipeline.series.ledger import Ledger
 from phasediv.pipeline.series.reader import Chunk, Reader, Recipe, time_of
 from phasediv.pipeline.solving import solve_as_asked
-from phasediv.solver.batch import cores
 from phasediv.solver.result import Result
 
 THREADS = {"cpu": 3, "gpu": 8}
