@@ -141,7 +141,7 @@ def gpu(scale, only):
     cases = {
         "fields": (2048, 360, 1, ["--patch", "128"]),
         "cubes": (256, 51_200, 512, ["--no-images"]),
-        "files": (256, 2_048, 1, []),
+        "files": (256, 1_536, 1, []),
     }
     for name in only or cases:
         side, count, frames, options = cases[name]
@@ -169,13 +169,20 @@ def length(scale, device):
 
 
 def workers(scale):
-    count, cores, runs = int(3_000 * scale), sorted(os.sched_getaffinity(0)), []
-    with tempfile.TemporaryDirectory() as place:
-        words = [*write_cube(Path(place), 128, count), "--device", "cpu"]
-        for number in (1, 2):
-            runs.append(run := batch(Path(place), [*words, "--workers", str(number)], cores[:number]))
-            print(f"{number} on {count:,} of 128²: {run.seconds:.1f} s, under way {1e3 * run.each:.2f} ms")
-    print(f"in all {runs[0].seconds / runs[1].seconds:.2f}×, under way {runs[0].each / runs[1].each:.2f}×")
+    count, cores = int(5_000 * scale), sorted(os.sched_getaffinity(0))
+
+    def run(chosen):
+        with tempfile.TemporaryDirectory() as place:
+            words = [*write_cube(Path(place), 128, count), "--device", "cpu", "--workers", str(len(chosen))]
+            return batch(Path(place), words, chosen)
+
+    # With cores to spare, both run at once, and skip the neighbours that may be the same core.
+    spare = len(cores) > 4
+    with ThreadPoolExecutor(2 if spare else 1) as threads:
+        one, two = threads.map(run, (cores[:1], cores[2:5:2] if spare else cores[:2]))
+    print(f"{count:,} pairs of 128²")
+    print(f"in all: {one.seconds:.1f} s against {two.seconds:.1f} s, {one.seconds / two.seconds:.2f}×")
+    print(f"under way: {1e3 * one.each:.2f} ms against {1e3 * two.each:.2f} ms, {one.each / two.each:.2f}×")
 
 
 if __name__ == "__main__":
