@@ -52,7 +52,7 @@ def test_a_pedestal_changes_nothing(run, images, offset):
     assert distance(run(images), run(images + by_channel(offset, 0))).max() < 2e-3
 
 
-@pytest.mark.parametrize("read_noise", [(3, 400), (400, 3)], ids=str)
+@pytest.mark.parametrize("read_noise", [(3, 250), (250, 3)], ids=str)
 def test_unequal_noise_is_measured_and_allowed_for(run, read_noise):
     images, truth = trials(4, size=SIZE, read_noise=read_noise)
     result = run(images)

@@ -114,7 +114,7 @@ SENSOR = {
     "a fraction": ({"shape": (64.5, 64)}, "shape"),
     "no frame axis": ({"shape": (64, 64), "burst": True}, "frame, channel"),
     "three for two": ({"shape": (3, 64, 64)}, "diversity"),
-    "more than any memory": ({"shape": (10**6, 2, 1024, 1024)}, "shape needs.*MiB"),
+    "more than any memory": ({"shape": (10**6, 2, 1024, 1024)}, "need.*MiB"),
 }
 
 
