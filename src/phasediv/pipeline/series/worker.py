@@ -80,8 +80,8 @@ class Worker:
             )
         self._job, self._device = job, resolve_device(job.device)
         self._reader = Reader(job.recipe, self._device)
-        # One field is cut or blended while another's patches are fitted.
-        self._solving = threading.Semaphore(2 if "patch" in job.fit else 1)
+        # Two fields are cut or blended, which takes about as long, while a third's patches are fitted.
+        self._solving = threading.Semaphore(3 if "patch" in job.fit else 1)
 
     @property
     def threads(self) -> int:
