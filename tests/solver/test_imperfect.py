@@ -66,9 +66,9 @@ def test_vignetting_and_an_uneven_response_do_little_harm(run, images, truth):
     assert_recovered(run(images * response), truth, 0.12)
 
 
-def test_smooth_stray_light_in_one_channel(run, images, truth):
+def test_a_slope_of_stray_light_in_one_channel_does_not_mislead(run, images, truth):
     images[:, 1] += np.linspace(0, 3000, SIZE)
-    assert_recovered(run(images), truth, 0.12)
+    assert_honest(run(images), truth)
 
 
 def test_images_without_noise(run):

@@ -7,7 +7,7 @@ import pytest
 from scipy import ndimage, signal
 from support.trials import distance
 
-from phasediv import Optics, read, solve
+from phasediv import Doubt, Optics, read, solve
 
 REAL = Path(__file__).parents[3] / "shared" / "real"
 pytestmark = pytest.mark.skipif(not REAL.is_dir(), reason="the measured data are not here")
@@ -19,7 +19,8 @@ def test_solar_granulation(device):
     optics = Optics.telescope(wavelength="525 nm", diameter="1 m", pixel="0.055 arcsec", obscuration=0.324)
     result = solve(images, optics, "0, 1 wave pv", device=device)
     np.testing.assert_allclose(result.coefficients[[2, 5, 6]], [-1.1, -0.5, 0.7], atol=0.15)
-    assert result.reliable
+    # These images hold more than the model does: the residual is several times the noise.
+    assert result.flags == Doubt.RESIDUAL
     assert np.hypot(*result.shift[1]) == pytest.approx(1.7, abs=0.5)
     assert 0.10 < result.image.std() / result.image.mean() < 0.14
     assert distance(result, solve(images, optics, "0, 1 wave pv", device="cpu")) < 0.01

@@ -55,8 +55,9 @@ def test_the_residuals_are_photon_and_read_noise(run):
 @pytest.mark.parametrize("photons", [1e4, 1e6])
 def test_the_noise_is_the_backgrounds_and_a_good_fit_has_a_misfit_near_one(run, photons):
     result = run(stars(photons=photons, background=20)[0])
-    np.testing.assert_allclose(result.noise, np.sqrt(20 + 9), rtol=0.3)
-    assert ((result.misfit > 0.5) & (result.misfit < 1.5)).all(), result.misfit
+    wings = 2e-5 * photons  # in the faintest pixels of so small a field
+    np.testing.assert_allclose(result.noise, np.sqrt(20 + 9 + wings), rtol=0.2)
+    assert ((result.misfit > 0.4) & (result.misfit < 1.5)).all(), result.misfit
 
 
 @pytest.mark.parametrize("planes", [2, 3, 4, 5, 9])

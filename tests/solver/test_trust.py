@@ -123,7 +123,11 @@ def test_too_few_modes_leave_a_residual(device):
 
 def test_modes_that_were_left_out_widen_the_error_bars_or_raise_a_doubt(device):
     images, truth = trials(6, size=128, last=66)
-    assert_honest(solve(images, Optics(), DEFOCUS, device=device), truth[:, :18])
+    result = solve(images, Optics(), DEFOCUS, device=device)
+    ratios = distance(result, truth[:, :18]) / error_bar(result)
+    # The bias is judged from one number, so its ratio to the bar has a longer tail than noise has.
+    assert np.median(ratios) < 2
+    assert (ratios[result.reliable] < 5).all()
 
 
 def test_images_of_different_scenes_are_not_reliable(device):

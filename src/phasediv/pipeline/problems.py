@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from phasediv.device.cpu import cores
 from phasediv.optics import Optics, example_scene, random_wavefront, simulate
 from phasediv.optics.values import Floats
 from phasediv.solver.batch import cores

@@ -157,13 +157,15 @@ def restore(
     images : (..., channel, row, column) array
         One channel is enough, and then a plain (row, column) image will do.
     coefficients : (..., J) array or Result
-        They are broadcast against the leading axes of `images`.
+        They are broadcast against the leading axes of `images`. If the result's defocus scale was fitted,
+        it is fitted here too.
     modes : optional
         By default the result's own, or Noll 4 onward.
     burst : bool, optional
         Whether `images` and `coefficients` have a frame axis, and the frames show one scene. By default
         only a burst's result is taken so.
     """
+    rescaled = isinstance(coefficients, Result) and coefficients.defocus_scale is not None
     if isinstance(coefficients, Result):
         modes = coefficients.basis if modes is None else modes
         burst = bool(coefficients.settings.get("burst")) if burst is None else burst
@@ -171,6 +173,15 @@ def restore(
     values, basis = as_wavefront(to_host(coefficients) if is_gpu_array(coefficients) else coefficients, modes)
     array, budget = as_array(images, "images"), as_memory(memory)
     camera = Camera(array[None] if array.ndim == 2 else array, optics, diversity, mask, saturation)
-    request = Request.of([camera], bool(burst), basis, device, values, aligned=aligned, fit_modes=False)
+    request = Request.of(
+        [camera],
+        bool(burst),
+        basis,
+        device,
+        values,
+        aligned=aligned,
+        fit_modes=False,
+        fit_defocus_scale=rescaled and camera.images.shape[-3] > 1,
+    )
     restored = solve_all(request, budget, progress)["image"]
     return restored.reshape(request.leading + restored.shape[1:])

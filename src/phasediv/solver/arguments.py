@@ -21,7 +21,7 @@ def as_array(value: Any, name: str) -> Array:
         device = device_of(parts[0])
         return device.xp.stack([device.asarray(part) for part in parts])
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(np.float32).filled(np.nan)
+        value = np.ma.filled(value.astype(np.float32), np.nan)
     if is_gpu_array(value):
         device = device_of(value)
         array = value if isinstance(value, device.xp.ndarray) else device.asarray(value)

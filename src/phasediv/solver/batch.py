@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phasediv.device import Array, Device, resolve_device
+from phasediv.device import Array, Device, resolve_device, to_host
 from phasediv.device.cpu import cores
 from phasediv.errors import InputError
 from phasediv.solver import pool
@@ -47,8 +47,8 @@ def _budget(device: Device, need: int, least: int, memory: int | None) -> int:
     if least > budget:
         source = "memory allows" if memory else f"the {device.name.upper()} has free"
         raise InputError(
-            f"this needs {least / 2**20:,.0f} MiB or more at once but {source} {budget / 2**20:,.0f} MiB;"
-            " give it more, or use fewer modes, frames or pixels, or solve in patches"
+            f"this shape needs {least / 2**20:,.0f} MiB or more at once but {source}"
+            f" {budget / 2**20:,.0f} MiB; give it more, use fewer modes, frames or pixels, or solve in patches"
         )
     return budget
 
@@ -91,7 +91,8 @@ def whole_engine(setup: Setup, device: Device, count: int) -> Engine:
 
 def collect(engine: Engine, resident: bool) -> dict[str, Array]:
     """All of an engine's results, in one copy."""
-    return engine.outputs.views((engine.outputs.block if resident else engine.results_on_host()).copy())
+    block = engine.outputs.block
+    return engine.outputs.views(block.copy() if resident or engine.device.name == "cpu" else to_host(block))
 
 
 def solve_all(request: Request, memory: int | None, progress: Progress | None) -> dict[str, Array]:
@@ -114,7 +115,7 @@ class _Chunks:
     def __init__(self, request: Request, kind: pool.Kind, report: Progress) -> None:
         self._request, self._kind, self._report = request, kind, report
         empty = request.device.empty if request.resident else np.empty
-        self._results = {
+        self._results: dict[str, Array] = {
             name: empty((request.count, *field.shape), field.dtype)
             for name, field in fields_of(request.setup).items()
         }

@@ -9,7 +9,7 @@ from phasediv.solver import search_state as at
 FIRST_BAND = 0.06
 FIRST_DAMPING = 0.1
 
-# Rows of `Course.points`. The first two are also those of `history` and `misfits`.
+# Rows of `Course.points`. The first two are also those of `history`, `misfits` and `pulls`.
 LAST, BEST, ORIGIN, GRADIENT = 0, 1, 2, 3
 
 
@@ -23,7 +23,8 @@ class Course(NamedTuple):
     points : (4, frame, P + 1)
         The last accepted point, the best run's end, the first run's start, and the last accepted gradient.
     history : (2, step)
-    misfits : (2, frame)
+    misfits, pulls : (2, frame)
+        Each frame's misfit, and how strongly its data pull on modes that are not fitted, as a χ².
     """
 
     x: Array
@@ -31,11 +32,12 @@ class Course(NamedTuple):
     points: Array
     history: Array
     misfits: Array
+    pulls: Array
 
 
 @formula
 def course_of(courses: Course, problem: int) -> tuple[Array, Array, Array, Array, Array]:
-    x, state, points, history, misfits = courses
+    x, state, points, history, misfits = courses[:5]
     return x[problem], state[problem], points[problem], history[problem], misfits[problem]
 
 

@@ -40,8 +40,12 @@ def _stands_out(image: Array, y: int, x: int, high: int, wide: int, noise: float
     if min(y, image.shape[0] - 1 - y) == 0 or min(x, image.shape[1] - 1 - x) == 0:
         span *= 1.0 if value <= 0.0 else _ONE_SIDED
     hot = value - upper > sharpness * span + _SPIKE * noise
-    # Even a dark ring of a PSF holds some light within a pixel.
-    dead = lower - value > (0.5 if value < 0.1 * lower else sharpness) * span + _SPIKE * noise
+    # A defocused star can be dark in the middle, but the pixels around the dip then differ too.
+    dead = (
+        lower - value
+        > (0.5 if value == 0.0 else 0.6 * sharpness if value < 0.1 * lower else sharpness) * span
+        + _SPIKE * noise
+    )
     return bool(hot or dead)
 
 

@@ -23,6 +23,7 @@ from phasediv.solver.workspace import Workspace
 _SHRINK = 0.8  # between the batch sizes that are planned
 _SMALLEST_GPU_BYTES = 32 * 2**20  # below this a step takes the time of its launches, whatever its size
 _LEAST_COLD_STEPS = 4
+_STAGED_BYTES = 2 * 2**20  # below it the driver's own staging is quicker
 
 
 class Inputs(NamedTuple):
@@ -116,7 +117,7 @@ class Engine:
             device.copy_into(raw[:count].reshape(images.shape), self._staged(scene.pixels.raw, images))
             if count < self.capacity:
                 raw[count:].fill(0)
-            if mask is not None:
+            if mask is not None and scene.pixels.mask is not None:
                 device.copy_into(scene.pixels.mask[:count].reshape(images.shape), mask)
         start = self._stages.optimiser.start
         if inputs.start is not None:
@@ -168,7 +169,7 @@ class Engine:
 
     def _staged(self, target: Array, images: Array) -> Array:
         """Host images for a GPU pass through page-locked memory, which threads can fill side by side."""
-        if self.device.name == "cpu" or not isinstance(images, np.ndarray):
+        if self.device.name == "cpu" or not isinstance(images, np.ndarray) or target.nbytes < _STAGED_BYTES:
             return images
         dtype = images.dtype.newbyteorder("=") if images.itemsize < 4 else np.dtype(np.float32)
         staged = self._pinned_like(target)[: images.size * dtype.itemsize].view(dtype).reshape(images.shape)

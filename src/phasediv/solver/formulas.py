@@ -46,9 +46,9 @@ def repeats(y: int, x: int, rows: int, columns: int) -> bool:
 @formula
 def unpack(here: complex, opposite: complex, second: int) -> complex:
     """The spectrum of one of two packed images, from the packed values at f and at −f."""
-    if second:
-        return m.cplx(0.5 * (here.imag + opposite.imag), 0.5 * (opposite.real - here.real))
-    return m.cplx(0.5 * (here.real + opposite.real), 0.5 * (here.imag - opposite.imag))
+    both = here - m.conj(opposite) if second else here + m.conj(opposite)
+    value: complex = m.cplx(0.5 * both.imag, -0.5 * both.real) if second else 0.5 * both
+    return value
 
 
 @formula
@@ -87,14 +87,15 @@ def interpolate(cells: Array, problem: int, y: float, x: float) -> float:
     down, across = row - top, column - left
     upper = cells[problem, top, left] * (1.0 - across) + cells[problem, top, left + 1] * across
     lower = cells[problem, top + 1, left] * (1.0 - across) + cells[problem, top + 1, left + 1] * across
-    return upper * (1.0 - down) + lower * down
+    return float(upper * (1.0 - down) + lower * down)
 
 
 @formula
 def log_size(difference: float, limit: float) -> complex:
     """A term for `deviation_of`: the logarithm of a difference's size, and 1 to count it."""
     usable = abs(difference) > 0.0 and abs(difference) < limit
-    return m.cplx(m.log(abs(difference)), 1.0) if usable else m.cplx(0.0, 0.0)
+    value: complex = m.cplx(m.log(abs(difference)), 1.0) if usable else m.cplx(0.0, 0.0)
+    return value
 
 
 @formula

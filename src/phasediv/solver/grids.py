@@ -18,7 +18,7 @@ def fast_side(side: float) -> int:
     """The least length, from `side` up, with no prime factor above 5."""
     least = max(1, math.ceil(side - 1e-6))
     odd_parts = (3**i * 5**j for i in range(10) for j in range(7))
-    return min(odd << max(0, math.ceil(least / odd) - 1).bit_length() for odd in odd_parts)
+    return int(min(odd << max(0, math.ceil(least / odd) - 1).bit_length() for odd in odd_parts))
 
 
 def quick_side(side: float) -> int:

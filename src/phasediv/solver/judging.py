@@ -57,14 +57,14 @@ def _over_views(gradient: Array, frame: int, p: int) -> float:
 
 
 @formula
-def _pull(gradient: Array, normal: Array, modes: int) -> float:
+def _pull(gradient: Array, normal: Array, frame: int, modes: int) -> float:
     """The slopes along the guard modes, against the curvature along a typical fitted mode."""
-    frames, columns, pull, stiffness = gradient.shape[1], normal.shape[1], 0.0, 0.0
-    for frame, j in m.spread(frames, modes):
+    pull, stiffness = 0.0, 1e-20
+    for j in range(modes):
         stiffness += normal[frame, j, j]
-    for frame, guard in m.spread(frames, gradient.shape[2] - columns):
-        pull += _over_views(gradient, frame, columns + guard) ** 2
-    return float(m.team_sum(pull) * modes / max(m.team_sum(stiffness), 1e-20))
+    for guard in range(normal.shape[1], gradient.shape[2]):
+        pull += _over_views(gradient, frame, guard) ** 2
+    return pull * modes / stiffness
 
 
 @formula
@@ -119,21 +119,22 @@ def judge(
     if active[slot] < 0:
         return
     x, state, points, history, misfits = course_of(courses, active[slot])
+    pulls = courses.pulls[active[slot]]
     frames, columns, frame_sums = vectors.shape[2], vectors.shape[3], found.frame_sums[slot]
     last_cost, promised, damping = state[at.COST], state[at.PROMISED], state[at.DAMPING]
-    near, prior, secant, pull = in_last_band(state) and m.isfinite(last_cost), 0.0, 0.0, 0.0
+    near, prior, secant = in_last_band(state) and m.isfinite(last_cost), 0.0, 0.0
     for frame, p in m.spread(frames, columns):
         prior += prior_cost(x[frame, p], spread[p])
     cost, residual, freedom = _add_up(found.sums[slot], signal[active[slot]], frame_sums)
     cost += m.team_sum(prior)
     accepted = m.isfinite(cost) and cost <= last_cost * (1.0 + ROUNDING)
     if accepted:
-        pull = _pull(found.gradient[slot], found.normal[slot], modes)
         secant = _take_gradient(x, spread, found.gradient[slot], near, vectors[slot], points)
         precondition(slot, inverse, vectors, common, SEARCH)
         for frame, p in m.spread(frames, columns):
             vectors[slot, DIRECTION, frame, p] = vectors[slot, SEARCH, frame, p]
         for frame in range(m.lane(), frames, m.lanes()):
+            pulls[LAST, frame] = _pull(found.gradient[slot], found.normal[slot], frame, modes)
             misfits[LAST, frame] = frame_sums[frame, RESIDUAL_POWER] / max(
                 frame_sums[frame, NOISE_POWER], 1e-20
             )
@@ -147,7 +148,6 @@ def judge(
     if m.lane() == 0:
         if accepted:
             state[at.COST], state[at.MISFIT] = cost, residual / max(freedom, 1e-20)
-            state[at.PULL] = pull
         history[LAST, int(state[at.RUN_STEPS])] = state[at.MISFIT]
         state[at.ACCEPTED], state[at.SECANT] = 1.0 if accepted else 0.0, secant
         state[at.DAMPING], state[at.PROMISED] = damping, promised

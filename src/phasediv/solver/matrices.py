@@ -1,50 +1,69 @@
 """Small dense matrices, made and inverted where they lie, so that a step needs no library call."""
 
-from phasediv.device import Array, formula, team_kernel
-from phasediv.device import maths as m
+import numpy as np
 
-TILE = 4
+from phasediv.device import Array, Static, Step, formula, team_kernel
+from phasediv.device import maths as m
+from phasediv.solver.workspace import Workspace
+
 _SCRATCH_SIDE = 64
 _SMALLEST_PIVOT = 1e-6  # of a matrix with a unit diagonal: what single precision can tell from zero
 
 
 @team_kernel
-def gram(
+def _products(
     slot: int,
     group: int,
     tile: int,
-    tiles: Array,
+    corners: Array,
+    side: int,
     rows: Array,
     used: Array,
-    first_block: int,
-    keep: int,
+    add: bool,
     sign: float,
     out: Array,
 ) -> None:
-    """out[slot, first_block + group] (+)= sign · R Rᵀ, with R = rows[slot, group, :, : used[slot]].
-
-    A team makes a whole tile, which reads a quarter of what separate dot products would.
-    """
-    top, left, last = tiles[tile, 0], tiles[tile, 1], rows.shape[2] - 1
-    matrix, target = rows[slot, group], out[slot, first_block + group]
-    totals = m.local(TILE * TILE)
-    for entry in m.unrolled(TILE * TILE):
+    top, left, last = corners[tile, 0], corners[tile, 1], rows.shape[2] - 1
+    matrix, target = rows[slot, group], out[slot, group if sign > 0.0 else out.shape[1] - 1]
+    totals = m.local(side * side)
+    for entry in m.unrolled(side * side):
         totals[entry] = 0.0
     for n in range(m.lane(), used[slot], m.lanes()):
-        for i in m.unrolled(TILE):
-            for j in m.unrolled(TILE):
-                totals[i * TILE + j] += matrix[min(top + i, last), n] * matrix[min(left + j, last), n]
-    for entry in m.unrolled(TILE * TILE):
-        total, row, column = sign * m.team_sum(totals[entry]), top + entry // TILE, left + entry % TILE
-        if m.lane() == 0 and column <= row and row <= last:
-            total += target[row, column] if keep else 0.0
+        for i in m.unrolled(side):
+            for j in m.unrolled(side):
+                totals[i * side + j] += matrix[min(top + i, last), n] * matrix[min(left + j, last), n]
+    for entry in m.unrolled(side * side):
+        total, row, column = sign * m.team_sum(totals[entry]), top + entry // side, left + entry % side
+        if m.lane() == entry % m.lanes() and column <= row and row <= last:
+            total += target[row, column] if add else 0.0
             target[row, column] = total
             target[column, row] = total
 
 
-def lower_tiles(side: int) -> list[tuple[int, int]]:
-    """The corners of the tiles that cover a matrix's lower triangle."""
-    return [(i, j) for i in range(0, side, TILE) for j in range(0, i + 1, TILE)]
+class Products:
+    """R Rᵀ, for matrices R of `size` long rows. A team makes a whole tile, which saves reading."""
+
+    def __init__(self, space: Workspace, size: int) -> None:
+        self.space = space
+        self.side = (
+            8 if space.device.name == "gpu" and size > 32 else 4
+        )  # as many sums as there are registers
+        corners = [(i, j) for i in range(0, size, self.side) for j in range(0, i + 1, self.side)]
+        self.corners = space.table(corners, np.int32)
+
+    def step(self, count: int, rows: Array, used: Array, out: Array, add: bool = False) -> Step:
+        """out[slot, group] (+)= R Rᵀ, with R = rows[slot, group, :, : used[slot]]."""
+        return self._bind(count, rows, used, add, 1.0, out)
+
+    def taken_from_last(self, count: int, rows: Array, used: Array, out: Array) -> Step:
+        """out[slot, −1] −= R Rᵀ, for a single group."""
+        return self._bind(count, rows, used, True, -1.0, out)
+
+    def _bind(self, count: int, rows: Array, *arguments: object) -> Step:
+        grid, lanes = (count, rows.shape[1], len(self.corners)), 32 if self.side == 8 else 64
+        return self.space.bind(
+            _products, grid, self.corners, Static(self.side), rows, *arguments, lanes=lanes
+        )
 
 
 @formula

@@ -11,7 +11,7 @@ from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver import search_state as at
 from phasediv.solver.fit import Fit
-from phasediv.solver.matrices import gram, invert, lower_tiles, spare_size
+from phasediv.solver.matrices import Products, invert, spare_size
 
 _TAILS = 4.0  # degrees of freedom of the Student prior
 _RIDGE = 2e-6  # of the diagonal: keeps rounding from making a matrix indefinite
@@ -24,7 +24,7 @@ DIRECTION, REMAINDER, SEARCH, PRODUCT, STEP, CHANGE = 0, 1, 2, 3, 4, 5
 
 @formula
 def prior_cost(value: float, spread: float) -> float:
-    return 0.5 * (_TAILS + 1.0) * m.log(1.0 + value * value / (_TAILS * spread * spread))
+    return float(0.5 * (_TAILS + 1.0) * m.log(1.0 + value * value / (_TAILS * spread * spread)))
 
 
 @formula
@@ -100,12 +100,12 @@ def precondition(slot: int, inverse: Array, vectors: Array, common: Array, targe
                 total += inverse[slot, frame, q, p] * vectors[slot, REMAINDER, frame, q]
         vectors[slot, target, frame, p] = total
         product += total * vectors[slot, REMAINDER, frame, p]
-    return m.team_sum(product)
+    return float(m.team_sum(product))
 
 
 @formula
 def _searching(slot: int, active: Array, state: Array) -> bool:
-    return active[slot] >= 0 and state[max(active[slot], 0), at.ACCEPTED] > 0.0
+    return bool(active[slot] >= 0 and state[max(active[slot], 0), at.ACCEPTED] > 0.0)
 
 
 @team_kernel
@@ -219,7 +219,7 @@ class Newton:
     def __init__(self, fit: Fit, tie_length: int) -> None:
         space, (blocks, columns) = fit.space, fit.parameters.free.shape
         self.fit, self.ties = fit, Ties(fit, tie_length if fit.setup.frames > 1 else 2)
-        self.tiles = space.table(lower_tiles(columns), np.int32)
+        self.products = Products(space, columns)
         self.penalty = space.array(blocks, columns)
         self.inverse = space.array(blocks, columns, columns)
         self.spare = space.array(blocks, spare_size(columns)).reshape(-1)
@@ -232,11 +232,10 @@ class Newton:
         prior = (fit.x, fit.state, fit.spread, fit.normal, fit.parameters.modes, float(damped))
         steps = [bind(_penalise, (count, frames), active, *prior, self.penalty, lanes=32)]
         if frames > 1:
-            taken_up = (self.tiles, ties.total, ties.used, frames, 1, -1.0, fit.normal)
             steps += [
                 bind(_add_frames, (count, columns, columns), fit.normal, self.penalty),
                 bind(_add_ties, (count, columns), ties.rows, ties.shares, ties.used, ties.total),
-                bind(gram, (count, 1, len(self.tiles)), *taken_up, lanes=32),
+                self.products.taken_from_last(count, ties.total, ties.used, fit.normal),
             ]
         matrices = (fit.normal, self.penalty, fit.free, self.spare, self.inverse)
         return [*steps, bind(invert, (count, blocks), active, *matrices, lanes=256 if columns < 64 else 1024)]

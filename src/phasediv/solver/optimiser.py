@@ -24,7 +24,7 @@ def _reset(
     lit, warm = 0.0, m.isfinite(start[problem, 0, 0])
     for frame in range(m.lane(), x.shape[0], m.lanes()):
         lit += signal[problem, frame]
-        misfits[BEST, frame] = 0.0
+        misfits[BEST, frame], courses.pulls[problem, BEST, frame] = 0.0, 0.0
     idle = m.team_sum(lit) == 0.0 or fixed
     for frame, p in m.spread(x.shape[0], x.shape[1]):
         if p < starts.shape[2]:
@@ -90,7 +90,7 @@ class Optimiser:
             space.array(2, at.MAX_RUN_STEPS),
             space.array(2, frames),
         )
-        self.courses = Course(fit.x, fit.state, *remembered)
+        self.courses = Course(fit.x, fit.state, *remembered, space.array(2, frames))
         self.frame_sums = space.array(frames, 3)
         self.remaining = space.table([0], np.int32)
         self.lanes = 64 if frames == 1 else 512

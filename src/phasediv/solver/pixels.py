@@ -69,7 +69,8 @@ def _two_sums(survey: Array, first: int) -> complex:
     total = m.cplx(0.0, 0.0)
     for strip in range(m.lane(), survey.shape[0], m.lanes()):
         total += m.cplx(survey[strip, first], survey[strip, first + 1])
-    return m.team_sum(total)
+    value: complex = m.team_sum(total)
+    return value
 
 
 @formula

@@ -147,7 +147,7 @@ class Request:
         names = ("scene", "aligned", "burst", "fit_defocus_scale", "fit_amplitude", "source_diameter")
         settings = {name: getattr(setup, name) for name in names}
         settings["saturation"] = view.saturation if math.isfinite(view.saturation) else None
-        described = {"optics": view.optics, "diversity": view.diversity, "basis": setup.basis}
+        described: dict[str, Any] = {"optics": view.optics, "diversity": view.diversity, "basis": setup.basis}
         return Result(
             **shaped, **described, camera_images=tuple(further), device=self.device.name, settings=settings
         )

@@ -1,6 +1,7 @@
 """Where each run starts, and whether a problem needs another.
 
-A wrong minimum shows as a residual above the noise, but only faintly where the aberration is large.
+A wrong minimum shows as a residual above the noise or a pull on unfitted modes, but only faintly where
+the aberration is large.
 Such problems, and only they, start again from elsewhere until runs agree on the best point. In a burst
 only the frames that fit worse than the others start again.
 
@@ -21,6 +22,7 @@ from phasediv.solver.parameters import PRIOR_RMS
 SUSPECT_MISFIT = 1.2
 SUSPECT_RMS = 0.9  # radians
 SUSPECT_FRAME = 1.12  # its misfit over the burst's
+SUSPECT_PULL = 8.0  # in a burst, over the typical frame's
 _SAME_PLACE = 0.1  # radians, beyond the error bars
 _RETREAT_BAND = 0.2
 
@@ -50,18 +52,34 @@ def _against_best(x: Array, best: Array, modes: int) -> tuple[float, float]:
 
 
 @formula
-def _runs_needed(state: Array, misfits: Array, converged: bool, size: float) -> float:
-    """How many runs must agree on the best point, once `state` and `misfits` describe it."""
-    worst = 0.0
-    for frame in range(m.lane(), misfits.shape[0], m.lanes()):
-        worst = max(worst, misfits[frame])
+def _typical(pulls: Array) -> float:
+    total = 0.0
+    for frame in range(m.lane(), pulls.shape[0], m.lanes()):
+        total += m.log(max(pulls[frame], 1.0))
+    return float(m.exp(m.team_sum(total) / pulls.shape[0]))
+
+
+@formula
+def _stands_out(misfit: float, pull: float, typical_misfit: float, typical_pull: float) -> bool:
+    """Of a frame in its burst."""
+    return misfit > SUSPECT_FRAME * typical_misfit or pull > SUSPECT_PULL * typical_pull
+
+
+@formula
+def _runs_needed(state: Array, misfits: Array, pulls: Array, converged: bool, size: float) -> float:
+    """How many runs must agree on the best point, once the arguments describe it."""
     poor, warm, first = state[at.BEST_MISFIT] > SUSPECT_MISFIT, state[at.WARM] > 0.0, state[at.RUNS] == 1.0
     if misfits.shape[0] > 1:
-        uneven = m.team_max(worst) > SUSPECT_FRAME * state[at.BEST_MISFIT]
-        return 2.0 if uneven or (poor and warm and first) else 0.0
-    if poor:
-        return 3.0 if state[at.RIVAL_LEAD] < m.inf else 2.0
-    return 1.0 if first and converged and (size < SUSPECT_RMS or warm) else 2.0
+        typical, uneven = _typical(pulls), 0.0
+        for frame in range(m.lane(), misfits.shape[0], m.lanes()):
+            uneven = (
+                1.0 if _stands_out(misfits[frame], pulls[frame], state[at.BEST_MISFIT], typical) else uneven
+            )
+        return 2.0 if m.team_max(uneven) > 0.0 or (poor and warm and first) else 0.0
+    large = size > SUSPECT_RMS and not (warm and first)
+    if state[at.RIVAL_LEAD] < m.inf:
+        return 4.0 if poor or pulls[0] > SUSPECT_PULL else 3.0
+    return 1.0 if first and converged and not (poor or large) else 2.0
 
 
 @formula
@@ -69,7 +87,7 @@ def _enter_run(state: Array, better: bool, same: bool, converged: bool) -> None:
     """Takes a run that has just ended into the account of the search."""
     retreating, lead = state[at.RETREATING] > 0.0, state[at.COST] - state[at.BEST_COST]
     if better:
-        state[at.FINAL_MISFIT], state[at.FINAL_PULL] = state[at.MISFIT], state[at.PULL]
+        state[at.FINAL_MISFIT] = state[at.MISFIT]
     if retreating or (better and not same) or (same and converged):
         state[at.BEST_CONVERGED] = 1.0 if converged else 0.0
     if retreating:
@@ -89,6 +107,7 @@ def end_run(
 ) -> None:
     """Weighs the run that ended at `x` against the best so far, then ends the fit or starts again."""
     x, state, points, history, misfits = course_of(courses, problem)
+    pulls = courses.pulls[problem]
     frames, columns, modes = x.shape[0], x.shape[1], starts.shape[2]
     runs, retreating = int(state[at.RUNS]), state[at.RETREATING] > 0.0
     distance, size = _against_best(x, points[BEST], modes)
@@ -97,6 +116,8 @@ def end_run(
     if better:
         for frame, p in m.spread(frames, columns):
             points[BEST, frame, p] = x[frame, p]
+        for frame in range(m.lane(), frames, m.lanes()):
+            pulls[BEST, frame] = pulls[LAST, frame]
     if better and not retreating:
         for step in range(m.lane(), history.shape[1], m.lanes()):
             history[BEST, step] = history[LAST, min(step, int(state[at.RUN_STEPS]) - 1)]
@@ -107,11 +128,12 @@ def end_run(
         _enter_run(state, better, same, converged)
     m.barrier()
     following = runs + 1 - int(state[at.WARM])
-    done = state[at.AGREED] >= _runs_needed(state, misfits[BEST], converged, size)
+    done = state[at.AGREED] >= _runs_needed(state, misfits[BEST], pulls[BEST], converged, size)
     done = done or retreating or following >= starts.shape[0] or starts.shape[0] == 1
-    every = frames == 1 or following == 0
+    every, typical = frames == 1 or following == 0, _typical(pulls[BEST])
     for frame, p in m.spread(frames, columns):
-        again = not done and (every or misfits[BEST, frame] > SUSPECT_FRAME * state[at.BEST_MISFIT])
+        suspect = _stands_out(misfits[BEST, frame], pulls[BEST, frame], state[at.BEST_MISFIT], typical)
+        again = not done and (every or suspect)
         if again and p < modes:
             x[frame, p] = starts[following, frame, p]
         else:

@@ -83,7 +83,7 @@ class Sensor:
             request.with_data([blank], [as_mask(mask, self.shape)], None).inputs(0, request.count)
         )
         self._engine.run()
-        self._engine.results_on_host()
+        request.device.synchronize()
         self._warm_start, self._warm = warm_start, False
 
     @property

@@ -19,7 +19,7 @@ _AMBIGUOUS, _MASKED, _UNCERTAIN = int(Doubt.AMBIGUOUS), int(Doubt.MASKED), int(D
 HIGHEST_MISFIT = 2.0
 STRAY_FRAME = 1.3  # its misfit over the burst's
 MOST_MASKED = 0.3  # share of a frame's pixels
-# Error bars are too wide above both a floor in radians RMS and a share of the wavefront.
+# Error bars are too wide above both a floor in radians RMS and a share of the wavefront's first radian.
 WIDEST_ERROR = 0.15
 WIDEST_BIAS = 0.1  # where most of it comes from modes that are not fitted, and so is only roughly known
 WIDEST_SHARE = 0.25
@@ -63,6 +63,7 @@ def _conclude(
     x: Array,
     state: Array,
     misfits: Array,
+    pulls: Array,
     inverse: Array,
     signal: Array,
     levels: Array,
@@ -84,7 +85,7 @@ def _conclude(
         levels.shape[1] // x.shape[1],
     )
     searched, noise = own[at.RUNS] > 0.0, max(own[at.FINAL_MISFIT], model.least)
-    bias = model.per_pull * max(own[at.FINAL_PULL] - _CHANCE_PULL * noise, 0.0)
+    bias = model.per_pull * max(pulls[problem, BEST, frame] - _CHANCE_PULL * noise, 0.0)
     scale, variance, size = model.base * noise + bias if searched else 1.0, 0.0, 0.0
     for i, j in m.spread(modes, modes):
         value = inverse[problem, last, i, j] + inverse[problem, last, j, i]
@@ -106,7 +107,9 @@ def _conclude(
         if signal[problem, frame] == 0.0 or levels[problem, frame * channels, BORROWED] > 0.0:
             found += _NO_SIGNAL
         elif searched:
-            too_wide = not error <= max(WIDEST_BIAS if biased else WIDEST_ERROR, WIDEST_SHARE * size)
+            too_wide = not error <= max(
+                WIDEST_BIAS if biased else WIDEST_ERROR, WIDEST_SHARE * min(size, 1.0)
+            )
             found += doubts | _doubts(own, misfits[problem, BEST, frame], last == 0, too_wide, biased)
         flags[problem, frame] = found
         reliable[problem, frame] = found == 0
@@ -156,6 +159,7 @@ class Verdict:
             fit.x,
             fit.state,
             optimiser.courses.misfits,
+            optimiser.courses.pulls,
             optimiser.newton.inverse,
             fit.signal,
             levels,

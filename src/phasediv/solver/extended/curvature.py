@@ -16,7 +16,6 @@ from phasediv.solver.extended.binning import Binning, cell_shares
 from phasediv.solver.extended.objective import TINY
 from phasediv.solver.extended.weights import Weights
 from phasediv.solver.formulas import low_pass
-from phasediv.solver.matrices import gram
 from phasediv.solver.newton import Newton
 from phasediv.solver.parameters import CHANNEL, GAIN, KIND, MODE, SHIFT_Y, VIEW
 from phasediv.solver.workspace import compiled_in
@@ -86,7 +85,7 @@ def _frame_power(transfer: Array, slot: int, frame: int, channels: int, n: int) 
     total = TINY * channels / transfer.shape[1]
     for k in range(channels):
         total += m.abs2(transfer[slot, frame * channels + k, n])
-    return total
+    return float(total)
 
 
 @map_kernel
@@ -109,9 +108,9 @@ def _make_rows(
     rows: Array,
     ties: Array,
 ) -> None:
-    """A column's change of the images, less what a change of the scene could mimic within the frame.
+    """A column's change of the images, less what a change of the scene could mimic.
 
-    In a burst that mimicked part is one more row, and also ties the frame to the others.
+    In a burst the scene is shared, so the part that it could mimic is kept apart, as the frame's tie.
     """
     if n >= used[0, slot]:
         if burst:
@@ -130,12 +129,11 @@ def _make_rows(
             change = transfer[slot, first + k, n] * factor
         rows[slot, frame, p, n, k] = change
         along += change * m.conj(transfer[slot, first + k, n])
-    mimicked = along * (1.0 / power)
-    for k in range(channels):
-        rows[slot, frame, p, n, k] -= transfer[slot, first + k, n] * mimicked
     if burst:
-        rows[slot, frame, p, n, channels] = mimicked * m.sqrt(power)
-        ties[slot, frame, p, offset + n] = mimicked * m.sqrt(power)
+        ties[slot, frame, p, offset + n] = along * (1.0 / m.sqrt(power))
+    else:
+        for k in range(channels):
+            rows[slot, frame, p, n, k] -= transfer[slot, first + k, n] * (along * (1.0 / power))
 
 
 class Curvature:
@@ -154,9 +152,7 @@ class Curvature:
         self.transfer = space.array(pupils.images, count, dtype=np.complex64)
         self.strength = space.array(count)
         self.used = space.array(2, dtype=np.int32).reshape(2, space.capacity)
-        self.rows = space.array(
-            frames, len(fit.parameters), count, pupils.channels + (frames > 1), dtype=np.complex64
-        )
+        self.rows = space.array(frames, len(fit.parameters), count, pupils.channels, dtype=np.complex64)
 
     def prepare(self) -> list[Step]:
         return self.signal.steps(self.weights.signal)
@@ -199,18 +195,7 @@ class Curvature:
                 self.rows,
                 ties.rows.view(np.complex64),
             ),
-            bind(
-                gram,
-                (count, frames, len(self.newton.tiles)),
-                self.newton.tiles,
-                real_rows,
-                self.used[1],
-                0,
-                int(spectra.index > 0),
-                1.0,
-                fit.normal,
-                lanes=64,
-            ),
+            self.newton.products.step(count, real_rows, self.used[1], fit.normal, add=spectra.index > 0),
         ]
 
     def _folding(self, side: int) -> NDArray[np.float64]:

@@ -138,7 +138,7 @@ def _largest_features(
 ) -> float:
     """The log of their amplitude in counts. Blur leaves them nearly alone, so it measures the gain."""
     noise = _variance(means, image, counts, fill, most_damping)
-    return 0.5 * m.log(max(means[image, _LARGEST] - noise, noise)) + m.log(levels[image, UNIT])
+    return float(0.5 * m.log(max(means[image, _LARGEST] - noise, noise)) + m.log(levels[image, UNIT]))
 
 
 @map_kernel

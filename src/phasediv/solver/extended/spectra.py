@@ -23,15 +23,16 @@ def _placed(
 ) -> tuple[float, float]:
     """An image on the first one's pixels, with and without its trend.
 
-    The first lends it what it lacks, which keeps the edges alike.
+    Its edge is drawn out over what it lacks. Padding mirrors all but the trend.
     """
-    rows, columns = clean.shape[2], clean.shape[3]
-    row, column = y + offsets[problem, image, 0], x + offsets[problem, image, 1]
-    inside = row >= 0 and column >= 0 and row < rows and column < columns
-    value = filled(
-        clean, levels, problem, image if inside else 0, row if inside else y, column if inside else x
-    )
-    return value, value - trend_at(trend[problem, image], row, column, rows, columns)
+    rows, columns, own = clean.shape[2], clean.shape[3], trend[problem, image]
+    down, across = offsets[problem, image, 0], offsets[problem, image, 1]
+    top, left = min(y, 2 * rows - 1 - y), min(x, 2 * columns - 1 - x)
+    row, column = min(max(top + down, 0), rows - 1), min(max(left + across, 0), columns - 1)
+    value = filled(clean, levels, problem, image, row, column)
+    level = value - trend_at(own, row, column, rows, columns)
+    moved = row != y + down or column != x + across
+    return level + trend_at(own, y + down, x + across, rows, columns) if moved else value, level
 
 
 @map_kernel
@@ -47,12 +48,10 @@ def _pack(
     window: Array,
     planes: Array,
 ) -> None:
-    rows, columns = clean.shape[2], clean.shape[3]
-    row, column = min(y, 2 * rows - 1 - y), min(x, 2 * columns - 1 - x)
-    first, level_first = _placed(clean, levels, offsets, trend, problem, 2 * pair, row, column)
+    first, level_first = _placed(clean, levels, offsets, trend, problem, 2 * pair, y, x)
     second, level_second = 0.0, 0.0
     if 2 * pair + 1 < clean.shape[1]:
-        second, level_second = _placed(clean, levels, offsets, trend, problem, 2 * pair + 1, row, column)
+        second, level_second = _placed(clean, levels, offsets, trend, problem, 2 * pair + 1, y, x)
     planes[0, problem, pair, y, x] = m.cplx(first, second)
     planes[1, problem, pair, y, x] = m.cplx(level_first, level_second) * window[problem, y, x]
 
@@ -79,7 +78,8 @@ def _pool_jumps(
 ) -> None:
     """The least-squares jumps, on the scale of `Spectra.plain`, and how far the images differ from them."""
     rows, columns, images, apart = across.shape[3], down.shape[3], noise.shape[1], 0.0
-    length = rows if axis else columns
+    length, span = (rows, columns) if axis else (columns, rows)
+    stretch = span / (span - 1)  # so that a slope goes whole, its step across the seam too
     for n in range(m.lane(), length, m.lanes()):
         total, weight, power = m.cplx(0.0, 0.0), 0.0, 0.0
         for image in range(images):
@@ -89,7 +89,7 @@ def _pool_jumps(
             jump = jump * (1.0 / noise[problem, image] if brightness[problem, image] > 0.0 else 0.0)
             total, power = total + jump * brightness[problem, image], power + m.abs2(jump)
             weight += brightness[problem, image] ** 2
-        jumps[problem, axis, n] = total * (1.0 / (weight * m.sqrt(m.real(rows) * columns)))
+        jumps[problem, axis, n] = total * (stretch / (weight * m.sqrt(m.real(rows) * columns)))
         apart += power - m.abs2(total) / weight
     apart = m.team_sum(apart) / (m.real(length) * length * max(images - 1, 1))
     if m.lane() == 0:
@@ -101,7 +101,8 @@ def smooth_part(jumps: Array, turns: Array, problem: int, y: int, x: int) -> com
     """The spectrum of the harmonic image that has these jumps between opposite edges."""
     turn_y, turn_x = turns[0, y], turns[1, x]
     edges = jumps[problem, 0, x] * turn_y + jumps[problem, 1, y] * turn_x
-    return edges * (-1.0 / max(m.abs2(turn_y) + m.abs2(turn_x), 1e-20))
+    value: complex = edges * (-1.0 / max(m.abs2(turn_y) + m.abs2(turn_x), 1e-20))
+    return value
 
 
 @map_kernel

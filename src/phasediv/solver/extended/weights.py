@@ -40,7 +40,7 @@ def _sloping(trend: Array, noise: Array, problem: int) -> float:
     total = 0.0
     for image in range(noise.shape[1]):
         total += trend_variance(trend[problem, image]) / noise[problem, image] ** 2
-    return total / noise.shape[1]
+    return float(total / noise.shape[1])
 
 
 @map_kernel
@@ -184,7 +184,7 @@ def _trend_leak(geometry: Geometry, smoothing: list[NDArray[np.float64]]) -> NDA
         window, slope = rise * rise * (3 - 2 * rise), (2 * position / side - 1) * math.sqrt(3)
         level.append(means @ abs(np.fft.fft(window)) ** 2 / (window @ window))
         sloping.append(means @ abs(np.fft.fft(window * slope)) ** 2 / (window @ window))
-    return (np.outer(level[0], sloping[1]) + np.outer(sloping[0], level[1])) / 2
+    return np.asarray((np.outer(level[0], sloping[1]) + np.outer(sloping[0], level[1])) / 2)
 
 
 class Weights:
@@ -210,7 +210,7 @@ class Weights:
         self.cutoff = min(1.0, geometry.sampling / math.sqrt(2))
         self.cell = max(_CELL, _LEAST_CELL * math.sqrt(math.prod(geometry.frequency_steps)))
         reach = math.ceil(min(1.0, geometry.sampling / 2) / self.cell - 1e-6)
-        centres = np.arange(-reach, reach + 1) * self.cell
+        centres = np.linspace(-reach * self.cell, reach * self.cell, 2 * reach + 1, dtype=np.float64)
         smoothing = [self._smoothing(side, centres) for side in geometry.padded]
         self.smoothed = Binning(space, *smoothing)
         self.leak = space.table(_trend_leak(geometry, smoothing))

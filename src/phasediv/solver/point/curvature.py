@@ -10,7 +10,7 @@ from phasediv.device import Array, Step, formula, map_kernel
 from phasediv.device import maths as m
 from phasediv.solver.derivatives import Derivatives
 from phasediv.solver.formulas import part, regrid, signed
-from phasediv.solver.matrices import gram, lower_tiles
+from phasediv.solver.matrices import Products
 from phasediv.solver.parameters import BACKGROUND, CHANNEL, GAIN, KIND, MODE
 from phasediv.solver.point.cutouts import Cutouts, stabilised
 from phasediv.solver.point.objective import blur_at
@@ -106,7 +106,7 @@ class Curvature:
         self.cutouts = cutouts
         self.derivatives = Derivatives(fit, 0, geometry.pupil(side), cutouts.gain, shifted=True)
         self.response = space.table(geometry.response(side))
-        self.tiles = space.table(lower_tiles(terms), np.int32)
+        self.products = Products(space, terms)
         self.changes = space.planes((images + 1) // 2, terms, side, side)
         self.weights = space.array(images, side, side)
         self.rows = space.array(images, terms, side * side)
@@ -118,7 +118,6 @@ class Curvature:
         fit, space = cutouts.fit, cutouts.fit.space
         band = (active, fit.state, cutouts.finder.geometry.sampling)
         noise = (active, fit.x, cutouts.columns, cutouts.valid, cutouts.growth)
-        products = (self.tiles, self.rows, self.used, 0, 0, 1.0, self.blocks)
         return [
             *self.derivatives.steps(active, count),
             space.bind(
@@ -129,6 +128,6 @@ class Curvature:
             space.bind(
                 _make_rows, (count, *self.rows.shape[1:]), flat(changes), flat(self.weights), self.rows
             ),
-            space.bind(gram, (count, self.rows.shape[1], len(self.tiles)), *products, lanes=128),
+            self.products.step(count, self.rows, self.used, self.blocks),
             space.bind(_assemble, (count, *fit.normal.shape[2:]), fit.roles, self.blocks, fit.normal),
         ]

@@ -10,7 +10,7 @@ from phasediv.solver.parameters import BACKGROUND, GAIN
 from phasediv.solver.pixels import UNIT, filled
 from phasediv.solver.point.finder import COLUMN, FLUX, LEVEL, NOISE, ROW, Finder
 
-_LIT = 10.0  # standard deviations of the background
+_LIT, _BRIGHT = 5.0, 40.0  # standard deviations of the background; brighter detail passes for noise
 
 _FOURTH_DIFFERENCE = (1.0, -4.0, 6.0, -4.0, 1.0)  # the squares add up to 70
 
@@ -79,7 +79,7 @@ def _cut_one(
         return 0.0
     valid[problem, image, y, x] = 1.0 if m.isfinite(clean[problem, image, row, column]) else 0.0
     light = filled(clean, levels, problem, image, row, column) - found[problem, image, LEVEL]
-    return light / found[problem, image, NOISE]
+    return float(light / found[problem, image, NOISE])
 
 
 @map_kernel
@@ -109,7 +109,8 @@ def _measure_growth(problem: int, packed: Array, valid: Array, radius: int, grow
     for image in range(valid.shape[1]):
         for row, column in m.spread(2 * radius - 3, 2 * radius - 3):
             y, x = row - radius + side, column - radius + side
-            if part(packed[problem, image // 2, (y + 2) % side, (x + 2) % side], image) > _LIT:
+            middle = part(packed[problem, image // 2, (y + 2) % side, (x + 2) % side], image)
+            if middle > _LIT and middle < _BRIGHT:
                 difference, light, whole = 0.0, 0.0, 1.0
                 for i in m.unrolled(5):
                     for j in m.unrolled(5):

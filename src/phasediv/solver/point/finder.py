@@ -21,7 +21,7 @@ LEVEL, NOISE, FLUX, ROW, COLUMN = 0, 1, 2, 3, 4
 
 @formula
 def _relative(clean: Array, levels: Array, problem: int, image: int, y: int, x: int) -> float:
-    return (clean[problem, image, y, x] - levels[problem, image, MEAN]) / levels[problem, image, UNIT]
+    return float((clean[problem, image, y, x] - levels[problem, image, MEAN]) / levels[problem, image, UNIT])
 
 
 @team_kernel
