@@ -57,7 +57,8 @@ def test_the_noise_is_the_backgrounds_and_a_good_fit_has_a_misfit_near_one(run, 
     result = run(stars(photons=photons, background=20)[0])
     wings = 2e-5 * photons  # in the faintest pixels of so small a field
     np.testing.assert_allclose(result.noise, np.sqrt(20 + 9 + wings), rtol=0.2)
-    assert ((result.misfit > 0.4) & (result.misfit < 1.5)).all(), result.misfit
+    # A bright star's own detail passes for some photon noise, which lowers the misfit.
+    assert ((result.misfit > (0.5 if photons < 1e5 else 0.25)) & (result.misfit < 1.5)).all(), result.misfit
 
 
 @pytest.mark.parametrize("planes", [2, 3, 4, 5, 9])

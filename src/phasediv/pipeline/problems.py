@@ -11,7 +11,6 @@ import numpy as np
 from phasediv.device.cpu import cores
 from phasediv.optics import Optics, example_scene, random_wavefront, simulate
 from phasediv.optics.values import Floats
-from phasediv.solver.batch import cores
 
 ONE_WAVE_PV = math.pi / math.sqrt(3)  # Noll 4, radians RMS
 

@@ -48,7 +48,7 @@ def _budget(device: Device, need: int, least: int, memory: int | None) -> int:
         source = "memory allows" if memory else f"the {device.name.upper()} has free"
         raise InputError(
             f"this shape needs {least / 2**20:,.0f} MiB or more at once but {source}"
-            f" {budget / 2**20:,.0f} MiB; give it more, use fewer modes, frames or pixels, or solve in patches"
+            f" {budget / 2**20:,.0f} MiB; give it more, or use patches or fewer modes, frames or pixels"
         )
     return budget
 

@@ -24,6 +24,7 @@ SUSPECT_RMS = 0.9  # radians
 SUSPECT_FRAME = 1.12  # its misfit over the burst's
 SUSPECT_PULL = 8.0  # in a burst, over the typical frame's
 _SAME_PLACE = 0.1  # radians, beyond the error bars
+_HANDICAP = 0.25  # of a run's cost beyond the noise
 _RETREAT_BAND = 0.2
 
 
@@ -78,7 +79,7 @@ def _runs_needed(state: Array, misfits: Array, pulls: Array, converged: bool, si
         return 2.0 if m.team_max(uneven) > 0.0 or (poor and warm and first) else 0.0
     large = size > SUSPECT_RMS and not (warm and first)
     if state[at.RIVAL_LEAD] < m.inf:
-        return 4.0 if poor or pulls[0] > SUSPECT_PULL else 3.0
+        return 3.0 if poor or pulls[0] <= SUSPECT_PULL else 4.0
     return 1.0 if first and converged and not (poor or large) else 2.0
 
 
@@ -95,7 +96,7 @@ def _enter_run(state: Array, better: bool, same: bool, converged: bool) -> None:
     if better:
         state[at.BEST_COST], state[at.BEST_MISFIT] = state[at.COST], state[at.MISFIT]
     if state[at.RUNS] > 0.0:
-        rival = state[at.RIVAL_LEAD] - min(lead, 0.0)
+        rival = state[at.RIVAL_LEAD] - (lead if better else 0.0)
         state[at.RIVAL_LEAD] = rival if same else min(rival, abs(lead))
     state[at.AGREED] = state[at.AGREED] + 1.0 if same else 1.0 if better else state[at.AGREED]
     state[at.RUNS] += 1.0
@@ -112,7 +113,9 @@ def end_run(
     runs, retreating = int(state[at.RUNS]), state[at.RETREATING] > 0.0
     distance, size = _against_best(x, points[BEST], modes)
     same = runs > 0 and distance < _SAME_PLACE + uncertainty
-    better = runs == 0 or retreating or state[at.COST] < state[at.BEST_COST]
+    # Among fits that are all poor, a small lead only shows which best mimics what the model lacks.
+    handicap = 0.0 if same else _HANDICAP * max(1.0 - SUSPECT_MISFIT / max(state[at.MISFIT], 1.0), 0.0)
+    better = runs == 0 or retreating or state[at.COST] * (1.0 + handicap) < state[at.BEST_COST]
     if better:
         for frame, p in m.spread(frames, columns):
             points[BEST, frame, p] = x[frame, p]

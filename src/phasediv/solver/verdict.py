@@ -34,9 +34,12 @@ class ErrorModel(NamedTuple):
     ----------
     least, base : float
         The factor is base · max(misfit, least), for noise,
-    per_pull : float
-        plus this for each unit of pull beyond chance, for the bias from modes that are not fitted.
-        It comes from simulations in which modes were left out.
+    per_pull: float
+    per_size: float
+        plus this for each unit of pull beyond chance, for the bias from modes that are not fitted,
+    per_size : float
+        and all that grows by this share of the cube of the radians RMS, since a large aberration makes the
+        cost less like a parabola. The last two come from simulations.
     """
 
     least: float
@@ -86,19 +89,22 @@ def _conclude(
     )
     searched, noise = own[at.RUNS] > 0.0, max(own[at.FINAL_MISFIT], model.least)
     bias = model.per_pull * max(pulls[problem, BEST, frame] - _CHANCE_PULL * noise, 0.0)
-    scale, variance, size = model.base * noise + bias if searched else 1.0, 0.0, 0.0
+    variance, size = 0.0, 0.0
+    for i, j in m.spread(modes, modes):
+        size += x[problem, frame, i] * x[problem, frame, j] * overlap[i, j]
+    size = m.sqrt(abs(m.team_sum(size)))
+    scale = (model.base * noise + bias) * (1.0 + model.per_size * min(size, 2.0) ** 3) if searched else 1.0
     for i, j in m.spread(modes, modes):
         value = inverse[problem, last, i, j] + inverse[problem, last, j, i]
         if last > 0:
             value += inverse[problem, frame, i, j] + inverse[problem, frame, j, i]
         value *= 0.5 * scale
         variance += value * overlap[i, j]
-        size += x[problem, frame, i] * x[problem, frame, j] * overlap[i, j]
         covariance[problem, frame, i, j] = value * (units[i] * units[j])
         if i == j:
             sigma[problem, frame, i] = m.sqrt(abs(value)) * units[i]
             coefficients[problem, frame, i] = x[problem, frame, i] * units[i]
-    error, size = m.sqrt(m.team_sum(variance)), m.sqrt(abs(m.team_sum(size)))
+    error = m.sqrt(m.team_sum(variance))
     if m.lane() == 0:
         bad, biased = 0.0, bias > model.base * noise
         for k in range(channels):

@@ -62,7 +62,7 @@ class ExtendedScene:
         # The weights allow for more model error than is usual, which a base below 1 takes back.
         # In a field only a few blurs wide, the edges rule the error.
         edges = (6.5 * max(reach_of(view.diversity, view.optics), 4) / geometry.field) ** 4
-        self.error_model = ErrorModel(least=0.25, base=0.8 + edges, per_pull=0.6)
+        self.error_model = ErrorModel(least=0.25, base=0.8 + edges, per_pull=0.6, per_size=0.2)
         self.pixels = Pixels(fit.space, view, setup.frames)
         self.registration = Registration(self.pixels, setup.frames, setup.aligned)
         self.window = Window(self.registration, geometry)

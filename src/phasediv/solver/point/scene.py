@@ -97,7 +97,7 @@ def _write_amplitude(
 
 class PointScene:
     # Photon noise is measured on the source, whose own detail can inflate it; the residual corrects that.
-    error_model = ErrorModel(least=0.01, base=1.0, per_pull=0.005)
+    error_model = ErrorModel(least=0.01, base=1.0, per_pull=0.005, per_size=0.0)
     poor_misfit = np.inf  # blurring a point source would only throw its fine structure away
 
     def __init__(self, newton: Newton, index: int) -> None:
