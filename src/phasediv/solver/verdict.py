@@ -28,23 +28,17 @@ _CHANCE_PULL = 5.0
 
 
 class ErrorModel(NamedTuple):
-    """How a scene model's inverse curvature is scaled into a covariance.
+    """The factor that turns a scene model's inverse curvature into a covariance.
 
-    Attributes
-    ----------
-    least, base : float
-        The factor is base · max(misfit, least), for noise,
-    per_pull: float
-    per_size: float
-        plus this for each unit of pull beyond chance, for the bias from modes that are not fitted,
-    per_size : float
-        and all that grows by this share of the cube of the radians RMS, since a large aberration makes the
-        cost less like a parabola. The last two come from simulations.
+    It is (base · max(misfit, least) + per_pull · pull beyond chance) · (1 + per_size · radians RMS ³).
+    The pull stands for the bias from modes that are not fitted, and the size for a cost that is less like
+    a parabola. The constants come from simulations.
     """
 
     least: float
     base: float
     per_pull: float
+    per_size: float
 
 
 @formula
