@@ -169,7 +169,7 @@ def length(scale, device):
 
 
 def workers(scale):
-    count, cores = int(5_000 * scale), sorted(os.sched_getaffinity(0))
+    count, cores = int(7_000 * scale), sorted(os.sched_getaffinity(0))
 
     def run(chosen):
         with tempfile.TemporaryDirectory() as place:

@@ -358,6 +358,7 @@ def test_a_killed_run_resumes(run):
 def test_local_workers_listen_on_loopback_and_survive_a_kill(run):
     pytest.importorskip("distributed")
     with under_way("--workers 2") as batch:
+        batch.suspend()  # so that it cannot finish meanwhile
         family = [batch, *batch.children(recursive=True)]
         listening = {
             each: {link.laddr.ip for link in each.net_connections() if link.status == psutil.CONN_LISTEN}
@@ -366,6 +367,7 @@ def test_local_workers_listen_on_loopback_and_survive_a_kill(run):
         workers = [each for each in family[1:] if listening[each]]
         workers[0].kill()
         finished = len(list(Path("out/restored").glob("*.tif")))
+        batch.resume()
         assert len(workers) == 2 and set().union(*listening.values()) == {"127.0.0.1"}
         _, errors = batch.communicate(timeout=PATIENCE)
     assert batch.returncode == 0 and errors == b"" and finished < 12 * REPEATS
