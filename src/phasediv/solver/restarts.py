@@ -22,10 +22,10 @@ from phasediv.solver.parameters import PRIOR_RMS
 SUSPECT_MISFIT = 1.2
 SUSPECT_RMS = 0.9  # radians
 SUSPECT_FRAME = 1.12  # its misfit over the burst's
-SUSPECT_PULL = 8.0  # in a burst, over the typical frame's
+SUSPECT_PULL = 6.0  # in a burst, over the typical frame's
 _SAME_PLACE = 0.1  # radians, beyond the error bars
 _HANDICAP = 0.25  # of a run's cost beyond the noise
-_RETREAT_BAND = 0.2
+_RETREAT_BAND = 0.16
 
 
 def starting_points(fit: Fit) -> NDArray[np.float64]:
@@ -53,7 +53,7 @@ def _against_best(x: Array, best: Array, modes: int) -> tuple[float, float]:
 
 
 @formula
-def _typical(pulls: Array) -> float:
+def typical_pull(pulls: Array) -> float:
     total = 0.0
     for frame in range(m.lane(), pulls.shape[0], m.lanes()):
         total += m.log(max(pulls[frame], 1.0))
@@ -61,9 +61,9 @@ def _typical(pulls: Array) -> float:
 
 
 @formula
-def _stands_out(misfit: float, pull: float, typical_misfit: float, typical_pull: float) -> bool:
-    """Of a frame in its burst."""
-    return misfit > SUSPECT_FRAME * typical_misfit or pull > SUSPECT_PULL * typical_pull
+def stands_out(misfit: float, pull: float, typical_misfit: float, usual_pull: float) -> bool:
+    """Of a frame in its burst; never of a single one."""
+    return misfit > SUSPECT_FRAME * max(typical_misfit, 1.0) or pull > SUSPECT_PULL * usual_pull
 
 
 @formula
@@ -71,12 +71,12 @@ def _runs_needed(state: Array, misfits: Array, pulls: Array, converged: bool, si
     """How many runs must agree on the best point, once the arguments describe it."""
     poor, warm, first = state[at.BEST_MISFIT] > SUSPECT_MISFIT, state[at.WARM] > 0.0, state[at.RUNS] == 1.0
     if misfits.shape[0] > 1:
-        typical, uneven = _typical(pulls), 0.0
+        # A pull alone is seldom cured by a restart, which costs a whole run; the verdict marks that frame.
+        worst = 0.0
         for frame in range(m.lane(), misfits.shape[0], m.lanes()):
-            uneven = (
-                1.0 if _stands_out(misfits[frame], pulls[frame], state[at.BEST_MISFIT], typical) else uneven
-            )
-        return 2.0 if m.team_max(uneven) > 0.0 or (poor and warm and first) else 0.0
+            worst = max(worst, misfits[frame])
+        uneven = m.team_max(worst) > SUSPECT_FRAME * max(state[at.BEST_MISFIT], 1.0)
+        return 2.0 if uneven or (poor and warm and first) else 0.0
     large = size > SUSPECT_RMS and not (warm and first)
     if state[at.RIVAL_LEAD] < m.inf:
         return 3.0 if poor or pulls[0] <= SUSPECT_PULL else 4.0
@@ -133,9 +133,9 @@ def end_run(
     following = runs + 1 - int(state[at.WARM])
     done = state[at.AGREED] >= _runs_needed(state, misfits[BEST], pulls[BEST], converged, size)
     done = done or retreating or following >= starts.shape[0] or starts.shape[0] == 1
-    every, typical = frames == 1 or following == 0, _typical(pulls[BEST])
+    every, typical = frames == 1 or following == 0, typical_pull(pulls[BEST])
     for frame, p in m.spread(frames, columns):
-        suspect = _stands_out(misfits[BEST, frame], pulls[BEST, frame], state[at.BEST_MISFIT], typical)
+        suspect = stands_out(misfits[BEST, frame], pulls[BEST, frame], state[at.BEST_MISFIT], typical)
         again = not done and (every or suspect)
         if again and p < modes:
             x[frame, p] = starts[following, frame, p]

@@ -11,13 +11,13 @@ from phasediv.solver.course import BEST
 from phasediv.solver.optimiser import Optimiser
 from phasediv.solver.parameters import SCALE
 from phasediv.solver.pixels import BAD, BORROWED, Pixels
+from phasediv.solver.restarts import stands_out, typical_pull
 from phasediv.solver.result import Doubt
 
 _NO_SIGNAL, _NOT_CONVERGED, _RESIDUAL = int(Doubt.NO_SIGNAL), int(Doubt.NOT_CONVERGED), int(Doubt.RESIDUAL)
 _AMBIGUOUS, _MASKED, _UNCERTAIN = int(Doubt.AMBIGUOUS), int(Doubt.MASKED), int(Doubt.UNCERTAIN)
 
 HIGHEST_MISFIT = 2.0
-STRAY_FRAME = 1.3  # its misfit over the burst's
 MOST_MASKED = 0.3  # share of a frame's pixels
 # Error bars are too wide above both a floor in radians RMS and a share of the wavefront's first radian.
 WIDEST_ERROR = 0.15
@@ -42,12 +42,12 @@ class ErrorModel(NamedTuple):
 
 
 @formula
-def _doubts(state: Array, frame_misfit: float, single: bool, too_wide: bool, biased: bool) -> int:
+def _doubts(state: Array, stray: bool, single: bool, too_wide: bool, biased: bool) -> int:
     """Of a wavefront that was searched for. In a burst, a rival for one frame says nothing of the others."""
     misfit = state[at.BEST_MISFIT]
     alone = state[at.RUNS] > 1.0 and state[at.AGREED] < 2.0
     rivalled = state[at.RIVAL_LEAD] < _CLEAR_LEAD * max(misfit, 1.0)
-    poor = not misfit <= HIGHEST_MISFIT or frame_misfit > STRAY_FRAME * misfit or (too_wide and biased)
+    poor = not misfit <= HIGHEST_MISFIT or stray or (too_wide and biased)
     found = _RESIDUAL if poor else _UNCERTAIN if too_wide else 0
     found += _AMBIGUOUS if single and (alone or rivalled) else 0
     return found + (_NOT_CONVERGED if state[at.BEST_CONVERGED] == 0.0 else 0)
@@ -99,6 +99,10 @@ def _conclude(
             sigma[problem, frame, i] = m.sqrt(abs(value)) * units[i]
             coefficients[problem, frame, i] = x[problem, frame, i] * units[i]
     error = m.sqrt(m.team_sum(variance))
+    usual_pull = typical_pull(pulls[problem, BEST])
+    stray = stands_out(
+        misfits[problem, BEST, frame], pulls[problem, BEST, frame], own[at.BEST_MISFIT], usual_pull
+    )
     if m.lane() == 0:
         bad, biased = 0.0, bias > model.base * noise
         for k in range(channels):
@@ -110,7 +114,7 @@ def _conclude(
             too_wide = not error <= max(
                 WIDEST_BIAS if biased else WIDEST_ERROR, WIDEST_SHARE * min(size, 1.0)
             )
-            found += doubts | _doubts(own, misfits[problem, BEST, frame], last == 0, too_wide, biased)
+            found += doubts | _doubts(own, stray, last == 0, too_wide, biased)
         flags[problem, frame] = found
         reliable[problem, frame] = found == 0
 
