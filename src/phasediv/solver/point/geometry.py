@@ -12,7 +12,6 @@ from phasediv.solver.grids import quick_side, reach_of
 from phasediv.solver.setup import Setup
 
 _WINGS = 12  # λ/D fitted beyond the diversity's blur, plus one for each radial order of the modes
-_CORE_WINGS = 4  # of them, those that the curvature counts
 
 
 @dataclass(frozen=True)
@@ -63,11 +62,10 @@ def geometry_of(setup: Setup) -> Geometry:
             f" whose light they cannot hold; it needs at least {needed} × {needed}"
         )
     width = min(max(view.shape), 2 * (blur + (_WINGS + order) * sampling))
-    core = min(width, 2 * (blur + (_CORE_WINGS + order) * sampling))
-    coarse = quick_side(max(core, (4 * order + 4) * sampling, 24 * sampling))
-    side = quick_side(max(1.4 * width, 64 * sampling, coarse))
+    coarse = quick_side(max(width, (4 * order + 4) * sampling, 24 * sampling))
+    side = quick_side(max(1.5 * coarse, 64 * sampling))
     nyquist = 1.9 / min(ratio for ratio, _ in view.optics.spectrum)
-    radius = math.ceil(width / 2)
+    radius = min(math.ceil(width / 2), coarse // 2 - 1)
     return Geometry(
         sampling, blur, radius, side, coarse, math.ceil(nyquist / sampling), setup.source_diameter
     )
