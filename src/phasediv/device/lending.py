@@ -50,9 +50,11 @@ class Fence:
         """Before the array's memory can be reused, make every stream wait for the current one."""
         key, stream = id(array), get_current_stream()
 
+        finalizing = sys.is_finalizing  # module globals are gone by then
+
         def dropped(_: object) -> None:
             del self.guarded[key]
-            if not sys.is_finalizing():
+            if not finalizing():
                 with contextlib.suppress(*CUDA_ERRORS):  # whoever uses the GPU next is told
                     self._lead_all(stream)
 

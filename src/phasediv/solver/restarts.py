@@ -25,7 +25,7 @@ SUSPECT_FRAME = 1.12  # its misfit over the burst's
 SUSPECT_PULL = 6.0  # in a burst, over the typical frame's
 _SAME_PLACE = 0.1  # radians, beyond the error bars
 _HANDICAP = 0.25  # of a run's cost beyond the noise
-_RETREAT_BAND = 0.16
+_RETREAT_BAND = 0.18
 
 
 def starting_points(fit: Fit) -> NDArray[np.float64]:

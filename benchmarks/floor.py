@@ -1,0 +1,66 @@
+"""How far each benchmark is from its floor: the time of its FFTs alone, for the steps that it takes.
+
+python benchmarks/floor.py [--device cpu|gpu]
+"""
+
+import argparse
+from unittest import mock
+
+from phasediv.device import resolve_device
+from phasediv.device.cpu import cores
+from phasediv.pipeline.benchmark import ALIGNED, JOBS, repeated, time_batch, time_calls, time_sensor
+from phasediv.solver.engine import Engine
+from phasediv.solver.request import Camera, Request
+from phasediv.solver.workspace import Workspace
+
+REPEATS = 8
+
+
+def transforms(request, count):
+    """The FFTs that an engine does once, and those of each step."""
+    noted, transform = [], Workspace.transform
+
+    def noting(*arguments, **options):
+        noted.append(transform(*arguments, **options))
+        return noted[-1]
+
+    with mock.patch.object(Workspace, "transform", noting):
+        engine = Engine(request.setup, request.device, count)
+        once = len(noted)
+        engine._iteration(count)
+    return noted[:once], noted[once:]
+
+
+def floor(job, problems, device, steps):
+    """Seconds for a whole call. CPU cores take a problem each."""
+    count = 1 if job.sensor else job.counts[device.name]
+    together = count if device.name == "gpu" else 1
+    camera = Camera(repeated(problems, together, device), problems.optics, problems.defocus)
+    options = problems.options | {"aligned": True}
+    request = Request.of([camera], problems.burst, options.pop("modes"), device.name, None, **options)
+    once, each = (
+        time_calls(device.record(part * REPEATS), device)[2] / REPEATS
+        for part in transforms(request, together)
+    )
+    return (once + steps * each) * (1 if device.name == "gpu" else count / min(count, cores()))
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--device", default="auto", choices=["auto", "cpu", "gpu"])
+    device = resolve_device(parser.parse_args().device)
+    print(device.describe()["model"])
+    for name in ("sensor", "pair128", "pair256", "burst"):
+        job = JOBS[name]
+        problems, time = job.problems(device), time_sensor if job.sensor else time_batch
+        timing = time(job.title, problems, job.counts[device.name], device, ALIGNED)
+        least = floor(job, problems, device, timing.steps)
+        print(
+            f"{job.title:24} {timing.warm * 1e3:8.2f} ms, FFTs {least * 1e3:8.2f} ms: {timing.warm / least:.1f} times"
+        )
+
+
+if __name__ == "__main__":
+    main()
