@@ -57,9 +57,8 @@ def main():
         problems, time = job.problems(device), time_sensor if job.sensor else time_batch
         timing = time(job.title, problems, job.counts[device.name], device, ALIGNED)
         least = floor(job, problems, device, timing.steps)
-        print(
-            f"{job.title:24} {timing.warm * 1e3:8.2f} ms, FFTs {least * 1e3:8.2f} ms: {timing.warm / least:.1f} times"
-        )
+        times = f"{timing.warm * 1e3:8.2f} ms, FFTs {least * 1e3:8.2f} ms"
+        print(f"{job.title:24} {times}: {timing.warm / least:.1f} times")
 
 
 if __name__ == "__main__":
