@@ -434,5 +434,5 @@ def test_dask_is_needed_only_for_a_cluster(run, monkeypatch):
     monkeypatch.delitem(sys.modules, "phasediv.pipeline.series.cluster", raising=False)
     for name in ("dask", "distributed"):
         monkeypatch.setitem(sys.modules, name, None)
-    run(f"batch a b {FLAGS} --workers 2").assert_refused("pip install 'phasediv[cluster]'")
+    run(f"batch a b {FLAGS} --workers 2").assert_refused("pip install '.[cluster]' in your clone")
     assert run(f"batch a b {FLAGS}").status == 0

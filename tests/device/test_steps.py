@@ -153,7 +153,7 @@ def test_choosing_a_device():
 
 @pytest.mark.skipif(not gpu_problem(), reason="there is a GPU")
 def test_asking_for_a_missing_gpu_says_what_to_do():
-    with pytest.raises(DeviceError, match=r"pip install 'phasediv\[cuda12\]'|nvidia-smi"):
+    with pytest.raises(DeviceError, match=r"pip install '\.\[cuda12\]'|nvidia-smi"):
         resolve_device("gpu")
 
 

@@ -51,7 +51,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="with --burst or --average: the frames of one item (default: those of one file)",
     )
     add("--no-images", action="store_true", help="find only the wavefronts")
-    add = parser.add_argument_group("cluster", "Both need Dask: pip install 'phasediv[cluster]'").add_argument
+    needs = "Both need Dask: run pip install '.[cluster]' in your clone of phasediv."
+    add = parser.add_argument_group("cluster", needs).add_argument
     add(
         "--workers",
         type=int,

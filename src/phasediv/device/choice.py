@@ -11,7 +11,7 @@ from phasediv.device.cpu import CPU
 from phasediv.device.foreign import gpu_index
 from phasediv.errors import DeviceError, InputError
 
-_INSTALL = "pip install 'phasediv[cuda12]' or 'phasediv[cuda13]', to match the driver"
+_INSTALL = "pip install '.[cuda12]' or '.[cuda13]', to match the driver, in your clone of phasediv"
 
 
 def resolve_device(choice: str | Device = "auto") -> Device:

@@ -26,7 +26,9 @@ try:
     import distributed
     from distributed.comm import CommClosedError
 except ImportError as error:
-    raise InputError("--workers and --scheduler need Dask: pip install 'phasediv[cluster]'") from error
+    raise InputError(
+        "--workers and --scheduler need Dask: run pip install '.[cluster]' in your clone of phasediv"
+    ) from error
 
 _LOOPBACK = "127.0.0.1"
 _CONNECTING = 30  # seconds
