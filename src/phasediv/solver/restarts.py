@@ -1,9 +1,8 @@
 """Where each run starts, and whether a problem needs another.
 
 A wrong minimum shows as a residual above the noise or a pull on unfitted modes, but only faintly where
-the aberration is large.
-Such problems, and only they, start again from elsewhere until runs agree on the best point. In a burst
-only the frames that fit worse than the others start again.
+the aberration is large. Such problems, and only they, start again until runs agree on the best point:
+in turn from afar, and from a hop off the best. In a burst only the frames that stand out start again.
 
 Where even the best fit is poor, something is missing from the model: stray light, jitter, further modes.
 That spoils high frequencies most, so a last run retreats to the low ones.
@@ -17,26 +16,27 @@ from phasediv.device import maths as m
 from phasediv.solver import search_state as at
 from phasediv.solver.course import BEST, FIRST_BAND, LAST, ORIGIN, Course, begin_run, course_of
 from phasediv.solver.fit import Fit
-from phasediv.solver.parameters import PRIOR_RMS
 
 SUSPECT_MISFIT = 1.2
 SUSPECT_RMS = 0.9  # radians
+_TREACHEROUS_RMS = 1.25  # from here two runs can agree on a wrong minimum
 SUSPECT_FRAME = 1.12  # its misfit over the burst's
 SUSPECT_PULL = 6.0  # in a burst, over the typical frame's
 _SAME_PLACE = 0.1  # radians, beyond the error bars
+_HOP, _HOP_BAND = 0.8, 0.15  # radians RMS, alike in all modes; a narrower band would undo it
 _HANDICAP = 0.25  # of a run's cost beyond the noise
 _RETREAT_BAND = 0.18
 
 
 def starting_points(fit: Fit) -> NDArray[np.float64]:
-    """(runs, frames, J) modes: zero, then fixed draws from the prior, in opposite pairs."""
+    """(runs, frames, J) modes: zero, then fixed random draws. Those of even runs are hops from the best."""
     setup, modes = fit.setup, fit.parameters.modes
-    pairs = 0 if not setup.fit_modes else 5 if setup.frames == 1 else 2
-    draws = np.random.default_rng(0).normal(size=(pairs + 1, setup.frames, modes))
-    draws *= fit.parameters.spread[:modes] / PRIOR_RMS
-    # With no even diversity, zero is a saddle.
-    first = draws[:1] * (0.0 if setup.signed else 0.3)
-    return np.concatenate([first, *([draw, -draw] for draw in draws[1:] * 0.8)])
+    runs = 1 if not setup.fit_modes else 12 if setup.frames == 1 else 5
+    draws = np.random.default_rng(0).normal(size=(runs, setup.frames, modes))
+    starts = draws * fit.parameters.spread[:modes]
+    starts[2::2] = draws[2::2] * _HOP / np.sqrt(modes)
+    starts[0] *= 0.0 if setup.signed else 0.4  # with no even diversity, zero is a saddle
+    return starts
 
 
 @formula
@@ -78,9 +78,12 @@ def _runs_needed(state: Array, misfits: Array, pulls: Array, converged: bool, si
         uneven = m.team_max(worst) > SUSPECT_FRAME * max(state[at.BEST_MISFIT], 1.0)
         return 2.0 if uneven or (poor and warm and first) else 0.0
     large = size > SUSPECT_RMS and not (warm and first)
-    if state[at.RIVAL_LEAD] < m.inf:
-        return 3.0 if poor or pulls[0] <= SUSPECT_PULL else 4.0
-    return 1.0 if first and converged and not (poor or large) else 2.0
+    rivalled = state[at.RIVAL_LEAD] < m.inf
+    if poor:
+        return 3.0 if rivalled else 2.0
+    if not (large or rivalled):
+        return 1.0 if first and converged else 2.0
+    return 4.0 if pulls[0] > SUSPECT_PULL else 3.0 if rivalled or size > _TREACHEROUS_RMS else 2.0
 
 
 @formula
@@ -133,17 +136,20 @@ def end_run(
     following = runs + 1 - int(state[at.WARM])
     done = state[at.AGREED] >= _runs_needed(state, misfits[BEST], pulls[BEST], converged, size)
     done = done or retreating or following >= starts.shape[0] or starts.shape[0] == 1
+    hop = following > 0 and following % 2 == 0
     every, typical = frames == 1 or following == 0, typical_pull(pulls[BEST])
     for frame, p in m.spread(frames, columns):
         suspect = stands_out(misfits[BEST, frame], pulls[BEST, frame], state[at.BEST_MISFIT], typical)
         again = not done and (every or suspect)
+        afresh = again and not hop and (every or p < modes)
+        x[frame, p] = points[BEST, frame, p] if not afresh else 0.0 if p < modes else points[ORIGIN, frame, p]
         if again and p < modes:
-            x[frame, p] = starts[following, frame, p]
-        else:
-            x[frame, p] = points[ORIGIN if again and every else BEST, frame, p]
+            x[frame, p] += starts[following, frame, p]
     m.barrier()
     if m.lane() == 0:
         retreat = done and state[at.BEST_MISFIT] > poor_misfit
         state[at.DONE] = 1.0 if retreating or (done and not retreat) else 0.0
         state[at.RETREATING] = 1.0 if retreat else 0.0
-        begin_run(state, _RETREAT_BAND if retreat else at.FULL_BAND if done else FIRST_BAND)
+        begin_run(
+            state, _RETREAT_BAND if retreat else at.FULL_BAND if done else _HOP_BAND if hop else FIRST_BAND
+        )
