@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
-
 from support.imaging import ONE_WAVE_PV, Instrument, expose, extended, make_scene
 
 REACH = 32
