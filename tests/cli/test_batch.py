@@ -236,6 +236,7 @@ def test_other_settings_or_files_are_refused(run, change, words):
         ("a b --burst --group 0", "1 or more"),
         ("a 'b/b1*'", "a has 12 files and b/b1* has 3"),
         ("a/a0.npy a/a1.npy a/a2.npy", "give a folder, or a quoted pattern"),
+        ("a b b", "as many entries in --defocus"),
         ("p0.npy p1.npy", "--channel-axis file"),
         ("a b --workers 2 --scheduler x", "not both"),
         ("a b --workers 0", "from 1 to"),

@@ -181,7 +181,10 @@ def _model(request: Request, records: Sequence[tuple[str, ...]], layout: Layout,
             errors.append(error)
             continue
         if count == 1 and len(records) > 1 and not layout.single_channel:
-            raise InputError(f"{names[0]} holds one channel; give a folder, or a quoted pattern, for each")
+            raise InputError(
+                f"{names[0]} holds one channel; give a folder, or a quoted pattern, for each channel, "
+                "and as many entries in --defocus"
+            )
         if len(names) == frames > 1 and not (request.channel_axis or request.frame_axis):
             raise _ambiguous(request)
         with open_observation(
