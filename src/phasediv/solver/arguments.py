@@ -22,11 +22,8 @@ def as_array(value: Any, name: str) -> Array:
         return device.xp.stack([device.asarray(part) for part in parts])
     if isinstance(value, np.ma.MaskedArray):
         value = np.ma.filled(value.astype(np.float32), np.nan)
-    if is_gpu_array(value):
-        device = device_of(value)
-        array = value if isinstance(value, device.xp.ndarray) else device.asarray(value)
-    else:
-        array = to_host(value)
+    # Adopted here, on the caller's stream, a GPU array waits for whoever is still writing it.
+    array = device_of(value).adopt(value) if is_gpu_array(value) else to_host(value)
     if array.dtype.kind not in "biuf":
         found = f"values of type {array.dtype}" if array.ndim else shown(value)
         raise InputError(f"{name} takes an array of real numbers, not {found}; `phasediv.read` opens a file")

@@ -7,7 +7,7 @@ A packed plane at f and its conjugate at −f are a rotation of its two images' 
 do not notice a rotation, so nothing here is unpacked.
 """
 
-from phasediv.device import Array, Step, formula, map_kernel, team_kernel
+from phasediv.device import Array, Static, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.kernels.formulas import cross_terms
 from phasediv.solver import search_state as at
@@ -16,6 +16,8 @@ from phasediv.solver.fit import DATA_COST, RESIDUAL_POWER
 from phasediv.solver.formulas import low_pass, mirror, regrid, repeats, signed, strip_rows
 from phasediv.solver.propagation import Propagation
 from phasediv.solver.workspace import compiled_in
+
+Place = tuple[int, int, int, int]  # the row and column of a frequency, then those of its opposite
 
 TINY = 1e-6  # keeps the scene finite where every transfer function vanishes
 
@@ -32,64 +34,73 @@ def pair_terms(
 
 @formula
 def _weight(
-    weights: Array,
-    band: float,
-    problem: int,
-    y: int,
-    x: int,
-    rows: int,
-    columns: int,
-    step_y: float,
-    step_x: float,
+    weights: Array, band: float, y: int, x: int, rows: int, columns: int, steps: tuple[float, float]
 ) -> tuple[float, int]:
     """The weight of a frequency of the working grid, and its column in the images' spectra."""
-    down, across = y * step_y, signed(x, columns) * step_x
-    weight, column = (
-        low_pass(down * down + across * across, band),
-        regrid(x, columns, weights.shape[2]),
-    )
-    if weight > 0.0 and column >= 0 and y < weights.shape[1] and 2 * y < rows:
-        return weight * weights[problem, y, column], column
+    down, across = y * steps[0], signed(x, columns) * steps[1]
+    weight, column = low_pass(down * down + across * across, band), regrid(x, columns, weights.shape[1])
+    if weight > 0.0 and column >= 0 and y < weights.shape[0] and 2 * y < rows:
+        return weight * weights[y, column], column
     return 0.0, column
 
 
+@formula
+def _best_fit(values: Array, at_values: Place, transfer: Array, place: Place, pairs: int) -> complex:
+    """The scene whose images come closest to some packed values, at one frequency."""
+    t1, t2 = m.cplx(0.0, 0.0), TINY
+    for pair in range(pairs):
+        cross, power = pair_terms(*_both(values, pair, at_values), *_both(transfer, pair, place))
+        t1, t2 = t1 + cross, t2 + power
+    scene: complex = t1 * (1.0 / t2)
+    return scene
+
+
+@formula
+def _both(planes: Array, pair: int, place: Place) -> tuple[complex, complex]:
+    return planes[pair, place[0], place[1]], planes[pair, place[2], place[3]]
+
+
 @map_kernel
-def _residual(
+def _at_frequencies(
     slot: int,
     y: int,
     x: int,
     active: Array,
     state: Array,
     weights: Array,
-    step_y: float,
-    step_x: float,
+    steps: tuple[float, float],
     pairs: int,
+    backward: bool,
     spectra: Array,
     transfer: Array,
-    residual: Array,
+    planes: Array,
 ) -> None:
+    """Writes the weighted residuals, or turns slopes along them into slopes along the transfer functions."""
     problem, rows, columns = active[slot], transfer.shape[2], transfer.shape[3]
     if problem < 0 or repeats(y, x, rows, columns):
         return
     v, u = mirror(y, rows), mirror(x, columns)
-    weight, column = _weight(weights, state[problem, at.BAND], problem, y, x, rows, columns, step_y, step_x)
+    weight, column = _weight(weights[problem], state[problem, at.BAND], y, x, rows, columns, steps)
     if weight == 0.0:
         for pair in range(pairs):
-            residual[slot, pair, y, x] = m.cplx(0.0, 0.0)
-            residual[slot, pair, v, u] = m.cplx(0.0, 0.0)
+            planes[slot, pair, y, x], planes[slot, pair, v, u] = m.cplx(0.0, 0.0), m.cplx(0.0, 0.0)
         return
-    row, opposite = mirror(y, spectra.shape[2]), mirror(column, spectra.shape[3])
-    t1, t2 = m.cplx(0.0, 0.0), TINY
+    place, in_images = (
+        (y, x, v, u),
+        (y, column, mirror(y, spectra.shape[2]), mirror(column, spectra.shape[3])),
+    )
+    scene = _best_fit(spectra[problem], in_images, transfer[slot], place, pairs)
+    along = _best_fit(planes[slot], place, transfer[slot], place, pairs) if backward else m.cplx(0.0, 0.0)
     for pair in range(pairs):
-        here, there = spectra[problem, pair, y, column], spectra[problem, pair, row, opposite]
-        cross, power = pair_terms(here, there, transfer[slot, pair, y, x], transfer[slot, pair, v, u])
-        t1, t2 = t1 + cross, t2 + power
-    scene = t1 * (1.0 / t2)
-    for pair in range(pairs):
-        here = spectra[problem, pair, y, column] - transfer[slot, pair, y, x] * scene
-        there = spectra[problem, pair, row, opposite] - transfer[slot, pair, v, u] * m.conj(scene)
-        residual[slot, pair, y, x] = here * weight
-        residual[slot, pair, v, u] = there * weight
+        seen, passed = _both(spectra[problem], pair, in_images), _both(transfer[slot], pair, place)
+        if backward:
+            # The residual is a projection that itself turns with the transfer functions: hence two terms.
+            slope, turning = _both(planes[slot], pair, place), 2.0 * (along * m.conj(scene)).real
+            here = passed[0] * turning - slope[0] * m.conj(scene) - seen[0] * m.conj(along)
+            there = passed[1] * turning - slope[1] * scene - seen[1] * along
+        else:
+            here, there = seen[0] - passed[0] * scene, seen[1] - passed[1] * m.conj(scene)
+        planes[slot, pair, y, x], planes[slot, pair, v, u] = here * weight, there * weight
 
 
 @team_kernel
@@ -127,52 +138,6 @@ def _window(
             kept[RESIDUAL_POWER] = power
 
 
-@map_kernel
-def _slopes(
-    slot: int,
-    y: int,
-    x: int,
-    active: Array,
-    state: Array,
-    weights: Array,
-    step_y: float,
-    step_x: float,
-    pairs: int,
-    spectra: Array,
-    transfer: Array,
-    slopes: Array,
-) -> None:
-    """Turns the slopes along the weighted residuals into slopes along the transfer functions."""
-    problem, rows, columns = active[slot], transfer.shape[2], transfer.shape[3]
-    if problem < 0 or repeats(y, x, rows, columns):
-        return
-    v, u = mirror(y, rows), mirror(x, columns)
-    weight, column = _weight(weights, state[problem, at.BAND], problem, y, x, rows, columns, step_y, step_x)
-    if weight == 0.0:
-        for pair in range(pairs):
-            slopes[slot, pair, y, x] = m.cplx(0.0, 0.0)
-            slopes[slot, pair, v, u] = m.cplx(0.0, 0.0)
-        return
-    row, opposite = mirror(y, spectra.shape[2]), mirror(column, spectra.shape[3])
-    t1, along, t2 = m.cplx(0.0, 0.0), m.cplx(0.0, 0.0), TINY
-    for pair in range(pairs):
-        h, g = transfer[slot, pair, y, x], transfer[slot, pair, v, u]
-        cross, power = pair_terms(
-            spectra[problem, pair, y, column], spectra[problem, pair, row, opposite], h, g
-        )
-        t1, t2 = t1 + cross, t2 + power
-        cross, power = pair_terms(slopes[slot, pair, y, x], slopes[slot, pair, v, u], h, g)
-        along += cross
-    scene, along = t1 * (1.0 / t2), along * (1.0 / t2)
-    # The residual is a projection that itself turns with the transfer functions: hence two terms.
-    both = 2.0 * (along * m.conj(scene)).real
-    for pair in range(pairs):
-        here = transfer[slot, pair, y, x] * both - slopes[slot, pair, y, x] * m.conj(scene)
-        there = transfer[slot, pair, v, u] * both - slopes[slot, pair, v, u] * scene
-        slopes[slot, pair, y, x] = (here - spectra[problem, pair, y, column] * m.conj(along)) * weight
-        slopes[slot, pair, v, u] = (there - spectra[problem, pair, row, opposite] * along) * weight
-
-
 class Objective:
     def __init__(self, weights: Weights) -> None:
         spectra, geometry = weights.spectra, weights.spectra.window.geometry
@@ -186,16 +151,22 @@ class Objective:
         spectra, propagation = self.weights.spectra, self.propagation
         fit, space, geometry = spectra.fit, spectra.fit.space, spectra.window.geometry
         half = (count, geometry.working[0] // 2 + 1, geometry.working[1])
-        band = (fit.active, fit.state, self.weights.weights, *geometry.frequency_steps)
-        planes = (compiled_in(self.residual.shape[1]), spectra.plain, propagation.transfer, self.residual)
+        band = (
+            fit.active,
+            fit.state,
+            self.weights.weights,
+            geometry.frequency_steps,
+            compiled_in(self.residual.shape[1]),
+        )
+        planes = (spectra.plain, propagation.transfer, self.residual)
         strips = (count, self.residual.shape[1], fit.strips)
         layout = (propagation.pupils.channels, fit.strips, spectra.index)
         return [
             *propagation.forward(fit.active, count),
-            space.bind(_residual, half, *band, *planes),
+            space.bind(_at_frequencies, half, *band, Static(False), *planes),
             space.transform(self.residual, count, inverse=True),
             space.bind(_window, strips, fit.active, spectra.window.working, *layout, self.residual, fit.sums),
             space.transform(self.residual, count),
-            space.bind(_slopes, half, *band, *planes),
+            space.bind(_at_frequencies, half, *band, Static(True), *planes),
             *propagation.backward(self.residual, count),
         ]

@@ -1,8 +1,8 @@
 """How much each frequency counts.
 
 Weak frequencies count by their share of signal. Strong ones are limited not by noise but by what the
-model leaves out, above all light from beyond the edges, which is a fixed small share of their power.
-Counting that share as noise makes the fit twice as accurate, and its error bars right.
+model leaves out, above all light from beyond the edges, which is a small share of their power.
+Counting that as noise makes the fit twice as accurate, and its error bars right.
 """
 
 import math
@@ -13,21 +13,14 @@ from numpy.typing import NDArray
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver import search_state as at
+from phasediv.solver.extended.allowances import MODEL_ERROR, STRAY, Allowances, allowances_of
 from phasediv.solver.extended.binning import Binning, cell_shares
-from phasediv.solver.extended.geometry import Geometry
 from phasediv.solver.extended.spectra import Spectra
 from phasediv.solver.extended.trend import trend_variance
 from phasediv.solver.fit import NOISE_POWER
 from phasediv.solver.formulas import interpolate, low_pass, mirror, regrid, repeats, signed, strip_rows
 from phasediv.solver.workspace import strips_of
 
-MODEL_ERROR = 5e-4  # of the power at a frequency
-# That share doubles below one frequency, through the edges, and above another, as transfer weakens.
-_LOWER, _UPPER = 0.12, 0.3
-# Of the variance by which the images differ at their edges, over the field: evenly, and as 1 / frequency².
-_SPILL_EVEN, _SPILL_LOW = 0.02, 0.004
-_STRAY = 4e-3  # of the images' contrast, which the edges spread over all frequencies
-_USUAL_SHARE = 0.2  # of that allowance, which a good fit leaves in its residual; more in a small field
 _FAINTEST = 0.15  # of the noise power in a single frame: a smoothed excess below it may be chance
 _CELL = 1 / 16  # of the cut-off
 _LEAST_CELL = 4  # frequencies
@@ -49,28 +42,23 @@ def _weigh_cells(
     y: int,
     x: int,
     power: Array,
-    allowance: Array,
+    allowances: Allowances,
     threshold: float,
     trend: Array,
     noise: Array,
     contrast: Array,
     unrest: Array,
-    spill: Array,
-    leak: Array,
-    share: float,
     cells: Array,
     usual: Array,
     clarity: Array,
 ) -> None:
     """The trend is no signal, but its edges cause errors as the scene's do."""
-    level = max(power[problem, y, x], 1e-10)
-    sloping, stray = (
-        leak[y, x] * _sloping(trend, noise, problem),
-        spill[y, x] * (unrest[problem, 0] + unrest[problem, 1]),
-    )
+    level, share = max(power[problem, y, x], 1e-10), allowances.usual_share
+    sloping = allowances.leak[y, x] * _sloping(trend, noise, problem)
+    stray = allowances.spill[y, x] * (unrest[problem, 0] + unrest[problem, 1])
     for image in range(contrast.shape[1]):
-        stray += _STRAY**2 * contrast[problem, image] / contrast.shape[1]
-    variance = 1.0 + stray + allowance[y, x] * (level + sloping)
+        stray += STRAY**2 * contrast[problem, image] / contrast.shape[1]
+    variance = 1.0 + stray + allowances.relative[y, x] * (level + sloping)
     squared, expected = max(1.0 - threshold / level, 0.0) / variance, 1.0 + share * (variance - 1.0)
     cells[problem, y, x], usual[problem, y, x] = m.sqrt(squared), squared * expected
     clarity[problem, y, x] = (level + sloping) / (1.0 + stray + share * MODEL_ERROR * (level + sloping))
@@ -154,39 +142,6 @@ def _expect(
         sums[slot, frame, view, 0, NOISE_POWER] = total * fill[problem] * freedom
 
 
-def _flawless(frequency: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The transfer function of a clear circular pupil, without its factor 2 / π."""
-    f = np.minimum(frequency, 1)
-    transfer: NDArray[np.float64] = np.arccos(f) - f * np.sqrt(1 - f * f)
-    return transfer
-
-
-def _aliased_share(
-    down: NDArray[np.float64], across: NDArray[np.float64], sampling: float
-) -> NDArray[np.float64]:
-    """The power that coarse pixels fold onto a frequency, over its own, for a scene that falls as 1 / f²."""
-
-    def power(y: NDArray[np.float64], x: NDArray[np.float64]) -> NDArray[np.float64]:
-        radius = np.maximum(np.hypot(y, x), 1e-3)
-        return (_flawless(radius) * np.sinc(y / sampling) * np.sinc(x / sampling) / radius) ** 2
-
-    y, x = np.minimum(abs(down), sampling / 2)[:, None], np.minimum(abs(across), sampling / 2)
-    folded = power(sampling - y, x) + power(y, sampling - x) + power(sampling - y, sampling - x)
-    return folded / np.maximum(power(y, x), 1e-12)
-
-
-def _trend_leak(geometry: Geometry, smoothing: list[NDArray[np.float64]]) -> NDArray[np.float64]:
-    """The power in each cell of a slope of unit variance, seen through a typical window."""
-    level, sloping = [], []
-    for side, means in zip(geometry.padded, smoothing, strict=True):
-        position = np.arange(side) + 0.5
-        rise = np.clip((np.minimum(position, side - position) - geometry.margin) / geometry.ramp, 0, 1)
-        window, slope = rise * rise * (3 - 2 * rise), (2 * position / side - 1) * math.sqrt(3)
-        level.append(means @ abs(np.fft.fft(window)) ** 2 / (window @ window))
-        sloping.append(means @ abs(np.fft.fft(window * slope)) ** 2 / (window @ window))
-    return np.asarray((np.outer(level[0], sloping[1]) + np.outer(sloping[0], level[1])) / 2)
-
-
 class Weights:
     """The weight of each frequency, and what follows from it.
 
@@ -194,6 +149,8 @@ class Weights:
     ----------
     smoothed : Binning
         Its target is the images' mean power, over the noise, in centred cells that are `cell` wide.
+    cells, usual : (problem, cells, cells)
+        The weight of each cell, and the weighted power that a good fit leaves there.
     clarity : (problem, cells, cells)
         That power, with the trend's, over all that a restoration must take for noise.
     weights : (problem, rows // 2 + 1, columns)
@@ -213,52 +170,22 @@ class Weights:
         centres = np.linspace(-reach * self.cell, reach * self.cell, 2 * reach + 1, dtype=np.float64)
         smoothing = [self._smoothing(side, centres) for side in geometry.padded]
         self.smoothed = Binning(space, *smoothing)
-        self.leak = space.table(_trend_leak(geometry, smoothing))
-        radius = np.hypot(centres[:, None], centres)
-        unmodelled = MODEL_ERROR * (1 + (_LOWER / (radius + self.cell / 2)) ** 2 + (radius / _UPPER) ** 4)
-        self.allowance = space.table(unmodelled + _aliased_share(centres, centres, geometry.sampling))
-        self.spill = space.table((_SPILL_EVEN + _SPILL_LOW / (radius + self.cell / 2) ** 2) / geometry.field)
-        self.usual_share = min(_USUAL_SHARE * max(1.0, (64 / geometry.field) ** 2), 1.0)
-        self.usual, self.clarity = space.array(*radius.shape), space.array(*radius.shape)
-        self.cells = space.array(len(centres), len(centres))
+        self.allowances = allowances_of(space, geometry, centres, smoothing)
+        self.cells, self.usual, self.clarity = (space.array(len(centres), len(centres)) for _ in range(3))
         self.weights = space.array(rows // 2 + 1, columns)
         self.signal = space.array(rows, columns)
         self.expected = space.array(strips_of((rows // 2 + 1, columns)))
 
     def steps(self) -> list[Step]:
         spectra, fit, geometry = self.spectra, self.spectra.fit, self.spectra.window.geometry
-        rules = (
-            self.allowance,
-            1 + _FAINTEST / math.sqrt(fit.setup.frames),
-            spectra.trend.terms,
-            spectra.noise.level,
-            spectra.noise.contrast,
-            spectra.unrest,
-            self.spill,
-            self.leak,
-            self.usual_share,
-        )
-        grid = (
-            *geometry.working,
-            *geometry.frequency_steps,
-            self.cell,
-            self.cutoff,
-            spectra.trend.terms,
-            spectra.noise.level,
-        )
-        made = (self.weights, self.signal, self.expected)
+        rules = (self.smoothed.target, self.allowances, 1 + _FAINTEST / math.sqrt(fit.setup.frames))
+        trend, edges = (spectra.trend.terms, spectra.noise.level), (spectra.noise.contrast, spectra.unrest)
+        cells, made = (self.cells, self.usual, self.clarity), (self.weights, self.signal, self.expected)
+        grid = (*geometry.working, *geometry.frequency_steps, self.cell, self.cutoff)
         return [
             *self.smoothed.steps(spectra.power),
-            fit.space.bind(
-                _weigh_cells,
-                self.cells.shape,
-                self.smoothed.target,
-                *rules,
-                self.cells,
-                self.usual,
-                self.clarity,
-            ),
-            fit.space.bind(_weigh, self.expected.shape, self.cells, spectra.power, *grid, *made),
+            fit.space.bind(_weigh_cells, self.cells.shape, *rules, *trend, *edges, *cells),
+            fit.space.bind(_weigh, self.expected.shape, self.cells, spectra.power, *grid, *trend, *made),
         ]
 
     def expectation(self, active: Array, count: int) -> Step:
@@ -273,7 +200,7 @@ class Weights:
         frequencies = np.fft.fftfreq(side) * self.spectra.window.geometry.sampling
         spills = zip((-self.cell, 0, self.cell), (_SMOOTHING, 1 - 2 * _SMOOTHING, _SMOOTHING), strict=True)
         shares = np.sum(
-            [part * cell_shares(frequencies, centres + at, self.cell) for at, part in spills], axis=0
+            [part * cell_shares(frequencies, centres + step, self.cell) for step, part in spills], axis=0
         )
         means: NDArray[np.float64] = shares / shares.sum(axis=1, keepdims=True)
         return means
