@@ -30,20 +30,22 @@ def as_array(value: Any, name: str) -> Array:
     return array
 
 
-def check_shape(shape: tuple[int, ...], burst: bool, name: str = "images") -> None:
+def check_shape(shape: tuple[int, ...], burst: bool) -> None:
     axes = "(..., frame, channel, row, column)" if burst else "(..., channel, row, column)"
     if len(shape) < 3 + burst:
-        raise InputError(f"{name} has shape {shape} but takes {axes}, with an image for each diversity")
+        raise InputError(f"images has shape {shape} but takes {axes}, with an image for each diversity")
     if min(shape[-2:]) < limits.MIN_SIDE or max(shape[-2:]) > limits.MAX_SIDE:
         raise InputError(
-            f"{name} has shape {shape} and takes {axes}, with rows and columns of {limits.MIN_SIDE} to"
+            f"images has shape {shape} and takes {axes}, with rows and columns of {limits.MIN_SIDE} to"
             f" {limits.MAX_SIDE:,} pixels"
         )
-    for what, count, most in [("channels", shape[-3], limits.MAX_CHANNELS)] + [
-        ("frames", shape[-3 - burst], limits.MAX_FRAMES)
-    ] * burst:
+    channels, frames = shape[-3], shape[-4] if burst else 1
+    for what, count, most in (
+        ("channels", channels, limits.MAX_CHANNELS),
+        ("frames", frames, limits.MAX_FRAMES),
+    ):
         if not 1 <= count <= most:
-            raise InputError(f"{name} has {count:,} {what} in {axes} = {shape}; it takes 1 to {most:,}")
+            raise InputError(f"images has {count:,} {what} in {axes} = {shape}; it takes 1 to {most:,}")
 
 
 def as_mask(mask: Any, shape: tuple[int, ...]) -> Array | None:

@@ -16,6 +16,7 @@ def reach_of(diversity: Diversity, optics: Optics) -> float:
 
 def fast_side(side: float) -> int:
     """The least length, from `side` up, with no prime factor above 5."""
+    # Not SciPy's next_fast_len: its choice may change between versions, and it is slow to import for a GPU.
     least = max(1, math.ceil(side - 1e-6))
     odd_parts = (3**i * 5**j for i in range(10) for j in range(7))
     return int(min(odd << max(0, math.ceil(least / odd) - 1).bit_length() for odd in odd_parts))

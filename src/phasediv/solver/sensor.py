@@ -88,7 +88,7 @@ class Sensor:
 
     @property
     def device(self) -> str:
-        """ "cpu" or "gpu"."""
+        """Either "cpu" or "gpu"."""
         return self._request.device.name
 
     def __call__(self, images: Any) -> Result:
