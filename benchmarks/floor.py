@@ -9,9 +9,9 @@ from unittest import mock
 from phasediv.device import resolve_device
 from phasediv.device.cpu import cores
 from phasediv.pipeline.benchmark import ALIGNED, JOBS, repeated, time_batch, time_calls, time_sensor
-from phasediv.solver.engine import Engine
+from phasediv.solver.model.workspace import Workspace
 from phasediv.solver.request import Camera, Request
-from phasediv.solver.workspace import Workspace
+from phasediv.solver.runtime.engine import Engine
 
 REPEATS = 8
 

@@ -21,7 +21,7 @@ from phasediv.device import resolve_device, to_host
 from phasediv.pipeline.benchmark import ALIGNED, JOBS, repeated, time_batch, time_calls
 from phasediv.pipeline.problems import Recipe, simulate_problems
 from phasediv.report.kernel_timings import duration
-from phasediv.solver.batch import cores
+from phasediv.solver.runtime.batch import cores
 
 PAIR = Recipe((128, 128))
 FEATURES = {

@@ -33,9 +33,9 @@ if TYPE_CHECKING:
     from phasediv.report.figure import plot_result
     from phasediv.report.markup import result_html
     from phasediv.solver.api import restore, solve, solve_burst
-    from phasediv.solver.pool import release_plans
     from phasediv.solver.request import Camera
     from phasediv.solver.result import Doubt, Result
+    from phasediv.solver.runtime.pool import release_plans
     from phasediv.solver.sensor import Sensor
 
 __all__ = [
@@ -106,7 +106,7 @@ _HOMES: dict[str, str] = {
     "solve_burst": "solver.api",
     "solve_field": "pipeline.field",
     "FieldResult": "io.field_result",
-    "release_plans": "solver.pool",
+    "release_plans": "solver.runtime.pool",
     "Camera": "solver.request",
     "Sensor": "solver.sensor",
     "Result": "solver.result",

@@ -16,11 +16,11 @@ import phasediv.solver
 from phasediv import Camera, Optics, Sensor, release_plans, restore, solve, solve_burst
 from phasediv.device import Kernel, resolve_device, to_host
 from phasediv.device.base import in_order
-from phasediv.solver.engine import Stages
-from phasediv.solver.fit import DATA_COST
+from phasediv.solver.model.fit import DATA_COST
+from phasediv.solver.model.search_state import BAND, FULL_BAND
+from phasediv.solver.model.workspace import Workspace
 from phasediv.solver.request import Request
-from phasediv.solver.search_state import BAND, FULL_BAND
-from phasediv.solver.workspace import Workspace
+from phasediv.solver.runtime.engine import Stages
 
 TRUTH, FRAMES = imaging.draw_wavefront(11), imaging.draw_wavefront(11, frames=3)
 GREEN, RED = Optics(wavelength="500 nm"), Optics(2.6, wavelength="650 nm")

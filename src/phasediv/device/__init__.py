@@ -39,8 +39,8 @@ Types
     bits on the GPU (64 if an argument needs them) and 64 on the CPU.
 Language
     Indexing, with fewer indices for a subarray; `.shape`; `for` over `range`, `m.spread` or a tuple;
-    `while`, `if`, `break`, `continue`, `return`; tuples; calls to formulas, to `maths`, and to `min`,
-    `max` (both ignore NaN), `abs`, `int`, `float` and `len`. `//` and `%` round down, as in Python.
+    `while`, `if`, `break`, `continue`, `return`; tuples, named ones too; calls to formulas, to `maths`,
+    `min`, `max` (both ignore NaN), `abs`, `int`, `float` and `len`. `//` and `%` round down, as in Python.
     Negative indices do not wrap. Anything else is an `InputError` that gives the file and the line.
 Teams
     Every lane must reach every `m.barrier()` and `m.team_sum`, `m.team_max` or `m.team_min`. What one

@@ -12,8 +12,8 @@ import numpy as np
 from phasediv.device import Array, Device, to_host
 from phasediv.pipeline.problems import Problems, Recipe, simulate_problems
 from phasediv.solver.api import solve, solve_burst
-from phasediv.solver.pool import release_plans
 from phasediv.solver.result import Result
+from phasediv.solver.runtime.pool import release_plans
 from phasediv.solver.sensor import Sensor
 
 T = TypeVar("T")

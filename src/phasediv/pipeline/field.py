@@ -19,10 +19,10 @@ from phasediv.pipeline.patch_fits import PatchFits, patch_setup
 from phasediv.pipeline.stacking import computable
 from phasediv.pipeline.tiling import Tiling
 from phasediv.solver.arguments import as_memory
-from phasediv.solver.batch import Progress
 from phasediv.solver.request import Camera, Request
 from phasediv.solver.result import Doubt, Result
-from phasediv.solver.verdict import HIGHEST_MISFIT
+from phasediv.solver.runtime.batch import Progress
+from phasediv.solver.trust.verdict import HIGHEST_MISFIT
 
 OVERLAP = 0.3
 _MOST_OVERLAP = 0.75

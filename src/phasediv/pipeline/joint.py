@@ -14,10 +14,10 @@ from phasediv.io.field_result import pooled
 from phasediv.pipeline.mosaic import Indices
 from phasediv.pipeline.neighbours import LOST, Values, median, misfitting, squared_size, variance
 from phasediv.pipeline.patch_fits import PatchFits
-from phasediv.solver.newton import prior_precision
-from phasediv.solver.parameters import parameters_of
 from phasediv.solver.result import Doubt
-from phasediv.solver.verdict import HIGHEST_MISFIT, WIDEST_ERROR, WIDEST_SHARE
+from phasediv.solver.search.newton import prior_precision
+from phasediv.solver.terms.layout import parameters_of
+from phasediv.solver.trust.verdict import HIGHEST_MISFIT, WIDEST_ERROR, WIDEST_SHARE
 
 _OUTLYING = 3.0  # times the distance that a patch's own error and the field's variation explain
 _RIM = 4.5  # λ/D at a patch's edge that its fit all but leaves out

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phasediv.device import to_host
-from phasediv.solver import pool
-from phasediv.solver.batch import share_out
-from phasediv.solver.engine import Engine
-from phasediv.solver.parameters import Parameters, parameters_of
 from phasediv.solver.request import Request
+from phasediv.solver.runtime import pool
+from phasediv.solver.runtime.batch import share_out
+from phasediv.solver.runtime.engine import Engine
+from phasediv.solver.terms.layout import Parameters, parameters_of
 
 
 class Slopes(NamedTuple):

@@ -7,7 +7,7 @@ from phasediv.device import Array, Device, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.pipeline.tiling import Tiling
 from phasediv.pipeline.tracking import Offsets, pixel, track
-from phasediv.solver.formulas import smooth_step
+from phasediv.solver.model.formulas import smooth_step
 
 Indices = NDArray[np.intp]
 

@@ -15,11 +15,11 @@ from phasediv.io.field_result import BY_PROBLEM, BY_WAVEFRONT
 from phasediv.optics import Diversity
 from phasediv.pipeline.likelihood import Slopes, slopes_at
 from phasediv.pipeline.mosaic import Canvas, Indices, contrast_of
-from phasediv.solver.batch import Progress, solve_all
-from phasediv.solver.outputs import camera_field
-from phasediv.solver.parameters import parameters_of
 from phasediv.solver.request import Request
+from phasediv.solver.runtime.batch import Progress, solve_all
+from phasediv.solver.runtime.outputs import camera_field
 from phasediv.solver.setup import Setup
+from phasediv.solver.terms.layout import parameters_of
 
 _USUAL_BYTES = 2**31  # for the cut patches and their results
 _LEAST_GPU_BATCH = 16

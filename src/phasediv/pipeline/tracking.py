@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from phasediv.device import Array, Device, formula, map_kernel, team_kernel, to_host
 from phasediv.device import maths as m
 from phasediv.pipeline.tiling import Tiling
-from phasediv.solver.formulas import low_pass, signed, smooth_step
-from phasediv.solver.grids import fast_side
+from phasediv.solver.model.formulas import low_pass, signed, smooth_step
+from phasediv.solver.model.grids import fast_side
 
 _BAND = 0.14  # cycles a cell, at frequencies so low that blur moves nothing
 _LEAST_WINDOW = 24  # cells; a smaller one cannot tell a match from chance

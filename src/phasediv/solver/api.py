@@ -6,9 +6,9 @@ from typing import Any
 from phasediv.device import Array, is_gpu_array, to_host
 from phasediv.optics import Optics, as_wavefront
 from phasediv.solver.arguments import as_array, as_memory
-from phasediv.solver.batch import Progress, solve_all
 from phasediv.solver.request import Camera, Request
 from phasediv.solver.result import Result
+from phasediv.solver.runtime.batch import Progress, solve_all
 
 
 def solve(

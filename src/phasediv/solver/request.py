@@ -13,9 +13,9 @@ from phasediv.limits import MAX_SIDE
 from phasediv.optics import Optics, as_basis, as_diversity
 from phasediv.optics.values import as_number, shown
 from phasediv.solver.arguments import as_array, as_mask, as_saturation, check_shape, device_for
-from phasediv.solver.engine import Inputs
-from phasediv.solver.outputs import camera_field, fields_of
 from phasediv.solver.result import Result
+from phasediv.solver.runtime.engine import Inputs
+from phasediv.solver.runtime.outputs import camera_field, fields_of
 from phasediv.solver.setup import Setup, View
 
 

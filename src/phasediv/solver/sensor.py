@@ -10,9 +10,9 @@ from phasediv.errors import InputError
 from phasediv.optics import Optics, as_diversity
 from phasediv.optics.values import as_integer, shown
 from phasediv.solver.arguments import as_array, as_mask
-from phasediv.solver.batch import collect, whole_engine
 from phasediv.solver.request import Camera, Request, setup_of, view_of
 from phasediv.solver.result import Result
+from phasediv.solver.runtime.batch import collect, whole_engine
 
 
 class Sensor:

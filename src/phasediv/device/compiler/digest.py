@@ -48,6 +48,8 @@ def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int], depth: i
         return [(name, _describe(members[name], names, seen, depth + 1)) for name in names if name in members]
     if isinstance(value, type) and value.__module__ == "builtins":
         return value
+    if isinstance(value, type) and hasattr(value, "_field_defaults"):  # a named tuple
+        return vars(value)["_fields"], _describe(tuple(value._field_defaults.items()), (), seen)
     raise _OpaqueError
 
 

@@ -230,6 +230,8 @@ class Expressions(ABC):
         name = getattr(function, "__name__", repr(function))
         if function is maths.unrolled and len(values) == 1 and isinstance(values[0], int):
             return maths.unrolled(values[0])
+        if isinstance(function, type) and hasattr(function, "_fields"):  # a named tuple
+            return function(*values, **named)
         if function in RULES:
             try:
                 return RULES[function](self.program, *values, **named)

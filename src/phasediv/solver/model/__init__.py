@@ -1,0 +1,1 @@
+"""From the unknowns to each image's transfer function, and the derivatives along that way."""

@@ -1,0 +1,242 @@
+"""The restored scene and the residual images.
+
+The filter is Wiener's, with the scene's power measured from the images. The harmonic part that made
+them periodic is put back as it was, so the edges do not ring, and the mean is the first image's own.
+"""
+
+from phasediv.device import Array, Step, formula, map_kernel, team_kernel
+from phasediv.device import maths as m
+from phasediv.solver.model import search_state as at
+from phasediv.solver.model.formulas import (
+    mirror,
+    part,
+    regrid,
+    repeats,
+    signed,
+    smooth_step,
+    strip_rows,
+    unpack,
+)
+from phasediv.solver.prepare.pixels import MEAN, UNIT
+from phasediv.solver.prepare.spectra import smooth_part
+from phasediv.solver.prepare.weights import cell_value
+from phasediv.solver.prepare.window import inset
+from phasediv.solver.scenes.extended.objective import Objective, pair_terms
+
+_BLEND = 4.0  # pixels over which the first image alone takes over, where others lack the field
+_CHANCE = 3.0  # standard deviations of a cell's power
+_WEAK = 3.0  # a power over the noise that could be chance, where the optics pass next to nothing
+_TRANSFER_ERROR = 0.007  # of each transfer function in a good fit; it bounds the filter's gain
+_ROLL_OFF = 0.2  # of the cut-off, over which the filter falls to nothing
+
+
+@formula
+def _passed(transfer: Array, down: float, across: float, cell_y: float, cell_x: float) -> float:
+    """t2 near a frequency that is given in cells, from one problem's packed transfer functions."""
+    rows, columns, total = transfer.shape[1], transfer.shape[2], 1e-9
+    for i in range(-1, 2):
+        for j in range(-1, 2):
+            row = min(max(int((down + 0.7 * i) * cell_y), 1 - rows // 2), rows // 2 - 1)
+            column = min(max(int((across + 0.7 * j) * cell_x), 1 - columns // 2), columns // 2 - 1)
+            row, column = row + rows * (row < 0), column + columns * (column < 0)
+            for pair in range(transfer.shape[0]):
+                total += m.abs2(transfer[pair, row, column])
+                total += m.abs2(transfer[pair, mirror(row, rows), mirror(column, columns)])
+    return total / 18.0
+
+
+@map_kernel
+def _scene_power(
+    problem: int,
+    y: int,
+    x: int,
+    clarity: Array,
+    transfer: Array,
+    state: Array,
+    gain: Array,
+    cell_y: float,
+    cell_x: float,
+    cell: float,
+    cells: Array,
+) -> None:
+    """The scene's amplitude over the noise: the images' smoothed excess over a smoothed t2."""
+    middle, images, power = cells.shape[1] // 2, gain.shape[1], 0.0
+    down, across, threshold = (
+        y - middle,
+        x - middle,
+        1.0 + _CHANCE / m.sqrt(2.0 * cell_y * cell_x * gain.shape[1]),
+    )
+    excess = clarity[problem, y, x] - threshold
+    if excess > 0.0:
+        power = images * excess / _passed(transfer[problem], down, across, cell_y, cell_x)
+        if excess < _WEAK:  # a scene is no stronger here than half-way in
+            inner = max(cell_value(clarity, problem, 0.5 * down, 0.5 * across) - 1.0, 0.0)
+            power = min(
+                power, images * inner / _passed(transfer[problem], 0.5 * down, 0.5 * across, cell_y, cell_x)
+            )
+        misfit, squares = max(state[problem, at.BEST_MISFIT], 1.0), 0.0
+        for image in range(images):
+            squares += gain[problem, image] ** 2
+        radius = cell * m.sqrt(m.real(down * down + across * across))
+        doubt = squares * (_TRANSFER_ERROR * misfit * smooth_step(radius / _ROLL_OFF)) ** 2
+        power = smooth_step((1.0 - radius) / _ROLL_OFF) ** 2 * power / (1.0 + doubt * power)
+    cells[problem, y, x] = m.sqrt(power)
+
+
+@formula
+def _transfer_pair(transfer: Array, problem: int, pair: int, y: int, x: int) -> tuple[complex, complex]:
+    if y < 0 or x < 0:
+        return m.cplx(0.0, 0.0), m.cplx(0.0, 0.0)
+    opposite = transfer[problem, pair, mirror(y, transfer.shape[2]), mirror(x, transfer.shape[3])]
+    return transfer[problem, pair, y, x], opposite
+
+
+@map_kernel
+def _filter(
+    problem: int,
+    y: int,
+    x: int,
+    spectra: Array,
+    transfer: Array,
+    cells: Array,
+    step_y: float,
+    step_x: float,
+    cell: float,
+    jumps: Array,
+    turns: Array,
+    residual: Array,
+    scenes: Array,
+) -> None:
+    """Packs the scene from all images with the scene from the first alone."""
+    rows, columns = spectra.shape[2], spectra.shape[3]
+    if repeats(y, x, rows, columns):
+        return
+    v, u = mirror(y, rows), mirror(x, columns)
+    f_y, f_x = y * step_y, signed(x, columns) * step_x
+    row, column = regrid(y, rows, transfer.shape[2]), regrid(x, columns, transfer.shape[3])
+    if f_y * f_y + f_x * f_x >= 1.0:
+        row = -1
+    amplitude = cell_value(cells, problem, f_y / cell, f_x / cell)
+    power, t1, t2 = amplitude * amplitude, m.cplx(0.0, 0.0), 0.0
+    for pair in range(spectra.shape[1]):
+        h, g = _transfer_pair(transfer, problem, pair, row, column)
+        cross, squared = pair_terms(spectra[problem, pair, y, x], spectra[problem, pair, v, u], h, g)
+        t1, t2 = t1 + cross, t2 + squared
+    scene = t1 * (power / (1.0 + power * t2))
+    for pair in range(spectra.shape[1]):
+        h, g = _transfer_pair(transfer, problem, pair, row, column)
+        varying = 1.0 if y + x > 0 else 0.0
+        residual[problem, pair, y, x] = (spectra[problem, pair, y, x] - h * scene) * varying
+        residual[problem, pair, v, u] = (spectra[problem, pair, v, u] - g * m.conj(scene)) * varying
+
+    h, g = _transfer_pair(transfer, problem, 0, row, column)
+    first = unpack(spectra[problem, 0, y, x], spectra[problem, 0, v, u], 0)
+    alone = first * m.conj(unpack(h, g, 0)) * (power / (1.0 + power * m.abs2(unpack(h, g, 0))))
+    smooth = smooth_part(jumps, turns, problem, y, x)
+    scene, alone = scene + smooth, alone + smooth
+    scenes[problem, y, x] = m.cplx(scene.real - alone.imag, scene.imag + alone.real)
+    scenes[problem, v, u] = m.cplx(scene.real + alone.imag, alone.real - scene.imag)
+
+
+@team_kernel
+def _blend(problem: int, strip: int, scenes: Array, extents: Array, sums: Array, image: Array) -> None:
+    rows, columns, total = image.shape[1], image.shape[2], 0.0
+    first, height = strip_rows(strip, sums.shape[1], rows)
+    for row, x in m.spread(height, columns):
+        y = first + row
+        shared = _shared(extents, problem, 0, y, rows) * _shared(extents, problem, 1, x, columns)
+        value = scenes[problem, y, x].imag + shared * (
+            scenes[problem, y, x].real - scenes[problem, y, x].imag
+        )
+        image[problem, y, x] = value
+        total += value
+    total = m.team_sum(total)
+    if m.lane() == 0:
+        sums[problem, strip] = total
+
+
+@team_kernel
+def _to_counts(
+    problem: int, strip: int, sums: Array, levels: Array, noise: Array, padded: float, image: Array
+) -> None:
+    rows, columns, total = image.shape[1], image.shape[2], 0.0
+    for other in range(m.lane(), sums.shape[1], m.lanes()):
+        total += sums[problem, other]
+    mean, unit = m.team_sum(total) / (m.real(rows) * columns), noise[problem, 0] / m.sqrt(padded)
+    first, height = strip_rows(strip, sums.shape[1], rows)
+    for row, x in m.spread(height, columns):
+        value = (image[problem, first + row, x] - mean) * unit
+        image[problem, first + row, x] = levels[problem, 0, MEAN] + levels[problem, 0, UNIT] * value
+
+
+@formula
+def _shared(extents: Array, problem: int, axis: int, position: int, length: int) -> float:
+    """1 where every image has the field, falling to 0 toward a strip that some lack."""
+    lacking = extents[problem, axis, 0 if 2 * position < length else 1] > 0.0
+    return smooth_step(inset(extents, problem, axis, position, length) / _BLEND) if lacking else 1.0
+
+
+@map_kernel
+def _write_residuals(
+    problem: int,
+    image: int,
+    y: int,
+    x: int,
+    residual: Array,
+    window: Array,
+    offsets: Array,
+    clean: Array,
+    levels: Array,
+    noise: Array,
+    out: Array,
+) -> None:
+    row, column, value = y - offsets[problem, image, 0], x - offsets[problem, image, 1], 0.0
+    inside = row >= 0 and column >= 0 and row < out.shape[2] and column < out.shape[3]
+    if inside and m.isfinite(clean[problem, image, y, x]):
+        unit = noise[problem, image] / m.sqrt(m.real(residual.shape[2]) * residual.shape[3])
+        value = part(residual[problem, image // 2, row, column], image) * window[problem, row, column] * unit
+    out[problem, image, y, x] = value * levels[problem, image, UNIT]
+
+
+class Restoration:
+    def __init__(self, objective: Objective) -> None:
+        weights = objective.weights
+        space = weights.spectra.fit.space
+        self.objective = objective
+        self.cells = space.array(*weights.cells.shape[1:])
+        self.sums = space.array(weights.spectra.fit.strips)
+        self.scenes = space.planes(*weights.spectra.window.geometry.padded)
+
+    def steps(self, image: Array, residuals: Array | None) -> list[Step]:
+        propagation, weights = self.objective.propagation, self.objective.weights
+        spectra, window = weights.spectra, weights.spectra.window
+        fit, space, registration = spectra.fit, spectra.fit.space, window.registration
+        pixels, count, (rows, columns) = registration.pixels, space.capacity, window.geometry.padded
+        frequencies = window.geometry.frequency_steps
+        measured = (
+            weights.clarity,
+            propagation.transfer,
+            fit.state,
+            spectra.noise.brightness,
+            *(weights.cell / step for step in frequencies),
+        )
+        model = (spectra.plain, propagation.transfer, self.cells, *frequencies, weights.cell)
+        edges = (spectra.jumps, spectra.turns)
+        counts = (pixels.levels, spectra.noise.level)
+        residual = spectra.tapered  # no longer needed
+        steps = [
+            *propagation.forward(fit.everyone, count),
+            space.bind(_scene_power, self.cells.shape, *measured, weights.cell, self.cells),
+            space.bind(_filter, (count, rows // 2 + 1, columns), *model, *edges, residual, self.scenes),
+            space.transform(self.scenes, count, inverse=True),
+            space.bind(_blend, self.sums.shape, self.scenes, registration.extents, self.sums, image),
+            space.bind(_to_counts, self.sums.shape, self.sums, *counts, float(rows * columns), image),
+        ]
+        if residuals is not None:
+            out = residuals.reshape(pixels.clean.shape)
+            where = (window.padded, registration.offsets, pixels.clean)
+            steps += [
+                space.transform(residual, count, inverse=True),
+                space.bind(_write_residuals, out.shape, residual, *where, *counts, out),
+            ]
+        return steps

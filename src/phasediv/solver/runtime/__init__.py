@@ -1,0 +1,1 @@
+"""Plans, batches, and the pool of idle plans."""

@@ -1,0 +1,80 @@
+"""The arrays of a result, laid out in one block so that one copy takes them all."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from phasediv.device import Array
+from phasediv.solver.model import search_state as at
+from phasediv.solver.model.workspace import Workspace
+from phasediv.solver.setup import Setup
+
+AMPLITUDE_SIDE = 64
+_ALIGNMENT = 256
+
+
+class Field(NamedTuple):
+    shape: tuple[int, ...]  # for one problem
+    dtype: type = np.float32
+    by_frame: bool = False  # the first axis is the frame, which only bursts show
+
+
+def camera_field(view: int) -> str:
+    return f"image{view or ''}"
+
+
+def fields_of(setup: Setup) -> dict[str, Field]:
+    frames, modes, view = setup.frames, len(setup.basis), setup.views[0]
+    channels = view.channels
+    fields = {
+        "coefficients": Field((frames, modes), by_frame=True),
+        "sigma": Field((frames, modes), by_frame=True),
+        "covariance": Field((frames, modes, modes), by_frame=True),
+        "reliable": Field((frames,), np.bool_, by_frame=True),
+        "flags": Field((frames,), np.int32, by_frame=True),
+        "history": Field((at.MAX_RUN_STEPS,)),
+        "iterations": Field((), np.int32),
+        "misfit": Field(()),
+        "shift": Field((frames, channels, 2), by_frame=True),
+        "gain": Field((channels,)),
+        "noise": Field((channels,)),
+        "masked": Field((), np.int32),
+        "defocus_scale": Field(()),
+    }
+    if setup.scene == "point":
+        fields |= {
+            "flux": Field((channels,)),
+            "background": Field((channels,)),
+            "position": Field((channels, 2)),
+        }
+    if setup.fit_amplitude:
+        fields["amplitude"] = Field((AMPLITUDE_SIDE, AMPLITUDE_SIDE))
+    if setup.image:
+        fields["residuals"] = Field((frames, channels, *view.shape), by_frame=True)
+        fields |= {camera_field(index): Field(each.shape) for index, each in enumerate(setup.views)}
+    return fields
+
+
+class Outputs:
+    """`arrays` holds each field for every problem of an engine, as views of `block`."""
+
+    def __init__(self, space: Workspace, setup: Setup) -> None:
+        self.fields = fields_of(setup)
+        self._places = {}
+        end = 0
+        for name, field in self.fields.items():
+            size = math.prod(field.shape) * np.dtype(field.dtype).itemsize
+            space.problem_bytes += size
+            self._places[name] = slice(end, end + size * space.capacity)
+            end += -(-size * space.capacity // _ALIGNMENT) * _ALIGNMENT
+        self._capacity = space.capacity
+        self.block = space.device.zeros((end,), np.uint8)
+        self.arrays = self.views(self.block)
+
+    def views(self, block: Array) -> dict[str, Array]:
+        """The fields of a copy of `block`, on either device."""
+        return {
+            name: block[self._places[name]].view(field.dtype).reshape(self._capacity, *field.shape)
+            for name, field in self.fields.items()
+        }

@@ -1,0 +1,74 @@
+"""Idle engines, kept so that a second call like the first plans nothing."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from phasediv.device import Device
+from phasediv.solver.runtime.engine import Engine, footprint
+from phasediv.solver.setup import Setup
+
+_MOST_KINDS = 4
+
+_lock = threading.Lock()
+_idle: list[Engine] = []  # oldest first
+
+
+class Kind(NamedTuple):
+    """The arguments of an `Engine`."""
+
+    setup: Setup
+    device: Device
+    capacity: int
+    threads: int
+
+    @classmethod
+    def of(cls, engine: Engine) -> "Kind":
+        return cls(engine.setup, engine.device, engine.capacity, engine.threads)
+
+    @property
+    def size(self) -> int:
+        fixed, each = footprint(self.setup, self.device)
+        return fixed + each * self.capacity
+
+
+def idle_bytes(device: Device) -> int:
+    with _lock:
+        return sum(Kind.of(engine).size for engine in _idle if engine.device is device)
+
+
+def make_room(kind: Kind, workers: int, budget: int) -> None:
+    """Drop the oldest engines of other kinds, until those left and this call's own fit the budget."""
+    room = budget - workers * kind.size
+    with _lock:
+        alike = [engine for engine in _idle if Kind.of(engine) == kind]
+        others = [engine for engine in _idle if engine not in alike]
+        while others and (
+            sum(Kind.of(engine).size for engine in others) > room
+            or len(set(map(Kind.of, others))) >= _MOST_KINDS
+        ):
+            del others[0]
+        _idle[:] = others + alike[:workers]
+
+
+@contextmanager
+def borrow(kind: Kind) -> Iterator[Engine]:
+    """An engine for this thread alone. One that was interrupted is not used again."""
+    with _lock:
+        engine = next((engine for engine in _idle if Kind.of(engine) == kind), None)
+        if engine is not None:
+            _idle.remove(engine)
+    engine = engine or Engine(*kind)
+    try:
+        yield engine
+    finally:
+        kind.device.synchronize()  # its next user, or its memory's, may be on another stream
+    with _lock:
+        _idle.append(engine)
+
+
+def release_plans() -> None:
+    """Free the plans and working memory that are kept between calls of the solvers."""
+    with _lock:
+        _idle.clear()

@@ -1,0 +1,1 @@
+"""How the unknown object is handled. A scene gives the cost, its gradient and its curvature."""

@@ -1,0 +1,1 @@
+"""How the unknowns move: steps, restarts, and which terms to free."""
