@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from phasediv.device import Array, is_gpu_array, to_host
-from phasediv.optics import Optics, as_wavefront
+from phasediv.errors import InputError
+from phasediv.optics import Optics, as_diversity, as_wavefront
 from phasediv.solver.arguments import as_array, as_memory
 from phasediv.solver.request import Camera, Request
 from phasediv.solver.result import Result
@@ -23,6 +24,8 @@ def solve(
     mask: Any = None,
     saturation: float | None = None,
     start: Any = None,
+    fixed: Any = (),
+    instrument: Any = None,
     fit_defocus_scale: bool = False,
     source_diameter: float = 0.0,
     fit_amplitude: bool = False,
@@ -47,7 +50,8 @@ def solve(
     scene : {"extended", "point"}
         Any scene, or one star or bead: the brightest in the field.
     aligned : bool
-        A promise that the channels share position and gain. Otherwise both are fitted.
+        A promise that the channels share position and gain. Otherwise both are fitted. A promise that the
+        data contradict is flagged.
     device : {"auto", "cpu", "gpu"}
     mask : bool array, optional
         True for pixels to leave out. It is broadcast against `images`.
@@ -56,12 +60,16 @@ def solve(
         are found without it.
     start : (..., J) array or Result, optional
         Coefficients near the answer. If they lead to a poor fit, the search begins again from zero.
-    fit_defocus_scale : bool
-        Fit one factor on the diversity of all channels.
+    fixed : sequence of str, or "all"
+        Terms of the instrument to hold at their stated values, such as ``("sampling",)``. The others are
+        freed where the data ask for them; `Result.instrument` names them all.
+    instrument : Result, Instrument, path or dict, optional
+        An earlier calibration to start from: a result, its `instrument`, the instrument file of an output
+        folder, or values such as ``{"diversity": {"value": 1.17, "sigma": 0.02}}``.
+    fit_defocus_scale, fit_amplitude : bool
+        Fit the size of the diversity, or the pupil's illumination, whether or not the data ask for it.
     source_diameter : float
-        For a point source: the width of its uniform disc, in pixels.
-    fit_amplitude : bool
-        For a point source: also fit a smooth variation of the pupil's amplitude.
+        For a point source: the stated width of its uniform disc, in pixels.
     image : bool
         False leaves out the restored image and the residuals.
     memory : int, optional
@@ -78,6 +86,8 @@ def solve(
         start,
         scene=scene,
         aligned=aligned,
+        fixed=fixed,
+        instrument=instrument,
         fit_defocus_scale=fit_defocus_scale,
         source_diameter=source_diameter,
         fit_amplitude=fit_amplitude,
@@ -99,6 +109,8 @@ def solve_burst(
     mask: Any = None,
     saturation: float | None = None,
     start: Any = None,
+    fixed: Any = (),
+    instrument: Any = None,
     fit_defocus_scale: bool = False,
     image: bool = True,
     memory: int | None = None,
@@ -127,6 +139,8 @@ def solve_burst(
         start,
         scene=scene,
         aligned=aligned,
+        fixed=fixed,
+        instrument=instrument,
         fit_defocus_scale=fit_defocus_scale,
         image=image,
     )
@@ -157,19 +171,21 @@ def restore(
     images : (..., channel, row, column) array
         One channel is enough, and then a plain (row, column) image will do.
     coefficients : (..., J) array or Result
-        They are broadcast against the leading axes of `images`. If the result's defocus scale was fitted,
-        it is fitted here too.
+        They are broadcast against the leading axes of `images`. A result also brings its fine modes and
+        what it found of the instrument.
     modes : optional
         By default the result's own, or Noll 4 onward.
     burst : bool, optional
         Whether `images` and `coefficients` have a frame axis, and the frames show one scene. By default
         only a burst's result is taken so.
     """
-    rescaled = isinstance(coefficients, Result) and coefficients.defocus_scale is not None
+    instrument = {}
     if isinstance(coefficients, Result):
-        modes = coefficients.basis if modes is None else modes
         burst = bool(coefficients.settings.get("burst")) if burst is None else burst
-        coefficients = coefficients.coefficients
+        instrument = _calibration_for(coefficients, optics, diversity)
+        coefficients, modes = (
+            coefficients.whole_wavefront() if modes is None else (coefficients.coefficients, modes)
+        )
     values, basis = as_wavefront(to_host(coefficients) if is_gpu_array(coefficients) else coefficients, modes)
     array, budget = as_array(images, "images"), as_memory(memory)
     camera = Camera(array[None] if array.ndim == 2 else array, optics, diversity, mask, saturation)
@@ -181,7 +197,23 @@ def restore(
         values,
         aligned=aligned,
         fit_modes=False,
-        fit_defocus_scale=rescaled and camera.images.shape[-3] > 1,
+        instrument=instrument,
     )
     restored = solve_all(request, budget, progress)["image"]
     return restored.reshape(request.leading + restored.shape[1:])
+
+
+def _calibration_for(result: Result, optics: Optics, diversity: Any) -> dict[str, Any]:
+    """The terms of a result that hold for other images. Those of its channels need the same channels."""
+    try:
+        same = as_diversity(diversity, optics, len(result.diversity)) == result.diversity
+    except InputError:
+        same = False
+    shapes, channels = dict(result.term_shapes), len(result.diversity)
+    terms = {} if result.defocus_scale is None else {"diversity": to_host(result.defocus_scale)}
+    for name, found in result.instrument.lasting().items():
+        if len(shapes[name]) == 1 and (name != "sampling" or optics == result.optics):
+            terms[name] = found["value"]
+        elif len(shapes[name]) == 2 and same and result.flux is None:
+            terms[name] = found["value"][..., :channels, :]
+    return terms

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from phasediv.solver.result import Result
 from phasediv.solver.runtime.engine import Inputs
 from phasediv.solver.runtime.outputs import camera_field, fields_of
 from phasediv.solver.setup import Setup, View
+from phasediv.solver.stated import Stated, as_fixed, as_stated, with_stated
+from phasediv.solver.terms.layout import layout_of
+
+R = TypeVar("R", bound=Result)
 
 
 class Camera(NamedTuple):
@@ -46,16 +50,47 @@ def view_of(camera: Camera, shape: tuple[int, ...], dtype: np.dtype | None, burs
     return View((shape[-2], shape[-1]), camera.optics, diversity, saturation, camera.mask is not None)
 
 
-def setup_of(views: Sequence[View], frames: int, burst: bool, modes: object, **options: Any) -> Setup:
-    setup = Setup(tuple(views), frames, burst, as_basis(modes), **options)
+class Options(NamedTuple):
+    """Those of `solve` that shape a plan."""
+
+    scene: str = "extended"
+    aligned: bool = False
+    fixed: Any = ()
+    instrument: Any = None
+    fit_defocus_scale: bool = False
+    fit_amplitude: bool = False
+    source_diameter: float = 0.0
+    image: bool = True
+    fit_modes: bool = True
+
+
+def setup_of(
+    views: Sequence[View], frames: int, burst: bool, modes: object, options: Options
+) -> tuple[Setup, Stated]:
+    always = {"diversity": options.fit_defocus_scale, "illumination": options.fit_amplitude}
+    setup = Setup(
+        tuple(views),
+        frames,
+        burst,
+        as_basis(modes),
+        scene=options.scene,
+        aligned=bool(options.aligned),
+        fit_modes=options.fit_modes,
+        fixed=as_fixed(options.fixed),
+        always=frozenset(name for name, wanted in always.items() if wanted),
+        source_diameter=as_number(options.source_diameter, "source_diameter (in pixels)", 0, MAX_SIDE),
+        image=bool(options.image),
+    )
+    if both := setup.fixed & setup.always:
+        raise InputError(f"the {min(both)} cannot be both fixed and fitted; leave one of the two options out")
     if setup.scene not in ("extended", "point"):
         raise InputError(f'scene takes "extended" or "point", not {shown(setup.scene)}')
     if setup.scene == "point" and burst:
         raise InputError(
             'the frames of a point source are independent problems: use solve(..., scene="point")'
         )
-    if setup.scene != "point" and (setup.source_diameter or setup.fit_amplitude):
-        raise InputError('source_diameter and fit_amplitude need scene="point"')
+    if setup.scene != "point" and setup.source_diameter:
+        raise InputError('source_diameter needs scene="point"')
     if len(views) > 1 and any(view.optics.wavelength is None for view in views):
         raise InputError(
             "with further cameras all optics need a wavelength; see Optics.telescope and .camera"
@@ -68,12 +103,10 @@ def setup_of(views: Sequence[View], frames: int, burst: bool, modes: object, **o
         raise InputError(
             'diversity is the same in every channel; it takes entries that differ, as "0, 1 wave pv"'
         )
-    diameter = as_number(setup.source_diameter, "source_diameter (in pixels)", 0, MAX_SIDE)
-    switches = {
-        name: bool(getattr(setup, name))
-        for name in ("aligned", "fit_defocus_scale", "fit_amplitude", "image")
-    }
-    return replace(setup, source_diameter=diameter, **switches)  # type: ignore[arg-type]
+    stated = as_stated(options.instrument)
+    if setup.source_diameter:
+        stated["source_size"] = np.array(setup.source_diameter), np.zeros(())
+    return setup, stated
 
 
 @dataclass(frozen=True)
@@ -86,6 +119,7 @@ class Request:
     images: Sequence[Array]
     masks: Sequence[Array | None]
     start: Array | None = None
+    stated: Array | None = None
 
     @classmethod
     def of(
@@ -98,9 +132,11 @@ class Request:
         wavefronts = arrays[0].shape[:-3]
         if any(array.shape[:-3] != wavefronts for array in arrays):
             raise InputError(f"every camera's images must begin with the first one's axes, {wavefronts}")
-        setup = setup_of(views, wavefronts[-1] if burst else 1, burst, modes, **options)
+        setup, stated = setup_of(views, wavefronts[-1] if burst else 1, burst, modes, Options(**options))
+        leading = wavefronts[:-1] if burst else wavefronts
+        setup, table = with_stated(setup, stated, leading)
         masks = [as_mask(camera.mask, array.shape) for camera, array in zip(cameras, arrays, strict=True)]
-        request = cls(setup, device_for(device, arrays[0]), wavefronts[:-1] if burst else wavefronts, (), ())
+        request = cls(setup, device_for(device, arrays[0]), leading, (), (), stated=table)
         return request.with_data(arrays, masks, start)
 
     def with_data(self, images: Sequence[Array], masks: Sequence[Array | None], start: Any) -> "Request":
@@ -110,7 +146,7 @@ class Request:
             return array if array is None or self.setup.burst else array[..., None, :, :, :]
 
         arrays = [framed(array) for array in images], [framed(mask) for mask in masks]
-        return Request(self.setup, self.device, self.leading, *arrays, self._as_start(start))
+        return Request(self.setup, self.device, self.leading, *arrays, self._as_start(start), self.stated)
 
     @property
     def count(self) -> int:
@@ -132,25 +168,54 @@ class Request:
             return array.reshape(self.count, *array.shape[len(self.leading) :])[first:end]
 
         return Inputs(
-            [some(images) for images in self.images], [some(m) for m in self.masks], some(self.start)
+            [some(images) for images in self.images],
+            [some(m) for m in self.masks],
+            some(self.start),
+            some(self.stated),
         )
 
     def result(self, arrays: dict[str, Array]) -> Result:
-        setup, view = self.setup, self.setup.views[0]
+        setup = self.setup
         shaped = {
             name: arrays[name].reshape(self.leading + field.shape[field.by_frame and not setup.burst :])
             for name, field in fields_of(setup).items()
         }
         further = [shaped.pop(camera_field(index)) for index in range(1, len(setup.views)) if setup.image]
-        if not setup.fit_defocus_scale:
-            del shaped["defocus_scale"]
-        names = ("scene", "aligned", "burst", "fit_defocus_scale", "fit_amplitude", "source_diameter")
-        settings = {name: getattr(setup, name) for name in names}
-        settings["saturation"] = view.saturation if math.isfinite(view.saturation) else None
-        described: dict[str, Any] = {"optics": view.optics, "diversity": view.diversity, "basis": setup.basis}
-        return Result(
-            **shaped, **described, camera_images=tuple(further), device=self.device.name, settings=settings
+        return self.described(Result, **shaped, camera_images=tuple(further))
+
+    def described(self, kind: type[R], **arrays: Any) -> R:
+        """A result of these arrays, with what the request says about them."""
+        setup, view, layout = self.setup, self.setup.views[0], layout_of(self.setup)
+        settings: dict[str, Any] = {
+            name: getattr(setup, name) for name in ("scene", "aligned", "burst", "source_diameter")
+        }
+        settings |= {
+            "fixed": sorted(setup.fixed),
+            "fit_defocus_scale": "diversity" in setup.always,
+            "fit_amplitude": "illumination" in setup.always,
+            "saturation": view.saturation if math.isfinite(view.saturation) else None,
+        }
+        result = kind(
+            **arrays,
+            term_shapes=tuple((name, columns.shape) for name, columns in layout.instrument.items()),
+            fine_noll=layout.fine_noll,
+            optics=view.optics,
+            diversity=view.diversity,
+            basis=setup.basis,
+            device=self.device.name,
+            settings=settings,
         )
+        if not setup.always:
+            return result
+        instrument, asked = result.instrument, dict[str, Any]()
+        if "diversity" in setup.always:
+            asked["defocus_scale"] = (
+                instrument["diversity"].value if "diversity" in instrument else np.ones(result.shape)
+            )
+        if "illumination" in setup.always:
+            asked["amplitude"] = instrument.amplitude()
+        place = self.device.asarray if self.resident else np.asarray
+        return replace(result, **{name: place(values, np.float32) for name, values in asked.items()})
 
     def _as_start(self, start: Any) -> Array | None:
         if start is None:

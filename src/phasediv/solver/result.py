@@ -1,5 +1,6 @@
 """The outcome of a solve."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import IntFlag
@@ -7,7 +8,7 @@ from functools import cached_property
 from importlib import import_module
 from os import PathLike
 from types import MappingProxyType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,10 @@ from phasediv.optics import (
     wavefront_map,
     wavefront_rms,
 )
+from phasediv.optics.completed import completed
+
+if TYPE_CHECKING:
+    from phasediv.solver.instrument import Instrument
 
 Array = Any  # NumPy, or CuPy where the images were on the GPU
 
@@ -37,6 +42,8 @@ class Doubt(IntFlag):
     AMBIGUOUS = 8
     MASKED = 16
     UNCERTAIN = 32
+    SWAPPED = 64
+    MISALIGNED = 128
 
     @property
     def words(self) -> str:
@@ -51,6 +58,8 @@ _WORDS = {
     Doubt.AMBIGUOUS: "the answer is ambiguous: another wavefront fits about as well",
     Doubt.MASKED: "too many pixels are bad or saturated",
     Doubt.UNCERTAIN: "the error bars are too wide to be useful",
+    Doubt.SWAPPED: "the channel that is said to be defocused is the sharper one, so the files may be swapped",
+    Doubt.MISALIGNED: "the channels differ in position or gain, though they were said to be aligned",
 }
 
 
@@ -86,11 +95,12 @@ class Result:
         Each channel's gain against the first, and its noise in counts RMS.
     masked : (...)
         The number of pixels that were left out.
-    defocus_scale : (...) or None
-        The fitted factor on the diversity.
-    flux, background, position, amplitude : or None
-        For point sources: counts in all and counts a pixel (..., K), pixels (..., K, 2), and the fitted
-        amplitude of the pupil (..., rows, columns).
+    terms, term_shapes, fine, fine_noll
+        The solver's own form of what `instrument` gives.
+    defocus_scale, amplitude : (...), (..., rows, columns), or None
+        The factor on the diversity and a map of the pupil's amplitude, where an option asked for them.
+    flux, background, position : or None
+        For point sources: counts in all and counts a pixel (..., K), and pixels (..., K, 2).
     camera_images : tuple
         The restored scenes of further cameras.
     optics, diversity, basis
@@ -113,6 +123,10 @@ class Result:
     gain: Array
     noise: Array
     masked: Array
+    terms: Array | None = None
+    term_shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    fine: Array | None = None
+    fine_noll: tuple[int, ...] = ()
     defocus_scale: Array | None = None
     flux: Array | None = None
     background: Array | None = None
@@ -155,27 +169,65 @@ class Result:
         return words[_on_host(self.flags)]
 
     @cached_property
+    def instrument(self) -> "Instrument":
+        """Each term of the instrument: its value, its error, and whether the data asked for it."""
+        from phasediv.solver.instrument import (
+            FINE,
+            Instrument,
+            Scales,
+        )  # reading a result need not load the terms
+
+        parameters, first = {}, 0
+        for name, shape in self.term_shapes:
+            own = np.moveaxis(_on_host(self.terms), -2, 0)[..., first : first + math.prod(shape)]
+            parameters[name], first = own.reshape(3, *self.shape, *shape), first + math.prod(shape)
+        if self.fine is not None:
+            parameters[FINE] = np.moveaxis(_on_host(self.fine), -2, 0)
+        return Instrument(parameters, len(self.shape), Scales(self.optics, _on_host(self.noise)))
+
+    def whole_wavefront(self) -> tuple[NDArray[Any], Basis]:
+        """(..., [F], modes) `coefficients` followed by any finer modes that were fitted, and their basis."""
+        coefficients = _on_host(self.coefficients)
+        if self.fine is None or not (fine := _on_host(self.fine)[..., 0, :]).any():
+            return coefficients, self.basis
+        return np.concatenate([coefficients, fine], axis=-1), completed(self.basis, self.fine_noll)
+
+    @cached_property
     def rms(self) -> Any:
         """(..., [F]) radians RMS over the lit pupil, with piston, tip and tilt removed."""
-        return _locked(wavefront_rms(self.optics, _on_host(self.coefficients), modes=self.basis))
+        coefficients, basis = self.whole_wavefront()
+        return _locked(wavefront_rms(self.optics, coefficients, modes=basis))
 
     @cached_property
     def strehl(self) -> Any:
         """(..., [F]) peak of the PSF over that of flawless optics, at the reference wavelength."""
-        return _locked(strehl(self.optics, _on_host(self.coefficients), modes=self.basis))
+        return _locked(self._through_optics(strehl))
 
     def wavefront(self, size: int = 128) -> NDArray[np.float64]:
         """(..., [F], size, size) radians in maps that span the diameter; NaN where the pupil is dark."""
-        return wavefront_map(self.optics, _on_host(self.coefficients), modes=self.basis, size=size)
+        coefficients, basis = self.whole_wavefront()
+        return wavefront_map(self.optics, coefficients, modes=basis, size=size)
 
     def psf(self, size: int = 64, *, oversampling: int = 1, diversity: object = 0) -> NDArray[np.float64]:
         """(..., [F], size, size) PSF, in focus unless given one channel's `diversity`. See `phasediv.psf`."""
-        options: dict[str, Any] = {"size": size, "oversampling": oversampling, "diversity": diversity}
-        return psf(self.optics, _on_host(self.coefficients), modes=self.basis, **options)
+        return self._through_optics(psf, size=size, oversampling=oversampling, diversity=diversity)
 
     def mtf(self, size: int = 64, *, diversity: object = 0) -> NDArray[np.float64]:
         """(..., [F], size, size) MTF, centred, and spanning ± the cut-off D/λ. See `phasediv.mtf`."""
-        return mtf(self.optics, _on_host(self.coefficients), modes=self.basis, size=size, diversity=diversity)
+        return self._through_optics(mtf, size=size, diversity=diversity)
+
+    def _through_optics(
+        self, function: Callable[..., NDArray[np.float64]], **options: Any
+    ) -> NDArray[np.float64]:
+        """With the pupil and the sampling that were found."""
+        coefficients, basis = self.whole_wavefront()
+        values = function(self.optics, coefficients, modes=basis, **options)
+        if self.terms is not None:
+            for problem in map(tuple, np.argwhere(_on_host(self.terms)[..., 0, :].any(axis=-1))):
+                if (optics := self.instrument.optics(problem)) is not self.optics:
+                    values = np.asarray(values)
+                    values[problem] = function(optics, coefficients[problem], modes=basis, **options)
+        return values[()]
 
     def convert(self, order: str = "noll", unit: str = "rad") -> CoefficientTable:
         """Zernike coefficients and errors in "noll", "ansi" or "fringe" order and "rad", "waves" or "nm"."""
@@ -194,20 +246,20 @@ class Result:
 
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
         """Write the whole result to one file, which `Result.load` reads back."""
-        _public("save_result")(self, path, overwrite=overwrite)
+        public("save_result")(self, path, overwrite=overwrite)
 
     @staticmethod
     def load(path: str | PathLike[str]) -> "Result":
         """Read a result that `save` wrote."""
-        result: Result = _public("load_result")(path)
+        result: Result = public("load_result")(path)
         return result
 
     def plot(self) -> Any:
         """A Matplotlib figure that sums up the result."""
-        return _public("plot_result")(self)
+        return public("plot_result")(self)
 
     def _repr_html_(self) -> str:
-        return str(_public("result_html")(self))
+        return str(public("result_html")(self))
 
     def __getitem__(self, key: Any) -> Self:
         key = key if isinstance(key, tuple) else (key,)
@@ -258,6 +310,6 @@ def _on_host(array: Array) -> NDArray[Any]:
     return np.asarray(to_host(array))
 
 
-def _public(name: str) -> Any:
+def public(name: str) -> Any:
     """A function of a higher layer, through the package's lazy namespace."""
     return getattr(import_module("phasediv"), name)

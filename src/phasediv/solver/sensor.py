@@ -1,6 +1,7 @@
 """A solver that is planned once and then called frame after frame."""
 
 import threading
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from phasediv.errors import InputError
 from phasediv.optics import Optics, as_diversity
 from phasediv.optics.values import as_integer, shown
 from phasediv.solver.arguments import as_array, as_mask
-from phasediv.solver.request import Camera, Request, setup_of, view_of
+from phasediv.solver.request import Camera, Options, Request, setup_of, view_of
 from phasediv.solver.result import Result
 from phasediv.solver.runtime.batch import collect, whole_engine
+from phasediv.solver.stated import with_stated
 
 
 class Sensor:
@@ -31,8 +33,8 @@ class Sensor:
         False leaves out the restored image and the residuals.
     burst : bool
         Solve as `solve_burst` does; `shape` is then (..., frame, channel, row, column).
-    optics, diversity, modes, scene, aligned, device, mask, saturation, fit_defocus_scale, source_diameter,
-    fit_amplitude
+    optics, diversity, modes, scene, aligned, device, mask, saturation, fixed, instrument,
+    fit_defocus_scale, source_diameter, fit_amplitude
         As for `solve`, except that an integer type's largest value counts as saturation only as a flat top.
     """
 
@@ -51,6 +53,8 @@ class Sensor:
         burst: bool = False,
         mask: Any = None,
         saturation: float | None = None,
+        fixed: Any = (),
+        instrument: Any = None,
         fit_defocus_scale: bool = False,
         source_diameter: float = 0.0,
         fit_amplitude: bool = False,
@@ -61,26 +65,23 @@ class Sensor:
         if len(self.shape) == 2:
             self.shape = (len(as_diversity(diversity, optics)), *self.shape)
         view = view_of(Camera(None, optics, diversity, mask, saturation), self.shape, None, burst)
-        setup = setup_of(
-            [view],
-            self.shape[-4] if burst else 1,
-            burst,
-            modes,
-            scene=scene,
-            aligned=aligned,
-            image=image,
-            fit_defocus_scale=fit_defocus_scale,
-            source_diameter=source_diameter,
-            fit_amplitude=fit_amplitude,
+        options = Options(
+            scene, aligned, fixed, instrument, fit_defocus_scale, fit_amplitude, source_diameter, image
         )
-        self._request = request = Request(setup, resolve_device(device), self.shape[: -3 - burst], (), ())
+        leading = self.shape[: -3 - burst]
+        setup, stated = with_stated(
+            *setup_of([view], self.shape[-4] if burst else 1, burst, modes, options), leading
+        )
+        self._request = request = Request(setup, resolve_device(device), leading, (), ())
         self._lock = threading.Lock()
         self._engine = whole_engine(setup, request.device, request.count)
         self._engine.plan_all()
-        # A first run loads the mask, and whatever the libraries load late.
+        # A first run loads the mask and the stated terms, and whatever the libraries load late.
         blank = np.broadcast_to(np.float32(0), self.shape)
         self._engine.load(
-            request.with_data([blank], [as_mask(mask, self.shape)], None).inputs(0, request.count)
+            replace(request, stated=stated)
+            .with_data([blank], [as_mask(mask, self.shape)], None)
+            .inputs(0, request.count)
         )
         self._engine.run()
         request.device.synchronize()

@@ -25,7 +25,15 @@ class View:
 
 @dataclass(frozen=True)
 class Setup:
-    """One kind of problem. The first view sets the wavelength at which radians are counted."""
+    """One kind of problem. The first view sets the wavelength at which radians are counted.
+
+    Attributes
+    ----------
+    fixed, always, stated
+        The names of terms that are never freed, that are freed without a test, and that come with values.
+    slopes_at : int, optional
+        With known modes: the level of the model whose gradient and curvature are wanted as results.
+    """
 
     views: tuple[View, ...]
     frames: int
@@ -34,10 +42,12 @@ class Setup:
     scene: str = "extended"
     aligned: bool = False
     fit_modes: bool = True
-    fit_defocus_scale: bool = False
-    fit_amplitude: bool = False
+    fixed: frozenset[str] = frozenset()
+    always: frozenset[str] = frozenset()
+    stated: frozenset[str] = frozenset()
     source_diameter: float = 0.0
     image: bool = True
+    slopes_at: int | None = None
 
     @property
     def diverse(self) -> bool:

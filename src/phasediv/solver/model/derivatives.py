@@ -3,9 +3,9 @@
 from phasediv.device import Array, Step, formula, map_kernel
 from phasediv.device import maths as m
 from phasediv.optics import PupilGrid
-from phasediv.solver.model.fit import Fit
+from phasediv.solver.model.fit import Level, own_of
 from phasediv.solver.model.formulas import mirror, unpack
-from phasediv.solver.model.pupils import Pupils
+from phasediv.solver.model.pupils import Fields, Pupils, PupilTables, sample_at, table_at, tables_around
 from phasediv.solver.model.workspace import flat
 
 
@@ -15,23 +15,24 @@ def _vary_fields(
     image: int,
     plane: int,
     pixel: int,
+    active: Array,
+    unknowns: Array,
     sample: Array,
-    fields: Array,
-    maps: Array,
-    diversity: Array,
-    modes: int,
+    tables: PupilTables,
+    fields: Fields,
     waves: Array,
 ) -> None:
-    n, term = sample[pixel], plane - 1
-    wave = m.cplx(0.0, 0.0)
+    n, channels, wave = sample[pixel], tables.diversity.shape[2], m.cplx(0.0, 0.0)
     if n >= 0:
-        wave = fields[slot, image, 0, n]
-        if term >= maps.shape[1] - 2:
-            wave = m.cplx(-wave.imag, wave.real) * diversity[0, image % diversity.shape[1], n]
-        elif term >= modes:
-            wave = wave * maps[0, term, n]
-        elif term >= 0:
-            wave = m.cplx(-wave.imag, wave.real) * maps[0, term, n]
+        wave, x = fields.values[slot, image, 0, n], unknowns[max(active[slot], 0), image // channels]
+        lower, upper, share = tables_around(tables, x)
+        zoom = upper if share > 0.5 else lower
+        for term in tables.terms:
+            if term.response is None and term.row < plane <= term.row + term.rows:
+                own = own_of(term, x, image % channels, table_at(term, zoom, 0))
+                wave = wave * term.derivative(
+                    own, plane - 1 - term.row, sample_at(tables, fields, slot, image, zoom, 0, n)
+                )
     waves[slot, image, plane, pixel] = wave
 
 
@@ -61,24 +62,26 @@ class Derivatives:
 
     Attributes
     ----------
-    planes : (slot, pair, 1 + pupil columns, rows, columns)
-        The packed transfer functions, then their derivative along each column that shapes the pupil.
+    planes : (slot, pair, 1 + `Level.transformed`, rows, columns)
+        The packed transfer functions before any filter, then their derivatives.
     """
 
-    def __init__(self, fit: Fit, index: int, grid: PupilGrid, gain: Array, shifted: bool) -> None:
-        self.fit, self.shifted = fit, shifted
-        self.pupils = Pupils(fit, index, grid, gain, whole_band=False)
-        stack = (1 + fit.parameters.pupil_columns, *grid.shape)
-        self.waves = fit.space.planes(self.pupils.images, *stack)
-        self.planes = fit.space.planes((self.pupils.images + 1) // 2, *stack)
+    def __init__(
+        self, level: Level, view: int, grid: PupilGrid, gain: Array, without: tuple[str, ...] = ()
+    ) -> None:
+        self.level = level
+        self.pupils = Pupils(level, view, grid, gain, whole_band=False, without=without)
+        stack = (1 + level.transformed, *grid.shape)
+        self.waves = level.space.planes(self.pupils.images, *stack)
+        self.planes = level.space.planes((self.pupils.images + 1) // 2, *stack)
 
-    def steps(self, active: Array, count: int) -> list[Step]:
-        space, pupils = self.fit.space, self.pupils
+    def steps(self, count: int) -> list[Step]:
+        space, pupils, active = self.level.space, self.pupils, self.level.evaluation.active
         waves, planes = flat(self.waves), flat(self.planes)
-        tables = (pupils.maps, pupils.diversity, self.fit.parameters.modes)
+        fields = (active, self.level.fit.unknowns.x, pupils.sample, pupils.tables, pupils.fields)
         return [
-            pupils.step(active, count, self.shifted),
-            space.bind(_vary_fields, (count, *waves.shape[1:]), pupils.sample, pupils.fields, *tables, waves),
+            pupils.step(active, count),
+            space.bind(_vary_fields, (count, *waves.shape[1:]), *fields, waves),
             space.transform(self.waves, count),
             space.bind(_vary_intensity, (count, *planes.shape[1:]), waves, planes),
             space.transform(self.planes, count),

@@ -1,51 +1,261 @@
-"""What the scene models and the optimiser hand to each other."""
+"""What the scenes and the search hand to each other."""
+
+import itertools
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from phasediv.device import Array
+from phasediv.device import Array, Static, formula
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.workspace import Workspace, strips_of
 from phasediv.solver.setup import Setup
-from phasediv.solver.terms.layout import Parameters, guard_modes
+from phasediv.solver.terms.layout import NONE, Span, layout_of
+from phasediv.solver.terms.term import DETAIL, SEARCH, Formula, Own, Stage
 
-# The sums in `Fit.sums`.
+# The sums in `Evaluation.sums`.
 DATA_COST, RESIDUAL_POWER, NOISE_POWER = 0, 1, 2
+# The values of `Unknowns.status`: no effect; at its stated value; fitted for as long as the data ask; fitted.
+NEUTRAL, HELD, FREE, ALWAYS = 0, 1, 2, 3
 
 
-class Fit:
-    """Arrays by problem last from step to step. Those by slot are scratch for the problems in `active`.
+class Unknowns(NamedTuple):
+    """By problem. These last from step to step.
 
     Attributes
     ----------
-    x : (problem, frame, P + 1)
-        The point at which the models are evaluated. The last column stays zero.
-    active : (slot,)
-        The problems that are still being fitted, then −1.
-    signal : (problem, frame)
+    x : (frame, P + 1)
+        The point at which the model is evaluated. The last column stays zero.
+    centre, spread : (P,)
+        Of each column's prior.
+    status : (term,)
+    state : (search_state.FIELDS,)
+    signal : (frame,)
         1 where every image of a frame in the first view holds signal.
-    sums : (slot, frame, view, part, 3)
-        A view's images each have `strips` parts.
-    gradient : (slot, view, frame, P + guard modes)
-    normal : (slot, block, P, P)
+    doubts : (frame,)
+        The bits of `Doubt` that the pixels alone give rise to.
+    """
+
+    x: Array
+    centre: Array
+    spread: Array
+    status: Array
+    state: Array
+    signal: Array
+    doubts: Array
+
+
+class Columns(NamedTuple):
+    """Tables over the P columns, from their `Layout`.
+
+    `share` is the part of its prior that each frame bears: all of it, unless the frames have one value.
+    """
+
+    term: Array
+    free: Array
+    share: Array
+    spread: Array
+    order: Array
+
+
+class Evaluation(NamedTuple):
+    """By slot: what the scenes find at `x`, for the problems in `active`.
+
+    Attributes
+    ----------
+    active : ()
+        The slot's problem, or −1.
+    sums : (frame, view, part, 3)
+    gradient : (view, frame, P)
+    normal : (block, P, P)
         The Gauss–Newton matrix of each frame; for a burst, a last block moves all frames together.
     """
 
-    def __init__(self, space: Workspace, setup: Setup, parameters: Parameters) -> None:
-        self.space, self.setup, self.parameters = space, setup, parameters
-        views, frames, columns = len(setup.views), setup.frames, len(parameters)
-        self.roles = space.table(parameters.roles, np.int32)
-        self.spread = space.table(parameters.spread)
-        self.free = space.table(parameters.free, np.int32)
-        self.everyone = space.table(np.arange(space.capacity), np.int32)
-        self.x = space.array(frames, columns + 1)
-        self.state = space.array(at.FIELDS)
-        self.active = space.array(dtype=np.int32)
-        self.signal = space.array(frames)
-        self.strips = max(strips_of(view.shape) for view in setup.views)
-        self.sums = space.array(frames, views, max(view.channels for view in setup.views) * self.strips, 3)
-        self.gradient = space.array(views, frames, columns + len(guard_modes(setup.basis)))
-        self.normal = space.array(len(parameters.free), columns, columns)
+    active: Array
+    sums: Array
+    gradient: Array
+    normal: Array
 
-    def image_columns(self, view: int) -> Array:
-        channels = self.setup.views[view].channels
-        return self.space.table(self.parameters.image_columns(view, channels), np.int32)
+
+class Inlined(NamedTuple):
+    """A term as kernels take it, for one view.
+
+    Attributes
+    ----------
+    number
+        Its place in `Unknowns.status`.
+    start, end
+        The columns along which this level has derivatives.
+    row, rows
+        Where those come among the derivatives of one image.
+    firsts : (channel,)
+        The first column that acts on each channel, or `NONE`.
+    """
+
+    forward: Formula
+    derivative: Formula
+    response: Formula | None
+    width: Any
+    by_channel: Any
+    number: int
+    count: int  # type: ignore[assignment]
+    start: int
+    end: int
+    row: int
+    rows: int
+    firsts: Array
+    table: Array
+
+
+@formula
+def own_of(term: Inlined, x: Array, channel: int, table: Array) -> Own:
+    return Own(x, max(term.firsts[channel], 0), term.count, table)
+
+
+@formula
+def acts(term: Inlined, status: Array, channel: int) -> bool:
+    return bool((status[term.number] != NEUTRAL) & (term.firsts[channel] != NONE))
+
+
+@formula
+def owns(term: Inlined, channel: int, p: int) -> bool:
+    """Whether column p acts on a channel."""
+    first = term.firsts[channel]
+    return bool((first != NONE) & (first <= p) & (p < first + term.count))
+
+
+@formula
+def is_free(columns: Columns, status: Array, block: int, p: int) -> bool:
+    return bool((columns.free[block, p] != 0) & (status[columns.term[p]] >= FREE))
+
+
+@formula
+def slope_of(gradient: Array, frame: int, p: int) -> float:
+    """Of all views together, from one slot's gradient."""
+    total = 0.0
+    for view in range(gradient.shape[0]):
+        total += gradient[view, frame, p]
+    return total
+
+
+class Fit:
+    """The unknowns of every problem of an engine."""
+
+    def __init__(self, space: Workspace, setup: Setup) -> None:
+        self.space, self.setup, self.layout = space, setup, layout_of(setup)
+        layout, frames = self.layout, setup.frames
+        by_frame = np.array([span.term.by_frame for span in layout.spans])[layout.term_of]
+        self.columns = Columns(
+            space.table(layout.term_of, np.int32),
+            space.table(layout.free, np.int32),
+            space.table(np.where(by_frame, 1, 1 / frames)),
+            space.table(layout.each("spread")),
+            space.table(layout.each("order"), np.int32),
+        )
+        self.unknowns = Unknowns(
+            space.array(frames, len(layout) + 1),
+            space.array(len(layout)),
+            space.array(len(layout)),
+            space.array(len(layout.spans), dtype=np.int32),
+            space.array(at.FIELDS),
+            space.array(frames),
+            space.array(frames, dtype=np.int32),
+        )
+        self.everyone = space.table(np.arange(space.capacity), np.int32)
+        # For each level: the problems that are at it, and those of them that are to be reviewed.
+        self.slots = space.array(DETAIL + 1, 2, dtype=np.int32).reshape(DETAIL + 1, 2, space.capacity)
+        self.strips = max(strips_of(view.shape) for view in setup.views)
+
+    def image_columns(self, view: int, level: int = SEARCH) -> Array:
+        return self.space.table(self.layout.image_columns(view, level), np.int32)
+
+
+class Level:
+    """The model with the terms of one level, and room to evaluate it for some problems at a time.
+
+    Attributes
+    ----------
+    reviewed : (slot,)
+        The slot's problem if its noise is to be measured in this step, or −1.
+    row_of : (P,)
+        Each column's place among the derivatives of one image. The first `transformed` take FFTs.
+    """
+
+    def __init__(self, fit: Fit, number: int, space: Workspace) -> None:
+        setup, layout = fit.setup, fit.layout
+        self.fit, self.number, self.space, self.columns = fit, number, space, layout.columns(number)
+        views, parts = len(setup.views), max(view.channels for view in setup.views) * fit.strips
+        self.evaluation = Evaluation(
+            fit.slots[number, 0],
+            space.array(setup.frames, views, parts, 3),
+            space.array(views, setup.frames, self.columns),
+            space.array(len(layout.free), self.columns, self.columns),
+        )
+        self.reviewed = fit.slots[number, 1]
+        self._rows: dict[object, int] = {}
+        self.row_of, self.rows, self.transformed = np.zeros(self.columns, np.intp), 0, 0
+        varied = [span for span in layout.spans if span.owners and span.level <= number]
+        for span in sorted(varied, key=lambda span: not _takes_ffts(span)):
+            if _kind(span) not in self._rows:
+                self._rows[_kind(span)] = self.rows
+                self.rows += len(span.parameters)
+            self.transformed = self.rows if _takes_ffts(span) else self.transformed
+            own = self._rows[_kind(span)] + np.arange(len(span.parameters))
+            self.row_of[span.start : span.end] = np.tile(own, len(span.owners))
+
+    @property
+    def lean(self) -> bool:
+        """Whether only the terms of the first level act. Kernels are compiled with those, or with all."""
+        return self.number == SEARCH and not self.fit.setup.stated
+
+    def spans(self, stage: Stage) -> list[Span]:
+        every = self.fit.layout.spans
+        return [
+            s for s in every if s.term.stage is stage and (SEARCH in (s.term.level, s.level) or not self.lean)
+        ]
+
+    def includes(self, span: Span) -> bool:
+        return bool(span.owners) and (span.level <= self.number or span.term.name in self.fit.setup.stated)
+
+    def inline(self, span: Span, view: int, table: Array = None) -> Inlined:
+        term, space, varied = span.term, self.fit.space, bool(span.owners) and span.level <= self.number
+        channels = range(self.fit.setup.views[view].channels)
+        firsts = [span.first(view, k) if self.includes(span) else NONE for k in channels]
+        if term.stage is not Stage.PUPIL and (constants := term.table()) is not None:
+            table = space.table(constants)
+        return Inlined(
+            term.forward,
+            term.derivative,
+            term.response,
+            Static(term.width),
+            Static(term.by_channel),
+            number=self.fit.layout.spans.index(span),
+            count=len(span.parameters),
+            start=span.start,
+            end=span.end if varied else span.start,
+            row=self._rows[_kind(span)] if varied else 0,
+            rows=len(span.parameters) if varied else 0,
+            firsts=space.table(firsts, np.int32),
+            table=table,
+        )
+
+    def acting(self, view: int) -> Array:
+        """(P, channel) 1 where a column acts on a channel."""
+        table = np.zeros((len(self.fit.layout), self.fit.setup.views[view].channels))
+        for span, k in itertools.product(self.fit.layout.spans, range(table.shape[1])):
+            if (first := span.first(view, k)) != NONE:
+                table[first : first + len(span.parameters), k] = 1
+        return self.fit.space.table(table)
+
+    def terms(self, stage: Stage, view: int) -> tuple[Inlined, ...]:
+        """Of the transfer or the data stage, as far as this kind of scene has them."""
+        scene = self.fit.setup.scene
+        return tuple(self.inline(span, view) for span in self.spans(stage) if scene in span.term.scenes)
+
+
+def _takes_ffts(span: Span) -> bool:
+    return span.term.stage is Stage.PUPIL and span.term.response is None
+
+
+def _kind(span: Span) -> object:
+    """Terms with one response, such as the shifts of a frame and of a channel, change an image alike."""
+    return span.term.response or span.term

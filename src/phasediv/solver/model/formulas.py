@@ -52,6 +52,13 @@ def unpack(here: complex, opposite: complex, second: int) -> complex:
 
 
 @formula
+def pack(first: complex, second: complex) -> tuple[complex, complex]:
+    """The packed values at f and at −f, from the spectra of two images at f."""
+    here = m.cplx(first.real - second.imag, first.imag + second.real)
+    return here, m.cplx(first.real + second.imag, second.real - first.imag)
+
+
+@formula
 def spectrum_of(planes: Array, problem: int, image: int, y: int, x: int) -> complex:
     """One image's spectrum out of (problem, pair, row, column) packed spectra."""
     opposite = planes[problem, image // 2, mirror(y, planes.shape[2]), mirror(x, planes.shape[3])]

@@ -3,20 +3,11 @@
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.optics import PupilGrid
-from phasediv.solver.model.fit import Fit
+from phasediv.solver.model.filters import Filters, Spectrum
+from phasediv.solver.model.fit import Evaluation, Inlined, Level, own_of, owns
 from phasediv.solver.model.formulas import part, regrid
-from phasediv.solver.model.pupils import Pupils
+from phasediv.solver.model.pupils import Fields, Pupils, PupilTables, sample_at, table_at, tables_around
 from phasediv.solver.model.workspace import flat
-from phasediv.solver.terms.layout import (
-    AMPLITUDE,
-    BACKGROUND,
-    CHANNEL,
-    GAIN,
-    KIND,
-    MODE,
-    SCALE,
-    VIEW,
-)
 
 
 @map_kernel
@@ -50,22 +41,36 @@ def _weigh_waves(slot: int, image: int, row: int, column: int, slopes: Array, wa
 
 
 @map_kernel
-def _gather(slot: int, image: int, colour: int, n: int, pixel: Array, waves: Array, fields: Array) -> None:
-    """Leaves half the slopes along each sample's log-amplitude and phase, as real and imaginary parts."""
-    fields[slot, image, colour, n] = waves[slot, image, colour, pixel[n]] * m.conj(
+def _gather(
+    slot: int, image: int, colour: int, n: int, pixel: Array, waves: Array, fields: Array, slopes: Array
+) -> None:
+    """Half the slopes along each sample's log-amplitude and phase, as real and imaginary parts."""
+    slopes[slot, image, colour, n] = waves[slot, image, colour, pixel[n]] * m.conj(
         fields[slot, image, colour, n]
     )
 
 
 @formula
-def _along(slopes: Array, maps: Array, term: int, real: float, imaginary: float, plain: float) -> float:
-    """This lane's share of an image's slope along one map."""
-    total = 0.0
-    for colour in range(slopes.shape[0]):
-        for n in range(m.lane(), slopes.shape[1], m.lanes()):
-            slope = slopes[colour, n]
-            total += (real * slope.real + imaginary * slope.imag) * maps[colour, term, n] + plain * slope.real
-    return total
+def _along(
+    term: Inlined,
+    x: Array,
+    p: int,
+    place: tuple[int, int, int],
+    tables: PupilTables,
+    fields: Fields,
+    slopes: Array,
+) -> float:
+    """This lane's share of an image's slope along one column, by the tables of one sampling."""
+    slot, image, zoom = place
+    channel, total = image % term.firsts.shape[0], 0.0
+    for colour in range(slopes.shape[2]):
+        own = own_of(term, x, channel, table_at(term, zoom, colour))
+        for n in range(m.lane(), slopes.shape[3], m.lanes()):
+            change = term.derivative(
+                own, p - own.first, sample_at(tables, fields, slot, image, zoom, colour, n)
+            )
+            total += (slopes[slot, image, colour, n] * m.conj(change)).real
+    return 2.0 * total
 
 
 @team_kernel
@@ -73,72 +78,68 @@ def _project(
     slot: int,
     frame: int,
     p: int,
-    roles: Array,
+    found: Evaluation,
+    unknowns: Array,
     view: int,
-    maps: Array,
-    diversity: Array,
-    guards: Array,
-    fields: Array,
-    gradient: Array,
+    tables: PupilTables,
+    fields: Fields,
+    slopes: Array,
 ) -> None:
-    guard, role, channels = p - roles.shape[0], roles[p if p < roles.shape[0] else 0], diversity.shape[1]
-    kind, channel = role[KIND], role[CHANNEL]
-    if kind == BACKGROUND or (role[VIEW] >= 0 and role[VIEW] != view):
-        return
-    term = p if kind >= MODE else maps.shape[1] - 2 + kind % 2
-    real = 2.0 if kind == AMPLITUDE else 0.0
-    plain = 1.0 if kind == GAIN else 0.0
-    total = 0.0
-    for k in range(max(channel, 0), channels if channel < 0 else channel + 1):
-        slopes = fields[slot, frame * channels + k]
-        if guard >= 0:
-            total += _along(slopes, guards, guard, 0.0, 2.0, 0.0)
-        elif kind == SCALE:
-            total += _along(slopes, diversity, k, 0.0, 2.0, 0.0)
-        else:
-            total += _along(slopes, maps, term, real, 2.0 - real - 2.0 * plain, plain)
+    x, channels = unknowns[max(found.active[slot], 0), frame], tables.diversity.shape[2]
+    lower, upper, share = tables_around(tables, x)
+    total, in_pupil = 0.0, False
+    for term in tables.terms:
+        if term.start <= p < term.end:
+            in_pupil = True
+            for k in range(channels):
+                # Beside a table's own sampling, the other table has no say.
+                for zoom in range(lower, (upper if share > 0.01 else lower) + 1 if owns(term, k, p) else 0):
+                    weight = share if zoom > lower else 1.0 - share if share > 0.01 else 1.0
+                    total += weight * _along(
+                        term, x, p, (slot, frame * channels + k, zoom), tables, fields, slopes
+                    )
     total = m.team_sum(total)
-    if m.lane() == 0:
-        gradient[slot, view, frame, p] = total
+    if m.lane() == 0 and in_pupil:
+        found.gradient[slot, view, frame, p] = total
 
 
 class Propagation:
-    """PSFs are made on a small grid, since they are compact, and padded to `shape` for their spectra.
+    """PSFs are made on a small grid, since they are compact, and padded to the size of `transfer`.
 
-    Attributes
-    ----------
-    transfer : (slot, pair, rows, columns)
-        The packed transfer functions, after `forward`.
+    `transfer` is (slot, pair, rows, columns), and holds the packed transfer functions after `forward`.
     """
 
-    def __init__(self, fit: Fit, index: int, grid: PupilGrid, shape: tuple[int, int], gain: Array) -> None:
-        self.fit, self.index = fit, index
-        self.pupils = pupils = Pupils(fit, index, grid, gain, whole_band=True)
-        self.waves = fit.space.planes(pupils.images, pupils.colours, *grid.shape)
-        self.transfer = fit.space.planes((pupils.images + 1) // 2, *shape)
+    def __init__(
+        self, level: Level, view: int, grid: PupilGrid, gain: Array, transfer: Array, spectrum: Spectrum
+    ) -> None:
+        space = level.fit.space
+        self.level, self.view, self.transfer = level, view, transfer
+        self.pupils = pupils = Pupils(level, view, grid, gain, whole_band=True)
+        self.filters = Filters(level, view, transfer.shape[2:], spectrum)
+        self.waves = space.planes(pupils.images, pupils.colours, *grid.shape)
+        self.slopes = level.space.array(*pupils.fields.values.shape[1:], dtype=pupils.fields.values.dtype)
 
     def forward(self, active: Array, count: int) -> list[Step]:
-        space, pupils, waves = self.fit.space, self.pupils, flat(self.waves)
+        space, pupils, waves = self.level.fit.space, self.pupils, flat(self.waves)
         return [
             pupils.step(active, count),
-            space.bind(_scatter, (count, *waves.shape[1:]), pupils.sample, pupils.fields, waves),
+            space.bind(_scatter, (count, *waves.shape[1:]), pupils.sample, pupils.fields.values, waves),
             space.transform(self.waves, count),
             space.bind(_intensity, (count, *self.transfer.shape[1:]), self.waves, self.transfer),
             space.transform(self.transfer, count),
+            *self.filters.forward(active, count, self.transfer),
         ]
 
     def backward(self, slopes: Array, count: int) -> list[Step]:
         """Turns the cost's packed slopes along the transfer functions into the view's gradient."""
-        fit, space, pupils = self.fit, self.fit.space, self.pupils
-        tables = (fit.roles, self.index, pupils.maps, pupils.diversity, pupils.guards)
+        fit, space, pupils, found = self.level.fit, self.level.fit.space, self.pupils, self.level.evaluation
+        at_samples = (pupils.pixel, flat(self.waves), pupils.fields.values, self.slopes)
+        along_terms = (found, fit.unknowns.x, self.view, pupils.tables, pupils.fields, self.slopes)
         return [
+            *self.filters.backward(count, self.transfer, slopes),
             space.transform(slopes, count, inverse=True),
             space.bind(_weigh_waves, (count, pupils.images, *self.waves.shape[3:]), slopes, self.waves),
             space.transform(self.waves, count, inverse=True),
-            space.bind(
-                _gather, (count, *pupils.fields.shape[1:]), pupils.pixel, flat(self.waves), pupils.fields
-            ),
-            space.bind(
-                _project, (count, *fit.gradient.shape[2:]), *tables, pupils.fields, fit.gradient, lanes=128
-            ),
+            space.bind(_gather, (count, *self.slopes.shape[1:]), *at_samples),
+            space.bind(_project, (count, *found.gradient.shape[2:]), *along_terms, lanes=128),
         ]

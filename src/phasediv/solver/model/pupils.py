@@ -1,118 +1,229 @@
 """The pupil on an FFT grid: tables of its lit samples, and the complex field there."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.device import Array, Step, map_kernel
+from phasediv.device import Array, Step, formula, map_kernel
 from phasediv.device import maths as m
 from phasediv.kernels.formulas import pupil_field
 from phasediv.optics import PupilGrid
-from phasediv.solver.model.fit import Fit
+from phasediv.solver.model.fit import Inlined, Level, Unknowns, acts, own_of
 from phasediv.solver.setup import Setup
-from phasediv.solver.terms.layout import GAIN, SCALE, SHIFT_X, SHIFT_Y, amplitude_maps, guard_modes
+from phasediv.solver.terms import sampling
+from phasediv.solver.terms.layout import Span
+from phasediv.solver.terms.term import Light, Sample, Stage, Term
+
+_INSIDE = (
+    1e-3  # of a step: keeps off a table's own sampling, so that an edge which is about to light has a slope
+)
+
+
+class Aperture:
+    """A view's pupil at each sampling and wavelength. Tables are (sampling, wavelength, …, lit sample)."""
+
+    def __init__(self, setup: Setup, view: int, grid: PupilGrid, whole_band: bool, steps: int) -> None:
+        own = setup.views[view]
+        self.spectrum = own.optics.spectrum if whole_band else ((1.0, 1.0),)
+        self.lights = [
+            [
+                Light(setup, own, replace(grid, sampling=grid.sampling * ratio * zoom), ratio, zoom)
+                for ratio, _ in self.spectrum
+            ]
+            for zoom in 1 + sampling.STEP * np.arange(-steps, steps + 1)
+        ]
+        amplitude = np.array([[self._amplitude(light) for light in row] for row in self.lights])
+        amplitude *= np.sqrt([weight for _, weight in self.spectrum])[:, None]
+        self.pixel = np.flatnonzero(amplitude.any(axis=(0, 1)))
+        self.amplitude = amplitude[..., self.pixel]
+        # What soft edges lose belongs beyond the PSF's grid.
+        self.held_light = float(np.sum(amplitude[steps] ** 2) * amplitude.shape[-1])
+        self._maps: dict[Term, NDArray[np.float32]] = {}
+
+    @staticmethod
+    def _amplitude(light: Light) -> NDArray[np.float64]:
+        """Scaled so that the whole PSF holds unit light."""
+        optics, grid = light.view.optics, light.grid
+        return np.asarray(
+            optics.amplitude(grid).ravel() / np.sqrt(optics.transmission(grid).sum() * np.prod(grid.shape))
+        )
+
+    @cached_property
+    def diversity(self) -> NDArray[np.float32]:
+        return np.array(
+            [
+                [self._lit(each.view.diversity.sample(each.grid) / each.ratio) for each in row]
+                for row in self.lights
+            ]
+        )
+
+    def maps(self, term: Term) -> NDArray[np.float32]:
+        if term not in self._maps:
+            self._maps[term] = np.array(
+                [[self._lit(term.maps(light)) for light in row] for row in self.lights]
+            )
+        return self._maps[term]
+
+    def _lit(self, maps: NDArray[np.float64] | None) -> NDArray[np.float32]:
+        assert maps is not None
+        return maps.reshape(len(maps), -1)[:, self.pixel].astype(np.float32)
+
+
+aperture_of = lru_cache(maxsize=8)(Aperture)
 
 
 class PupilTables(NamedTuple):
-    """Values at the N lit samples, for each of L wavelengths."""
+    """`zoom` is the column of the sampling, or None where no kernel needs more than the stated one."""
 
-    pixel: NDArray[np.intp]  # (N,) place in the flattened grid
-    amplitude: NDArray[np.float64]  # (L, N), scaled so that the PSF holds unit light
-    maps: NDArray[np.float64]  # (L, terms + 2, N): modes, log-amplitudes, then shifts along y and x
-    diversity: NDArray[np.float64]  # (L, K, N)
-    guards: NDArray[np.float64]  # (L, guard modes, N)
+    amplitude: Array
+    diversity: Array
+    zoom: int | None
+    terms: tuple[Inlined, ...]
 
 
-@lru_cache(maxsize=6)
-def pupil_tables(setup: Setup, index: int, grid: PupilGrid, whole_band: bool) -> PupilTables:
-    view, basis = setup.views[index], setup.basis
-    spectrum = view.optics.spectrum if whole_band else ((1.0, 1.0),)
-    grids = [replace(grid, sampling=grid.sampling * ratio) for ratio, _ in spectrum]
-    amplitudes = np.array([view.optics.amplitude(each).ravel() for each in grids])
-    pixel = np.flatnonzero(amplitudes.any(axis=0))
-    maps, diversity, guards = [], [], []
-    for each, amplitude, (ratio, weight) in zip(grids, amplitudes, spectrum, strict=True):
-        # The true area, not the sum of squares: what soft edges lose belongs beyond the PSF's grid.
-        amplitude *= np.sqrt(weight / (view.optics.transmission(each).sum() * amplitude.size))
-        terms = [basis.sample(each) * (setup.phase_ratio(view) / ratio / basis.rms)[:, None, None]]
-        terms += [each.sample(amplitude_maps)] if setup.fit_amplitude else []
-        terms += [np.array([each.y, each.x]) * np.pi / ratio]
-        maps.append(np.concatenate(terms).reshape(-1, amplitude.size)[:, pixel])
-        diversity.append(view.diversity.sample(each).reshape(-1, amplitude.size)[:, pixel] / ratio)
-        unfitted = guard_modes(basis).sample(each).reshape(-1, amplitude.size)
-        guards.append(unfitted[:, pixel] * (setup.phase_ratio(view) / ratio))
-    return PupilTables(pixel, amplitudes[:, pixel], *map(np.array, (maps, diversity, guards)))
+class Fields(NamedTuple):
+    """(slot, image, wavelength, lit sample): the field, and the slope of its log along the sampling."""
+
+    values: Array
+    dilation: Array
+
+
+@formula
+def tables_around(tables: PupilTables, x: Array) -> tuple[int, int, float]:
+    """The samplings below and above the fitted one, and the upper one's share."""
+    if tables.zoom is None:
+        return 0, 0, 0.0
+    last = tables.amplitude.shape[0] - 1
+    place = min(max(x[tables.zoom] / sampling.STEP + last // 2, 0.0), max(last - _INSIDE, 0.0))
+    return int(place), min(int(place) + 1, last), min(max(place - int(place), _INSIDE), 1.0 - _INSIDE)
+
+
+@formula
+def table_at(term: Inlined, zoom: int, colour: int) -> Array:
+    return None if term.table is None else term.table[zoom, colour]
+
+
+@formula
+def _log_field(
+    tables: PupilTables, x: Array, status: Array, place: tuple[int, int, int, int], by_channel: bool
+) -> complex:
+    """The sum of the terms that differ between channels, or of those that do not."""
+    zoom, colour, channel, n = place
+    known = tables.diversity[zoom, colour, channel, n]
+    total: complex = m.cplx(0.0, known if by_channel else 0.0)
+    for term in tables.terms:
+        if term.by_channel == by_channel and acts(term, status, channel):
+            total += term.forward(
+                own_of(term, x, channel, table_at(term, zoom, colour)), Sample(n, known, 0j)
+            )
+    return total
 
 
 @map_kernel
-def _fields(
+def _make_fields(
     slot: int,
     frame: int,
     colour: int,
     n: int,
     active: Array,
-    x: Array,
-    columns: Array,
+    unknowns: Unknowns,
     gain: Array,
-    amplitude: Array,
-    maps: Array,
-    diversity: Array,
-    modes: int,
-    scale: int,
-    shifted: float,
-    fields: Array,
+    tables: PupilTables,
+    fields: Fields,
 ) -> None:
-    problem = active[slot]
+    problem, channels = active[slot], tables.diversity.shape[2]
     if problem < 0:
         return
-    terms, channels = maps.shape[1] - 2, diversity.shape[1]
-    wavefront, dimming = 0.0, 0.0
-    for j in range(modes):
-        wavefront += x[problem, frame, j] * maps[colour, j, n]
-    for j in range(modes, terms):
-        dimming += x[problem, frame, j] * maps[colour, j, n]
+    x, status = unknowns.x[problem, frame], unknowns.status[problem]
+    lower, upper, share = tables_around(tables, x)
+    common = _log_field(tables, x, status, (lower, colour, 0, n), False)
+    size = tables.amplitude[lower, colour, n]
+    if tables.zoom is not None:
+        above, growth = (
+            _log_field(tables, x, status, (upper, colour, 0, n), False),
+            tables.amplitude[upper, colour, n] - size,
+        )
+        size += share * growth
     for k in range(channels):
-        image = frame * channels + k
-        down = x[problem, frame, columns[k, SHIFT_Y]] + x[problem, frame, columns[channels, SHIFT_Y]]
-        across = x[problem, frame, columns[k, SHIFT_X]] + x[problem, frame, columns[channels, SHIFT_X]]
-        brighter = x[problem, frame, columns[k, GAIN]] + x[problem, frame, columns[channels, GAIN]]
-        phase = wavefront + diversity[colour, k, n] * (1.0 + x[problem, frame, scale])
-        phase += shifted * (down * maps[colour, terms, n] + across * maps[colour, terms + 1, n])
-        size = amplitude[colour, n] * m.sqrt(gain[problem, image]) * m.exp(dimming + 0.5 * brighter)
-        fields[slot, image, colour, n] = pupil_field(size, phase)
+        image, total = (
+            frame * channels + k,
+            common + _log_field(tables, x, status, (lower, colour, k, n), True),
+        )
+        if tables.zoom is not None:
+            change = above + _log_field(tables, x, status, (upper, colour, k, n), True) - total
+            total += share * change
+            fields.dilation[slot, image, colour, n] = (change + growth / max(size, 1e-20)) * (
+                1.0 / sampling.STEP
+            )
+        fields.values[slot, image, colour, n] = pupil_field(
+            size * m.sqrt(gain[problem, image]) * m.exp(total.real), total.imag
+        )
+
+
+@formula
+def sample_at(
+    tables: PupilTables, fields: Fields, slot: int, image: int, zoom: int, colour: int, n: int
+) -> Sample:
+    known = tables.diversity[zoom, colour, image % tables.diversity.shape[2], n]
+    return Sample(n, known, 0j if tables.zoom is None else fields.dilation[slot, image, colour, n])
 
 
 class Pupils:
-    """The field in the pupil of every image, at the lit samples of one grid.
+    """The field in the pupil of every image of a view, at the lit samples of one grid.
 
-    `gain` is (problem, image): the light in each PSF before the fitted gains.
+    `gain` is (problem, image): the light in each PSF before the fitted gains. `without` names terms to leave out.
     """
 
-    def __init__(self, fit: Fit, index: int, grid: PupilGrid, gain: Array, whole_band: bool) -> None:
-        space = fit.space
-        tables = pupil_tables(fit.setup, index, grid, whole_band)
-        self.fit, self.gain = fit, gain
-        self.colours, self.channels, self.lit = tables.diversity.shape
-        self.images = fit.setup.frames * self.channels
-        sample = np.full(grid.shape[0] * grid.shape[1], -1)
-        sample[tables.pixel] = np.arange(self.lit)
-        self.sample = space.table(sample, np.int32)
-        self.pixel = space.table(tables.pixel, np.int32)
-        self.amplitude = space.table(tables.amplitude)
-        self.maps = space.table(tables.maps)
-        self.diversity = space.table(tables.diversity)
-        self.guards = space.table(tables.guards)
-        self.columns = fit.image_columns(index)
-        self.fields = space.array(self.images, self.colours, self.lit, dtype=np.complex64)
-
-    def step(self, active: Array, count: int, shifted: bool = True) -> Step:
-        fit = self.fit
-        grid = (count, fit.setup.frames, self.colours, self.lit)
-        tables = (self.amplitude, self.maps, self.diversity)
-        layout = (fit.parameters.modes, fit.parameters.column(SCALE), float(shifted))
-        return fit.space.bind(
-            _fields, grid, active, fit.x, self.columns, self.gain, *tables, *layout, self.fields
+    def __init__(
+        self,
+        level: Level,
+        view: int,
+        grid: PupilGrid,
+        gain: Array,
+        whole_band: bool,
+        without: tuple[str, ...] = (),
+    ) -> None:
+        fit, space = level.fit, level.fit.space
+        zoomed = [span.start for span in fit.layout.named("sampling") if level.includes(span) and view == 0]
+        self.aperture = aperture = aperture_of(
+            fit.setup, view, grid, whole_band, sampling.STEPS if zoomed else 0
         )
+        self.level, self.gain = level, gain
+        self.channels = fit.setup.views[view].channels
+        self.images, (zooms, self.colours, self.lit) = (
+            fit.setup.frames * self.channels,
+            aperture.amplitude.shape,
+        )
+        sample = np.full(grid.shape[0] * grid.shape[1], -1)
+        sample[aperture.pixel] = np.arange(self.lit)
+        self.sample, self.pixel = space.table(sample, np.int32), space.table(aperture.pixel, np.int32)
+        spans = [span for span in level.spans(Stage.PUPIL) if span.term.name not in without]
+        self.tables = PupilTables(
+            space.table(aperture.amplitude),
+            space.costly_table((zooms, self.colours, self.channels, self.lit), lambda: aperture.diversity),
+            None if level.lean else zoomed[0] if zoomed else len(fit.layout),
+            tuple(level.inline(span, view, self._maps(span)) for span in spans),
+        )
+        shape = (self.images, self.colours, self.lit)
+        self.fields = Fields(
+            space.array(*shape, dtype=np.complex64),
+            None if level.lean else space.array(*shape, dtype=np.complex64),
+        )
+
+    def _maps(self, span: Span) -> Array:
+        space, (zooms, colours, lit) = self.level.fit.space, self.aperture.amplitude.shape
+        if type(span.term).maps is Term.maps:
+            return None
+        if not self.level.includes(span):
+            return space.table(np.zeros((zooms, colours, 1, 1)))
+        return space.costly_table(
+            (zooms, colours, max(len(span.parameters), 2), lit), lambda: self.aperture.maps(span.term)
+        )
+
+    def step(self, active: Array, count: int) -> Step:
+        fit = self.level.fit
+        grid = (count, fit.setup.frames, self.colours, self.lit)
+        return fit.space.bind(_make_fields, grid, active, fit.unknowns, self.gain, self.tables, self.fields)

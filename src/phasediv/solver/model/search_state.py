@@ -1,34 +1,38 @@
-"""The fields of a problem's row of `Fit.state`, which kernels read as `state[at.BAND]`."""
+"""The fields of a problem's row of `Unknowns.state`, which kernels read as `state[at.BAND]`."""
 
 # The run in hand.
 BAND = 0  # width of the low-pass on the data, in units of the cut-off
 DAMPING = 1
-COST = 2  # at the last accepted point; infinite just after the band has changed
+COST = 2  # at the last accepted point; infinite just after the band or the weights have changed
 PROMISED = 3  # the fall in cost that the last step should bring
 MISFIT = 4
 ACCEPTED = 5
 SECANT = 6  # step · change of gradient, where the last step corrects the next; else zero
-BAND_STEPS = 7
+BAND_STEPS = 7  # since the band or the weights changed
 RUN_STEPS = 8
 
 # The search as a whole.
-STEPS = 9
-RUNS = 10
-WARM = 11
-AGREED = 12  # runs that ended at the best point
-RIVAL_LEAD = 13  # how much more the best run that ended elsewhere cost
-RETREATING = 14  # 1 in a last run on low frequencies alone
-DONE = 15
+LEVEL = 9  # of the model, or DONE
+STEPS = 10
+RUNS = 11
+WARM = 12
+AGREED = 13  # runs that ended at the best point
+RIVAL_LEAD = 14  # how much more the best run that ended elsewhere cost, in units of its misfit
 
-# The best run, over the whole band.
-BEST_COST = 16
-BEST_MISFIT = 17
-BEST_CONVERGED = 18
+# The best run.
+BEST_COST = 15
+BEST_MISFIT = 16
+BEST_STEPS = 17
+CONVERGED = 18
 
-# The run that gave the answer, within its own band.
-FINAL_MISFIT = 19
+# Calibration.
+REVIEWING = 19  # 1 in a step that measures the noise anew and chooses the terms
+UNSETTLED = 20  # 1 if that choice was not finished
+DROPPED = 21  # 1 if it has put a term back, so that the cost is out of date
+CORRECTED = 22  # 1 once a term has acted on the images themselves
 
-FIELDS = 20
+FIELDS = 23
 
+DONE = 3  # the value of LEVEL at the end
 FULL_BAND = 1000.0  # the value of BAND that passes everything
 MAX_RUN_STEPS = 60

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -41,9 +42,16 @@ class Workspace:
         self.table_bytes += host.nbytes
         return self.device.asarray(host) if self.capacity else host
 
+    def costly_table(self, shape: tuple[int, ...], make: Callable[[], ArrayLike]) -> Array:
+        """The same, for constants that are not worth making only to be measured."""
+        if self.capacity:
+            return self.device.asarray(make(), np.float32)
+        self.table_bytes += 4 * math.prod(shape)
+        return np.broadcast_to(np.float32(0), shape)
+
     def bind(self, kernel: Kernel, grid: tuple[int, ...], *arguments: object, **options: int) -> Step:
-        largest = max(getattr(argument, "nbytes", 0) for argument in arguments)
-        return kernel.bind(self.device, grid, *arguments, **options, threads=self._threads_for(largest))
+        threads = self._threads_for(_largest(arguments)) if self.threads > 1 else 1
+        return kernel.bind(self.device, grid, *arguments, **options, threads=threads)
 
     def transform(self, planes: Array, count: int, inverse: bool = False) -> Step:
         """An unnormalised FFT, in place, of the first `count` problems."""
@@ -51,6 +59,14 @@ class Workspace:
 
     def _threads_for(self, size: int) -> int:
         return max(1, min(self.threads, size // _THREAD_BYTES))
+
+
+def _largest(argument: object) -> int:
+    return (
+        max(map(_largest, argument), default=0)
+        if isinstance(argument, tuple)
+        else getattr(argument, "nbytes", 0)
+    )
 
 
 def strips_of(shape: tuple[int, int]) -> int:

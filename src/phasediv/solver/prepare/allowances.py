@@ -10,15 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phasediv.device import Array
+from phasediv.solver import tuned
 from phasediv.solver.model.workspace import Workspace
 from phasediv.solver.scenes.extended.geometry import Geometry
 
-MODEL_ERROR = 5e-4  # of the power at a frequency
-STRAY = 4e-3  # of the images' contrast, which the edges spread over all frequencies
 # The model error doubles below one frequency, through the edges, and above another, as transfer weakens.
 _LOWER, _UPPER = 0.12, 0.3
 _SPILL_EVEN, _SPILL_LOW = 0.02, 0.004  # over the field: evenly, and as 1 / frequency²
-_USUAL_SHARE = 0.2
 
 
 class Allowances(NamedTuple):
@@ -48,12 +46,12 @@ def allowances_of(
     """`smoothing` holds each axis's (cells, frequencies) matrix of means."""
     radius = np.hypot(centres[:, None], centres)
     off_zero = radius + (centres[1] - centres[0]) / 2
-    unmodelled = MODEL_ERROR * (1 + (_LOWER / off_zero) ** 2 + (radius / _UPPER) ** 4)
+    unmodelled = tuned.MODEL_ERROR * (1 + (_LOWER / off_zero) ** 2 + (radius / _UPPER) ** 4)
     return Allowances(
         space.table(unmodelled + _aliased_share(centres, centres, geometry.sampling)),
         space.table((_SPILL_EVEN + _SPILL_LOW / off_zero**2) / geometry.field),
         space.table(_trend_leak(geometry, smoothing)),
-        min(_USUAL_SHARE * max(1.0, (64 / geometry.field) ** 2), 1.0),
+        min(tuned.USUAL_SHARE * max(1.0, (64 / geometry.field) ** 2), 1.0),
     )
 
 

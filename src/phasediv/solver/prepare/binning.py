@@ -1,5 +1,7 @@
 """Weighted sums of a spectrum over coarse cells of frequency, one axis after the other."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,24 +9,33 @@ from phasediv.device import Array, Step, map_kernel
 from phasediv.solver.model.workspace import Workspace
 
 
+class _Taps(NamedTuple):
+    """(cell, tap) the frequencies that each cell draws on, and their shares."""
+
+    frequency: Array
+    share: Array
+
+
 @map_kernel
 def _bin_rows(
-    problem: int, cell: int, x: int, index: Array, share: Array, source: Array, target: Array
+    slot: int, cell: int, x: int, problems: Array, taps: _Taps, source: Array, target: Array
 ) -> None:
-    total = 0.0
-    for tap in range(index.shape[1]):
-        total += share[cell, tap] * source[problem, index[cell, tap], x]
-    target[problem, cell, x] = total
+    problem, total = problems[slot], 0.0
+    if problem >= 0:
+        for tap in range(taps.share.shape[1]):
+            total += taps.share[cell, tap] * source[problem, taps.frequency[cell, tap], x]
+        target[problem, cell, x] = total
 
 
 @map_kernel
 def _bin_columns(
-    problem: int, y: int, cell: int, index: Array, share: Array, source: Array, target: Array
+    slot: int, y: int, cell: int, problems: Array, taps: _Taps, source: Array, target: Array
 ) -> None:
-    total = 0.0
-    for tap in range(index.shape[1]):
-        total += share[cell, tap] * source[problem, y, index[cell, tap]]
-    target[problem, y, cell] = total
+    problem, total = problems[slot], 0.0
+    if problem >= 0:
+        for tap in range(taps.share.shape[1]):
+            total += taps.share[cell, tap] * source[problem, y, taps.frequency[cell, tap]]
+        target[problem, y, cell] = total
 
 
 def cell_shares(
@@ -46,13 +57,16 @@ class Binning:
         self.halfway = space.array(len(rows), columns.shape[1])
         self.target = space.array(len(rows), len(columns))
 
-    def steps(self, source: Array) -> list[Step]:
+    def steps(self, problems: Array, count: int, source: Array) -> list[Step]:
+        bind, halfway, target = self.space.bind, self.halfway, self.target
         return [
-            self.space.bind(_bin_rows, self.halfway.shape, *self.rows, source, self.halfway),
-            self.space.bind(_bin_columns, self.target.shape, *self.columns, self.halfway, self.target),
+            bind(_bin_rows, (count, *halfway.shape[1:]), problems, self.rows, source, halfway),
+            bind(_bin_columns, (count, *target.shape[1:]), problems, self.columns, halfway, target),
         ]
 
-    def _taps(self, matrix: NDArray[np.float64]) -> tuple[Array, Array]:
+    def _taps(self, matrix: NDArray[np.float64]) -> _Taps:
         unused = matrix < 1e-6 * matrix.max()
         index = np.argsort(unused, axis=1, kind="stable")[:, : (~unused).sum(axis=1).max()]
-        return self.space.table(index, np.int32), self.space.table(np.take_along_axis(matrix, index, axis=1))
+        return _Taps(
+            self.space.table(index, np.int32), self.space.table(np.take_along_axis(matrix, index, axis=1))
+        )

@@ -1,5 +1,7 @@
 """The pixels around the source, in units of the background's noise, and how noise grows with light."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
@@ -11,8 +13,39 @@ from phasediv.solver.prepare.pixels import UNIT, filled
 from phasediv.solver.terms.layout import BACKGROUND, GAIN
 
 _LIT, _BRIGHT = 5.0, 40.0  # standard deviations of the background; brighter detail passes for noise
-
+_LEAST_EXCESS = 0.02  # of the variance at such light over the background's, so that a growth can be refined
 _FOURTH_DIFFERENCE = (1.0, -4.0, 6.0, -4.0, 1.0)  # the squares add up to 70
+
+
+class Source(NamedTuple):
+    """`Pixels.clean` and `levels`, `Finder.found`, and (problem, image, 2) the pixel at the origin of the grid."""
+
+    clean: Array
+    levels: Array
+    found: Array
+    centres: Array
+    radius: int
+
+
+class PixelNoise(NamedTuple):
+    """By problem.
+
+    Attributes
+    ----------
+    weights : (image, side, side)
+        Zero for pixels that are not fitted. The rest have 1, until `ResidualNoise` gives each its own.
+    growth : ()
+        Until then, the variance of a pixel is 1 + growth · light: read and sky noise, and the source's photons.
+    dispersion : ()
+        What the likelihood is divided by.
+    light : (pair, side, side)
+        The packed model at the last evaluation.
+    """
+
+    weights: Array
+    growth: Array
+    dispersion: Array
+    light: Array
 
 
 @formula
@@ -24,17 +57,10 @@ def stabilised(light: float, growth: float) -> tuple[float, float]:
 
 @team_kernel
 def _centre(
-    problem: int,
-    found: Array,
-    levels: Array,
-    columns: Array,
-    aligned: int,
-    sampling: float,
-    centres: Array,
-    gain: Array,
-    x: Array,
+    problem: int, source: Source, columns: Array, aligned: bool, sampling: float, gain: Array, x: Array
 ) -> None:
     """Aligned channels share their mean position and flux."""
+    found, levels, centres = source.found, source.levels, source.centres
     channels, flux, down, across = found.shape[1], 0.0, 0.0, 0.0
     for k in range(channels):
         light = found[problem, k, FLUX] * levels[problem, k, UNIT] / levels[problem, 0, UNIT]
@@ -59,18 +85,8 @@ def _centre(
 
 
 @formula
-def _cut_one(
-    problem: int,
-    image: int,
-    y: int,
-    x: int,
-    clean: Array,
-    levels: Array,
-    found: Array,
-    centres: Array,
-    radius: int,
-    valid: Array,
-) -> float:
+def _cut_one(problem: int, image: int, y: int, x: int, source: Source, valid: Array) -> float:
+    clean, levels, found, centres, radius = source
     down, across = signed(y, valid.shape[2]), signed(x, valid.shape[3])
     row, column = centres[problem, image, 0] + down, centres[problem, image, 1] + across
     inside = row >= 0 and column >= 0 and row < clean.shape[2] and column < clean.shape[3]
@@ -84,27 +100,18 @@ def _cut_one(
 
 @map_kernel
 def _cut(
-    problem: int,
-    pair: int,
-    y: int,
-    x: int,
-    clean: Array,
-    levels: Array,
-    found: Array,
-    centres: Array,
-    radius: int,
-    valid: Array,
-    packed: Array,
+    problem: int, pair: int, y: int, x: int, source: Source, valid: Array, seen: Array, spectra: Array
 ) -> None:
-    first, second = _cut_one(problem, 2 * pair, y, x, clean, levels, found, centres, radius, valid), 0.0
-    if 2 * pair + 1 < clean.shape[1]:
-        second = _cut_one(problem, 2 * pair + 1, y, x, clean, levels, found, centres, radius, valid)
-    packed[problem, pair, y, x] = m.cplx(first, second)
+    first, second = _cut_one(problem, 2 * pair, y, x, source, valid), 0.0
+    if 2 * pair + 1 < valid.shape[1]:
+        second = _cut_one(problem, 2 * pair + 1, y, x, source, valid)
+    seen[problem, pair, y, x], spectra[problem, pair, y, x] = m.cplx(first, second), m.cplx(first, second)
 
 
 @team_kernel
-def _measure_growth(problem: int, packed: Array, valid: Array, radius: int, growth: Array) -> None:
+def _measure_growth(problem: int, packed: Array, radius: int, noise: PixelNoise) -> None:
     """Fourth differences along both axes leave little but noise. Logarithms tame what else they leave."""
+    valid = noise.weights
     side, count, log_power, log_light = valid.shape[2], 0.0, 0.0, 0.0
     for image in range(valid.shape[1]):
         for row, column in m.spread(2 * radius - 3, 2 * radius - 3):
@@ -124,7 +131,10 @@ def _measure_growth(problem: int, packed: Array, valid: Array, radius: int, grow
     count, log_power, log_light = m.team_sum(count), m.team_sum(log_power), m.team_sum(log_light)
     if m.lane() == 0:
         variance = m.exp(log_power / max(count, 1.0) - 2.0 * LOG_OF_NORMAL) if count > 8.0 else 1.0
-        growth[problem] = max(variance - 1.0, 0.0) / m.exp(log_light / max(count, 1.0))
+        noise.growth[problem] = max(variance - 1.0, _LEAST_EXCESS) / m.exp(
+            log_light / count if count > 0.0 else m.log(_BRIGHT)
+        )
+        noise.dispersion[problem] = 1.0
 
 
 class Cutouts:
@@ -132,38 +142,31 @@ class Cutouts:
 
     Attributes
     ----------
-    centres : (problem, image, 2)
-        The pixel that lies at the origin of the grid.
-    spectra : (problem, pair, side, side)
-    valid : (problem, image, side, side)
-        1 for the pixels that are fitted.
+    seen, spectra : (problem, pair, side, side)
+        The packed pixels, and their spectra.
     gain : (problem, image)
         The first guess at the flux.
-    growth : (problem,)
-        The variance of a pixel is 1 + growth · light: read and sky noise, and the source's photons.
     """
 
     def __init__(self, fit: Fit, finder: Finder) -> None:
-        space, images, side = fit.space, finder.pixels.images, finder.geometry.side
-        self.fit, self.finder = fit, finder
-        self.columns = fit.image_columns(0)
-        self.centres = space.array(images, 2, dtype=np.int32)
-        self.spectra = space.planes((images + 1) // 2, side, side)
-        self.valid = space.array(images, side, side)
-        self.gain, self.growth = space.array(images), space.array()
+        space, pixels, side = fit.space, finder.pixels, finder.geometry.model.side
+        self.fit, self.finder, self.columns = fit, finder, fit.image_columns(0)
+        centres, packed = (
+            space.array(pixels.images, 2, dtype=np.int32),
+            ((pixels.images + 1) // 2, side, side),
+        )
+        self.source = Source(pixels.clean, pixels.levels, finder.found, centres, finder.geometry.radius)
+        self.seen, self.spectra = space.array(*packed, dtype=np.complex64), space.planes(*packed)
+        light = space.array(*packed, dtype=np.complex64)
+        self.noise = PixelNoise(space.array(pixels.images, side, side), space.array(), space.array(), light)
+        self.gain = space.array(pixels.images)
 
     def steps(self) -> list[Step]:
-        fit, space, found = self.fit, self.fit.space, self.finder.found
-        pixels, geometry, count = self.finder.pixels, self.finder.geometry, space.capacity
-        shared = (self.columns, int(fit.setup.aligned), geometry.sampling)
-        source = (pixels.clean, pixels.levels, found, self.centres, geometry.radius)
+        fit, space, source, count = self.fit, self.fit.space, self.source, self.fit.space.capacity
+        shared = (self.columns, fit.setup.aligned, self.finder.geometry.sampling)
         return [
-            space.bind(
-                _centre, (count,), found, pixels.levels, *shared, self.centres, self.gain, fit.x, lanes=32
-            ),
-            space.bind(_cut, self.spectra.shape, *source, self.valid, self.spectra),
-            space.bind(
-                _measure_growth, (count,), self.spectra, self.valid, geometry.radius, self.growth, lanes=1024
-            ),
+            space.bind(_centre, (count,), source, *shared, self.gain, fit.unknowns.x, lanes=32),
+            space.bind(_cut, self.spectra.shape, source, self.noise.weights, self.seen, self.spectra),
+            space.bind(_measure_growth, (count,), self.seen, source.radius, self.noise, lanes=1024),
             space.transform(self.spectra, count),
         ]

@@ -235,7 +235,15 @@ class Noise:
         most_damping = math.cos(math.pi * min(self.cutoff / geometry.sampling, 0.5) / math.sqrt(2)) ** -4
         measured = (self.means, self.counts, self.area, self.window.registration.pixels.levels, self.columns)
         rules = (float(math.prod(geometry.padded)), most_damping, self.index)
-        found = (self.level, self.gain, self.brightness, self.contrast, self.fill, fit.signal, fit.x)
+        found = (
+            self.level,
+            self.gain,
+            self.brightness,
+            self.contrast,
+            self.fill,
+            fit.unknowns.signal,
+            fit.unknowns.x,
+        )
         return [
             bind(_measure, self.sums.shape[:3], tapered, self.zones, self.sums),
             bind(
@@ -251,5 +259,5 @@ class Noise:
                 self.area,
                 lanes=32,
             ),
-            bind(_calibrate, fit.signal.shape, *measured, *rules, *found, lanes=32),
+            bind(_calibrate, fit.unknowns.signal.shape, *measured, *rules, *found, lanes=32),
         ]

@@ -8,14 +8,18 @@ import numpy as np
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
+from phasediv.optics.grid import disc_quadrature
 from phasediv.solver.model.formulas import deviation_of, log_size, strip_rows
 from phasediv.solver.model.workspace import Workspace, strips_of
 from phasediv.solver.prepare.defects import HUGE, is_clipped, is_defect, sharpness_of
+from phasediv.solver.result import Doubt
 from phasediv.solver.setup import View
 
 _PLATEAU = 4.0  # pixels at the very maximum that can make it a saturation level
 _STRIDE = 5  # between the pixels that measure noise and contrast
 _FILL_REACH = 24
+_MOST_MASKED = 0.3  # share of a frame's pixels
+_MASKED, _NO_SIGNAL = int(Doubt.MASKED), int(Doubt.NO_SIGNAL)
 _BLANK = 0.1  # of the liveliest frame's contrast
 
 # The sums of `Pixels.survey`. The first two are sums of logarithms, each followed by its count.
@@ -160,6 +164,46 @@ def _borrow(problem: int, k: int, y: int, x: int, lender: Array, clean: Array) -
         clean[problem, k, y, x] = clean[problem, lender[problem] + k, y, x]
 
 
+@team_kernel
+def _find_repeats(team: int, levels: Array, pairs: Array, channels: int, repeated: Array) -> None:
+    """Noise makes any two exposures differ, in their mean and in their roughness."""
+    first = m.inf
+    for problem, n in m.spread(levels.shape[0], levels.shape[1] // channels * pairs.shape[0]):
+        frame, pair = n // pairs.shape[0] * channels, pairs[n % pairs.shape[0]]
+        one, other = levels[problem, frame + pair[0]], levels[problem, frame + pair[1]]
+        if (
+            one[ROUGHNESS] > 0.0
+            and one[ROUGHNESS] == other[ROUGHNESS]
+            and one[MEAN] == other[MEAN]
+            and one[UNIT] == other[UNIT]
+        ):
+            first = min(first, m.real(n % pairs.shape[0]))
+    first = m.team_min(first)
+    if m.lane() == 0:
+        repeated[0] = int(first) if first < m.inf else -1
+
+
+@map_kernel
+def _note_doubts(problem: int, frame: int, levels: Array, pixels: float, doubts: Array) -> None:
+    channels, bad = levels.shape[1] // doubts.shape[1], 0.0
+    for k in range(channels):
+        bad += levels[problem, frame * channels + k, BAD]
+    blank = levels[problem, frame * channels, BORROWED] > 0.0
+    doubts[problem, frame] = (_MASKED if bad > _MOST_MASKED * pixels * channels else 0) + (
+        _NO_SIGNAL if blank else 0
+    )
+
+
+def _unlike_pairs(view: View) -> list[tuple[int, int]]:
+    """The channels that must differ. Among several, two on either side of a flawless focus need not."""
+    phases = view.diversity.evaluate(*disc_quadrature(4)[:2])
+    products = phases @ phases.T
+    apart = np.add.outer(products.diagonal(), products.diagonal()) - 2 * (
+        abs(products) if len(phases) > 2 else products
+    )
+    return [(int(k), int(other)) for k, other in np.argwhere(np.triu(apart > 1e-4))]
+
+
 @formula
 def filled(clean: Array, levels: Array, problem: int, image: int, y: int, x: int) -> float:
     """A pixel less the mean, in the image's unit. A bad one is drawn from the nearest good ones."""
@@ -195,6 +239,7 @@ class Pixels:
 
     def __init__(self, space: Workspace, view: View, frames: int) -> None:
         self.space, self.view = space, view
+        self.unlike = _unlike_pairs(view)
         self.images = frames * view.channels
         self.raw = space.array(self.images, *view.shape)
         self.mask = space.array(self.images, *view.shape, dtype=np.uint8) if view.masked else None
@@ -202,6 +247,18 @@ class Pixels:
         self.survey = space.array(self.images, strips_of(view.shape), 9)
         self.levels = space.array(self.images, 6)
         self.lender = space.array(dtype=np.int32)
+
+    def checks(self, doubts: Array, repeated: Array) -> list[Step]:
+        """After `steps`. `repeated` is (1,): the place in `unlike` of two channels that hold one image, or −1."""
+        bind, view, pairs = self.space.bind, self.view, self.space.table(self.unlike or [(0, 0)], np.int32)
+        return [
+            bind(_note_doubts, doubts.shape, self.levels, float(np.prod(view.shape)), doubts),
+            *(
+                [bind(_find_repeats, (1,), self.levels, pairs, view.channels, repeated)]
+                if self.unlike
+                else []
+            ),
+        ]
 
     def steps(self) -> list[Step]:
         view, bind, count = self.view, self.space.bind, self.space.capacity

@@ -4,6 +4,8 @@ Only low frequencies are used: there blur changes no phase, so a defocused image
 focused one at the true shift. The fit finds the rest.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
@@ -100,6 +102,14 @@ def _place(problem: int, axis: int, links: Array, frames: int, offsets: Array, e
         extents[problem, axis, 1] = most
 
 
+class Placing(NamedTuple):
+    """`Pixels.clean` and `Pixels.levels`, with `Registration.offsets`: what puts an image on the first one's pixels."""
+
+    clean: Array
+    levels: Array
+    offsets: Array
+
+
 class Registration:
     """Where each image lies against the first.
 
@@ -117,6 +127,7 @@ class Registration:
         self.factor = max(1, min(round(2 * view.optics.sampling), min(view.shape) // 16))
         self.count = frames - 1 + (0 if aligned else view.channels - 1)
         self.offsets = space.array(pixels.images, 2, dtype=np.int32)
+        self.placing = Placing(pixels.clean, pixels.levels, self.offsets)
         self.extents = space.array(2, 2)
         if self.count:
             shape = [fast_side(side // self.factor) for side in view.shape]

@@ -9,10 +9,12 @@ import numpy as np
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
+from phasediv.solver.model.corrections import Images
 from phasediv.solver.model.fit import Fit
 from phasediv.solver.model.formulas import mirror, repeats, spectrum_of, unpack
 from phasediv.solver.prepare.noise import Noise
 from phasediv.solver.prepare.pixels import filled
+from phasediv.solver.prepare.profiles import Profiles
 from phasediv.solver.prepare.trend import Trend, trend_at
 from phasediv.solver.prepare.window import Window
 
@@ -47,11 +49,17 @@ def _pack(
     trend: Array,
     window: Array,
     planes: Array,
+    images: Images,
 ) -> None:
     first, level_first = _placed(clean, levels, offsets, trend, problem, 2 * pair, y, x)
     second, level_second = 0.0, 0.0
     if 2 * pair + 1 < clean.shape[1]:
         second, level_second = _placed(clean, levels, offsets, trend, problem, 2 * pair + 1, y, x)
+        images.placed[problem, 2 * pair + 1, y, x], images.corrected[problem, 2 * pair + 1, y, x] = (
+            second,
+            second,
+        )
+    images.placed[problem, 2 * pair, y, x], images.corrected[problem, 2 * pair, y, x] = first, first
     planes[0, problem, pair, y, x] = m.cplx(first, second)
     planes[1, problem, pair, y, x] = m.cplx(level_first, level_second) * window[problem, y, x]
 
@@ -74,7 +82,7 @@ def _pool_jumps(
     noise: Array,
     brightness: Array,
     jumps: Array,
-    unrest: Array,
+    edge_variance: Array,
 ) -> None:
     """The least-squares jumps, on the scale of `Spectra.plain`, and how far the images differ from them."""
     rows, columns, images, apart = across.shape[3], down.shape[3], noise.shape[1], 0.0
@@ -93,7 +101,7 @@ def _pool_jumps(
         apart += power - m.abs2(total) / weight
     apart = m.team_sum(apart) / (m.real(length) * length * max(images - 1, 1))
     if m.lane() == 0:
-        unrest[problem, axis] = max(apart - 2.0, 0.0)  # noise alone makes 2
+        edge_variance[problem, axis] = max(apart - 2.0, 0.0)  # noise alone makes 2
 
 
 @formula
@@ -151,7 +159,7 @@ class Spectra:
         Packed spectra less the harmonic part, with a noise power of 1.
     power : (problem, rows, columns)
         The images' mean power inside the window, on the same scale.
-    unrest : (problem, 2)
+    edge_variance : (problem, 2)
         The variance by which the images still differ at the edges of each axis, over that of the noise.
     """
 
@@ -166,8 +174,12 @@ class Spectra:
         self.turns = space.table(1 - np.exp(2j * np.pi * steps), np.complex64)
         self.noise = Noise(fit, index, window)
         self.jumps = space.array(2, max(rows, columns), dtype=np.complex64)
-        self.unrest = space.array(2)
+        self.edge_variance = space.array(2)
         self.power = space.array(rows, columns)
+        height, width = window.registration.pixels.view.shape
+        pixels = (space.array(images, rows, columns) for _ in range(2))
+        self.images = Images(*pixels, self.noise.level, ((height - 1) / 2, (width - 1) / 2))
+        self.profiles = Profiles(space)
 
     def steps(self) -> list[Step]:
         space, window = self.fit.space, self.window
@@ -181,15 +193,18 @@ class Spectra:
             space.transform(self.down, count),
             space.transform(self.across, count),
             space.transform(self.plain, count),
+            self.profiles.step(self.images, window.padded),
         ]
         tapered_branch = [
             space.transform(self.tapered, count),
             *self.noise.steps(self.tapered, self.trend.terms),
         ]
         return [
-            space.bind(_pack, self.plain.shape, *images, self.planes),
+            space.bind(_pack, self.plain.shape, *images, self.planes, self.images),
             space.device.fork(plain_branch, tapered_branch),
-            space.bind(_pool_jumps, (count, 2), self.down, self.across, *scales, self.jumps, self.unrest),
+            space.bind(
+                _pool_jumps, (count, 2), self.down, self.across, *scales, self.jumps, self.edge_variance
+            ),
             space.bind(
                 _normalise,
                 (count, rows // 2 + 1, columns),

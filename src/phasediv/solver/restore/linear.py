@@ -4,6 +4,8 @@ The filter is Wiener's, with the scene's power measured from the images. The har
 them periodic is put back as it was, so the edges do not ring, and the mean is the first image's own.
 """
 
+from typing import NamedTuple
+
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.model import search_state as at
@@ -17,17 +19,29 @@ from phasediv.solver.model.formulas import (
     strip_rows,
     unpack,
 )
+from phasediv.solver.model.propagation import Propagation
 from phasediv.solver.prepare.pixels import MEAN, UNIT
+from phasediv.solver.prepare.registration import Placing
 from phasediv.solver.prepare.spectra import smooth_part
-from phasediv.solver.prepare.weights import cell_value
+from phasediv.solver.prepare.weights import Band, Cells, Weights, cell_value
 from phasediv.solver.prepare.window import inset
-from phasediv.solver.scenes.extended.objective import Objective, pair_terms
+from phasediv.solver.scenes.extended.objective import Scratch, pair_terms
 
 _BLEND = 4.0  # pixels over which the first image alone takes over, where others lack the field
 _CHANCE = 3.0  # standard deviations of a cell's power
 _WEAK = 3.0  # a power over the noise that could be chance, where the optics pass next to nothing
 _TRANSFER_ERROR = 0.007  # of each transfer function in a good fit; it bounds the filter's gain
 _ROLL_OFF = 0.2  # of the cut-off, over which the filter falls to nothing
+
+
+class _Model(NamedTuple):
+    """By problem: the packed spectra and transfer functions, and each image's light before its fitted gain."""
+
+    spectra: Array
+    transfer: Array
+    brightness: Array
+    held_light: float
+    band: Band
 
 
 @formula
@@ -47,30 +61,30 @@ def _passed(transfer: Array, down: float, across: float, cell_y: float, cell_x: 
 
 @map_kernel
 def _scene_power(
-    problem: int,
-    y: int,
-    x: int,
-    clarity: Array,
-    transfer: Array,
-    state: Array,
-    gain: Array,
-    cell_y: float,
-    cell_x: float,
-    cell: float,
-    cells: Array,
+    problem: int, y: int, x: int, measured: Cells, model: _Model, state: Array, cells: Array
 ) -> None:
     """The scene's amplitude over the noise: the images' smoothed excess over a smoothed t2."""
+    snr, transfer, gain, cell = measured.snr, model.transfer, model.brightness, model.band.cell
+    cell_y, cell_x = cell / model.band.down, cell / model.band.across
     middle, images, power = cells.shape[1] // 2, gain.shape[1], 0.0
     down, across, threshold = (
         y - middle,
         x - middle,
         1.0 + _CHANCE / m.sqrt(2.0 * cell_y * cell_x * gain.shape[1]),
     )
-    excess = clarity[problem, y, x] - threshold
+    excess = (
+        min(
+            snr[problem, y, x],
+            measured.power[problem, y, x] / measured.noise[problem, y, x]
+            if measured.noise[problem, y, x] > 1.0
+            else m.inf,
+        )
+        - threshold
+    )
     if excess > 0.0:
         power = images * excess / _passed(transfer[problem], down, across, cell_y, cell_x)
         if excess < _WEAK:  # a scene is no stronger here than half-way in
-            inner = max(cell_value(clarity, problem, 0.5 * down, 0.5 * across) - 1.0, 0.0)
+            inner = max(cell_value(snr, problem, 0.5 * down, 0.5 * across) - 1.0, 0.0)
             power = min(
                 power, images * inner / _passed(transfer[problem], 0.5 * down, 0.5 * across, cell_y, cell_x)
             )
@@ -96,23 +110,19 @@ def _filter(
     problem: int,
     y: int,
     x: int,
-    spectra: Array,
-    transfer: Array,
+    model: _Model,
     cells: Array,
-    step_y: float,
-    step_x: float,
-    cell: float,
-    jumps: Array,
-    turns: Array,
+    edges: tuple[Array, Array],
     residual: Array,
     scenes: Array,
 ) -> None:
     """Packs the scene from all images with the scene from the first alone."""
+    spectra, transfer, cell = model.spectra, model.transfer, model.band.cell
     rows, columns = spectra.shape[2], spectra.shape[3]
     if repeats(y, x, rows, columns):
         return
     v, u = mirror(y, rows), mirror(x, columns)
-    f_y, f_x = y * step_y, signed(x, columns) * step_x
+    f_y, f_x = y * model.band.down, signed(x, columns) * model.band.across
     row, column = regrid(y, rows, transfer.shape[2]), regrid(x, columns, transfer.shape[3])
     if f_y * f_y + f_x * f_x >= 1.0:
         row = -1
@@ -132,8 +142,10 @@ def _filter(
     h, g = _transfer_pair(transfer, problem, 0, row, column)
     first = unpack(spectra[problem, 0, y, x], spectra[problem, 0, v, u], 0)
     alone = first * m.conj(unpack(h, g, 0)) * (power / (1.0 + power * m.abs2(unpack(h, g, 0))))
-    smooth = smooth_part(jumps, turns, problem, y, x)
-    scene, alone = scene + smooth, alone + smooth
+    smooth = smooth_part(*edges, problem, y, x)
+    # A fitted pupil passes more or less light than the stated one, and the scene is wanted in the first image's counts.
+    passed = transfer[problem, 0, 0, 0].real / (model.held_light * model.brightness[problem, 0])
+    scene, alone = scene * passed + smooth, alone * passed + smooth
     scenes[problem, y, x] = m.cplx(scene.real - alone.imag, scene.imag + alone.real)
     scenes[problem, v, u] = m.cplx(scene.real + alone.imag, alone.real - scene.imag)
 
@@ -184,12 +196,11 @@ def _write_residuals(
     x: int,
     residual: Array,
     window: Array,
-    offsets: Array,
-    clean: Array,
-    levels: Array,
+    placing: Placing,
     noise: Array,
     out: Array,
 ) -> None:
+    clean, levels, offsets = placing
     row, column, value = y - offsets[problem, image, 0], x - offsets[problem, image, 1], 0.0
     inside = row >= 0 and column >= 0 and row < out.shape[2] and column < out.shape[3]
     if inside and m.isfinite(clean[problem, image, y, x]):
@@ -199,44 +210,49 @@ def _write_residuals(
 
 
 class Restoration:
-    def __init__(self, objective: Objective) -> None:
-        weights = objective.weights
+    def __init__(self, weights: Weights, scratch: Scratch) -> None:
         space = weights.spectra.fit.space
-        self.objective = objective
-        self.cells = space.array(*weights.cells.shape[1:])
+        self.weights, self.residual = weights, scratch.padded
+        self.cells = space.array(*weights.cells.power.shape[1:])
         self.sums = space.array(weights.spectra.fit.strips)
         self.scenes = space.planes(*weights.spectra.window.geometry.padded)
 
-    def steps(self, image: Array, residuals: Array | None) -> list[Step]:
-        propagation, weights = self.objective.propagation, self.objective.weights
+    def steps(self, propagation: Propagation, image: Array, residuals: Array | None) -> list[Step]:
+        weights, residual = self.weights, self.residual
         spectra, window = weights.spectra, weights.spectra.window
         fit, space, registration = spectra.fit, spectra.fit.space, window.registration
         pixels, count, (rows, columns) = registration.pixels, space.capacity, window.geometry.padded
-        frequencies = window.geometry.frequency_steps
-        measured = (
-            weights.clarity,
+        model = _Model(
+            spectra.plain,
             propagation.transfer,
-            fit.state,
             spectra.noise.brightness,
-            *(weights.cell / step for step in frequencies),
+            propagation.pupils.aperture.held_light,
+            weights.band,
         )
-        model = (spectra.plain, propagation.transfer, self.cells, *frequencies, weights.cell)
-        edges = (spectra.jumps, spectra.turns)
         counts = (pixels.levels, spectra.noise.level)
-        residual = spectra.tapered  # no longer needed
+        half = (count, rows // 2 + 1, columns)
         steps = [
             *propagation.forward(fit.everyone, count),
-            space.bind(_scene_power, self.cells.shape, *measured, weights.cell, self.cells),
-            space.bind(_filter, (count, rows // 2 + 1, columns), *model, *edges, residual, self.scenes),
+            space.bind(_scene_power, self.cells.shape, weights.cells, model, fit.unknowns.state, self.cells),
+            space.bind(
+                _filter, half, model, self.cells, (spectra.jumps, spectra.turns), residual, self.scenes
+            ),
             space.transform(self.scenes, count, inverse=True),
             space.bind(_blend, self.sums.shape, self.scenes, registration.extents, self.sums, image),
             space.bind(_to_counts, self.sums.shape, self.sums, *counts, float(rows * columns), image),
         ]
         if residuals is not None:
             out = residuals.reshape(pixels.clean.shape)
-            where = (window.padded, registration.offsets, pixels.clean)
             steps += [
                 space.transform(residual, count, inverse=True),
-                space.bind(_write_residuals, out.shape, residual, *where, *counts, out),
+                space.bind(
+                    _write_residuals,
+                    out.shape,
+                    residual,
+                    window.padded,
+                    registration.placing,
+                    spectra.noise.level,
+                    out,
+                ),
             ]
         return steps

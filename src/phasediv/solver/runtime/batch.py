@@ -62,7 +62,7 @@ def _checked_footprint(setup: Setup, device: Device, memory: int | None) -> Foot
 
 def share_out(setup: Setup, device: Device, count: int, resident: bool, memory: int | None) -> Share:
     """How many problems an engine takes, and how many engines work."""
-    fixed, each = _checked_footprint(setup, device, memory)
+    fixed, each, _ = _checked_footprint(setup, device, memory)
     if device.name == "cpu":
         workers = min(cores(), count)
         wanted = min(max(1, _CPU_CHUNK // each), math.ceil(count / workers))
@@ -84,7 +84,7 @@ def _threads(device: Device, workers: int) -> int:
 
 def whole_engine(setup: Setup, device: Device, count: int) -> Engine:
     """An engine outside the pool that holds all the problems at once."""
-    fixed, each = _checked_footprint(setup, device, None)
+    fixed, each, _ = _checked_footprint(setup, device, None)
     _budget(device, fixed + count * each, fixed + count * each, None)
     return Engine(setup, device, count, _threads(device, 1))
 

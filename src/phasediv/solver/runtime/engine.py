@@ -9,16 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phasediv.device import Array, Device, Step, resolve_device
-from phasediv.solver.model.fit import Fit
+from phasediv.errors import InputError
 from phasediv.solver.model.workspace import Workspace
-from phasediv.solver.runtime.outputs import Outputs
-from phasediv.solver.scenes.extended.scene import ExtendedScene, node_count
-from phasediv.solver.scenes.point.scene import PointScene
-from phasediv.solver.search.newton import Newton
-from phasediv.solver.search.optimiser import Optimiser
+from phasediv.solver.runtime.stages import CORRECTED, REPEATED, Solver, Stages
 from phasediv.solver.setup import Setup
-from phasediv.solver.terms.layout import parameters_of
-from phasediv.solver.trust.verdict import Verdict
+from phasediv.solver.terms.term import DETAIL, SEARCH
 
 _SHRINK = 0.8  # between the batch sizes that are planned
 _SMALLEST_GPU_BYTES = 32 * 2**20  # below this a step takes the time of its launches, whatever its size
@@ -33,81 +28,71 @@ class Inputs(NamedTuple):
     ----------
     images, masks : (problem, frame, channel, rows, columns) for each view; a mask may be None
     start : (problem, frame, J) radians RMS, or None
+    stated : (problem, 2, frame, P) values and errors of the terms, or None to keep the last
     """
 
     images: Sequence[Array]
     masks: Sequence[Array | None]
     start: Array | None
-
-
-class Stages:
-    """Every array of a plan. Making them launches nothing, so it also serves to measure a plan."""
-
-    def __init__(self, space: Workspace, setup: Setup) -> None:
-        self.fit = Fit(space, setup, parameters_of(setup))
-        tied = sum(2 * node_count(setup, view) for view in setup.views) if setup.frames > 1 else 0
-        self.newton = Newton(self.fit, tied)
-        model = PointScene if setup.scene == "point" else ExtendedScene
-        self.scenes = [model(self.newton, index) for index in range(len(setup.views))]
-        self.optimiser = Optimiser(self.newton, model.poor_misfit)
-        self.verdict = Verdict(self.optimiser, self.scenes[0].pixels, self.scenes[0].error_model)
-        self.outputs = Outputs(space, setup)
+    stated: Array | None
 
 
 class Footprint(NamedTuple):
-    """An engine takes at most `fixed` + `each` · capacity bytes."""
+    """An engine takes at most `fixed` + `each` · capacity bytes.
+
+    The last level takes far more for each problem than the others, so it has one slot for `crowd` problems.
+    """
 
     fixed: int
     each: int
+    crowd: int
 
 
 @lru_cache(maxsize=32)
 def footprint(setup: Setup, device: Device) -> Footprint:
-    space = Workspace(resolve_device("cpu"), 0)
-    Stages(space, setup)
-    # Each of the planned batch sizes has FFT plans of its own.
-    workspace = sum(device.fft_workspace(shape) * count for shape, count in space.transformed.items())
-    return Footprint(space.table_bytes, space.problem_bytes + math.ceil(workspace / (1 - _SHRINK)))
+    space, finest = (Workspace(resolve_device("cpu"), 0) for _ in range(2))
+    stages = Stages(space, setup)
+    for level in stages.fit.layout.levels:
+        Solver(stages, level, finest if level == DETAIL else space)
+
+    def each(space: Workspace) -> int:
+        # Each of the planned batch sizes has FFT plans of its own.
+        workspace = sum(device.fft_workspace(shape) * count for shape, count in space.transformed.items())
+        return space.problem_bytes + math.ceil(workspace / (1 - _SHRINK))
+
+    crowd = max(math.ceil(each(finest) / each(space)), 1)
+    return Footprint(
+        space.table_bytes + finest.table_bytes + each(finest), each(space) + each(finest) // crowd, crowd
+    )
 
 
 class Engine:
     """Solves up to `capacity` problems at a time, on the current stream, for one thread at a time.
 
-    Finished problems drop out: the rest move to the first slots, and a smaller plan takes over.
+    Problems that leave a level drop out: the rest move to the first slots, and a smaller plan takes over.
+    Levels and plans are made when they are first needed.
     """
 
     def __init__(self, setup: Setup, device: Device, capacity: int, threads: int = 1) -> None:
         self.setup, self.device, self.capacity, self.threads = setup, device, capacity, threads
         self._stages = stages = Stages(Workspace(device, capacity, threads), setup)
-        self.outputs = stages.outputs
-        self._remaining = device.pinned((1,), np.int32)
-        self._report = device.bind_copy(self._remaining, stages.optimiser.remaining)
-        self._prepare = device.record(
-            [
-                *(step for scene in stages.scenes for step in scene.prepare()),
-                stages.optimiser.reset(),
-                stages.optimiser.deal_slots(),
-                self._report,
-            ]
-        )
-        out = stages.outputs.arrays
-        errors = [*self._curvature(stages.fit.everyone, capacity, final=True), *stages.verdict.steps(out)]
-        self._finish = device.record(
-            [device.fork((s for scene in stages.scenes for s in scene.finish(out)), errors)]
-        )
-        self._carry_over = stages.optimiser.carry_over(out["reliable"])
-        smallest = 1 if device.name == "cpu" else _SMALLEST_GPU_BYTES // footprint(setup, device).each
-        self._sizes = [capacity]
-        while self._sizes[0] > max(smallest, 1):
-            self._sizes.insert(0, max(int(self._sizes[0] * _SHRINK), 1))
-        self._iterations: dict[int, Step] = {}
+        self.outputs, self._levels = stages.outputs, stages.fit.layout.levels
+        self._solvers: dict[int, Solver] = {}
+        self._graphs: dict[tuple[int, int, bool], Step] = {}
+        self._report = device.pinned(stages.report.shape, np.int32)
+        self._fetch_report = device.bind_copy(self._report, stages.report)
+        self._prepare = device.record([*stages.prepare(self._solver(SEARCH)), self._fetch_report])
+        self._carry_over = stages.search.carry_over(self.outputs.arrays["reliable"])
         self._cold = False
         self._staging: dict[int, NDArray[np.uint8]] = {}
 
     def plan_all(self) -> None:
-        """Plan now the batch sizes that would otherwise be planned when they are first needed."""
-        for size in self._sizes:
-            self._iteration(size)
+        """Plan now all that would otherwise be planned when it is first needed."""
+        for level in self._levels:
+            for corrected in (False, True) if level != SEARCH else (False,):
+                self._finish(level, corrected)
+                for size in self._sizes(level):
+                    self._iteration(level, size, corrected)
 
     def load(self, inputs: Inputs) -> None:
         """Slots beyond the given problems are blanked, so that they end at once."""
@@ -119,7 +104,9 @@ class Engine:
                 raw[count:].fill(0)
             if mask is not None and scene.pixels.mask is not None:
                 device.copy_into(scene.pixels.mask[:count].reshape(images.shape), mask)
-        start = self._stages.optimiser.start
+        start = self._stages.search.beginning.start
+        if inputs.stated is not None:
+            device.copy_into(self._stages.search.beginning.stated[:count], inputs.stated)
         if inputs.start is not None:
             device.copy_into(start[:count], inputs.start)
         elif not self._cold:
@@ -137,21 +124,17 @@ class Engine:
         self._prepare()
         if self._cold and self.device.name == "gpu":
             for _ in range(_LEAST_COLD_STEPS):  # no problem ends sooner, so there is no need to look
-                self._iteration(self.capacity)()
+                self._iteration(SEARCH, self.capacity, False)()
         self.device.synchronize()
-        while remaining := int(self._remaining[0]):
-            self._iteration(next(size for size in self._sizes if size >= remaining))()
-            self.device.synchronize()
-        self._finish()
-
-    def slopes_at_answer(self) -> Fit:
-        """After a run: the fit, with the gradient and curvature of every problem in its own slot."""
-        fit = self._stages.fit
-        self.device.copy_into(fit.active, fit.everyone)
-        for scene in self._stages.scenes:
-            for step in scene.objective.steps(self.capacity):
-                step()
-        return fit
+        self._refuse_repeats()
+        report, last = self._report, SEARCH
+        for level in self._levels:
+            while remaining := int(report[level]):
+                sizes, last = self._sizes(level), level
+                size = next((size for size in sizes if size >= remaining), sizes[-1])
+                self._iteration(level, size, level != SEARCH and bool(report[CORRECTED]))()
+                self.device.synchronize()
+        self._finish(last, bool(report[CORRECTED]))()
 
     def results_on_host(self) -> NDArray[np.uint8]:
         """`outputs.block`, valid until the next run."""
@@ -176,15 +159,50 @@ class Engine:
         resolve_device("cpu").copy_into(staged, images)
         return staged
 
-    def _curvature(self, active: Array, count: int, final: bool) -> list[Step]:
-        steps = [step for scene in self._stages.scenes for step in scene.curvature.steps(active, count)]
-        return steps + self._stages.newton.inversion(active, count, damped=not final)
+    def _refuse_repeats(self) -> None:
+        if (pair := int(self._report[REPEATED])) >= 0:
+            first, second = self._stages.scenes[0].pixels.unlike[pair]
+            raise InputError(
+                f"channels {first + 1} and {second + 1} hold the same image, though their diversities differ;"
+                " was one file given twice?"
+            )
 
-    def _iteration(self, count: int) -> Step:
-        if count not in self._iterations:
-            stages = self._stages
-            gradient = [step for scene in stages.scenes for step in scene.objective.steps(count)]
-            both = self.device.fork(gradient, self._curvature(stages.fit.active, count, final=False))
-            advance = [*stages.optimiser.advance(count), stages.optimiser.deal_slots(), self._report]
-            self._iterations[count] = self.device.record([both, *advance])
-        return self._iterations[count]
+    def _solver(self, level: int) -> Solver:
+        if level not in self._solvers:
+            space = self._stages.fit.space
+            if level == DETAIL:
+                slots = max(self.capacity // footprint(self.setup, self.device).crowd, 1)
+                space = Workspace(self.device, slots, self.threads)
+            self._solvers[level] = Solver(self._stages, level, space)
+        return self._solvers[level]
+
+    def _sizes(self, level: int) -> list[int]:
+        """The batch sizes that are planned, smallest first."""
+        _, each, crowd = footprint(self.setup, self.device)
+        smallest = (
+            1
+            if self.device.name == "cpu"
+            else _SMALLEST_GPU_BYTES // (each * (crowd if level == DETAIL else 1))
+        )
+        return _shrinking(self._solver(level).level.space.capacity, max(smallest, 1))
+
+    def _iteration(self, level: int, count: int, corrected: bool) -> Step:
+        if (level, count, corrected) not in self._graphs:
+            steps = self._solver(level).iteration(count, corrected)
+            self._graphs[level, count, corrected] = self.device.record([*steps, self._fetch_report])
+        return self._graphs[level, count, corrected]
+
+    def _finish(self, level: int, corrected: bool) -> Step:
+        if (level, 0, corrected) not in self._graphs:
+            self._graphs[level, 0, corrected] = self.device.record(
+                self._stages.finish(self._solver(level), corrected)
+            )
+        return self._graphs[level, 0, corrected]
+
+
+@lru_cache(maxsize=64)
+def _shrinking(largest: int, smallest: int) -> list[int]:
+    sizes = [largest]
+    while sizes[0] > smallest:
+        sizes.insert(0, max(int(sizes[0] * _SHRINK), 1))
+    return sizes

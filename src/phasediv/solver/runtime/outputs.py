@@ -1,6 +1,7 @@
 """The arrays of a result, laid out in one block so that one copy takes them all."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ from phasediv.device import Array
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.workspace import Workspace
 from phasediv.solver.setup import Setup
+from phasediv.solver.terms.layout import layout_of
 
-AMPLITUDE_SIDE = 64
 _ALIGNMENT = 256
 
 
@@ -24,9 +25,10 @@ def camera_field(view: int) -> str:
     return f"image{view or ''}"
 
 
+@lru_cache(maxsize=32)
 def fields_of(setup: Setup) -> dict[str, Field]:
     frames, modes, view = setup.frames, len(setup.basis), setup.views[0]
-    channels = view.channels
+    channels, layout = view.channels, layout_of(setup)
     fields = {
         "coefficients": Field((frames, modes), by_frame=True),
         "sigma": Field((frames, modes), by_frame=True),
@@ -40,16 +42,19 @@ def fields_of(setup: Setup) -> dict[str, Field]:
         "gain": Field((channels,)),
         "noise": Field((channels,)),
         "masked": Field((), np.int32),
-        "defocus_scale": Field(()),
+        "terms": Field((3, len(layout.instrument_columns))),
+        "fine": Field((frames, 3, len(layout.fine_columns)), by_frame=True),
     }
+    if setup.slopes_at is not None:
+        columns = layout.columns(setup.slopes_at)
+        fields["gradient"] = Field((len(setup.views), frames, columns))
+        fields["normal"] = Field((len(layout.free), columns, columns))
     if setup.scene == "point":
         fields |= {
             "flux": Field((channels,)),
             "background": Field((channels,)),
             "position": Field((channels, 2)),
         }
-    if setup.fit_amplitude:
-        fields["amplitude"] = Field((AMPLITUDE_SIDE, AMPLITUDE_SIDE))
     if setup.image:
         fields["residuals"] = Field((frames, channels, *view.shape), by_frame=True)
         fields |= {camera_field(index): Field(each.shape) for index, each in enumerate(setup.views)}

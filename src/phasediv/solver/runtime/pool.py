@@ -29,7 +29,7 @@ class Kind(NamedTuple):
 
     @property
     def size(self) -> int:
-        fixed, each = footprint(self.setup, self.device)
+        fixed, each, _ = footprint(self.setup, self.device)
         return fixed + each * self.capacity
 
 

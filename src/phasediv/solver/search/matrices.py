@@ -1,9 +1,12 @@
 """Small dense matrices, made and inverted where they lie, so that a step needs no library call."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from phasediv.device import Array, Static, Step, formula, team_kernel
 from phasediv.device import maths as m
+from phasediv.solver.model.fit import Columns, is_free
 from phasediv.solver.model.workspace import Workspace
 
 _SCRATCH_SIDE = 64
@@ -67,56 +70,86 @@ class Products:
 
 
 @formula
-def _invert_in(
-    work: Array, start: int, slot: int, block: int, normal: Array, penalty: Array, free: Array, inverse: Array
-) -> None:
-    """Sweeps each pivot in turn, which leaves minus the inverse. `work` has two rows to spare."""
-    side = normal.shape[2]
-    scales, pivots = start + side * side, start + side * side + side
+def sweep(work: Array, start: int, side: int, k: int, least: float) -> float:
+    """Sweeps pivot k of the symmetric matrix at `start`, and gives it. `work` has a row to spare after that.
+
+    Among the swept columns there is then minus the inverse; among the others, their Schur complement; and
+    between the two, the regression of one on the other.
+    """
+    row = start + side * side
+    m.barrier()
     for i in range(m.lane(), side, m.lanes()):
-        diagonal = max(normal[slot, block, i, i], 0.0) + penalty[slot, block, i]
-        work[scales + i] = 1.0 / m.sqrt(diagonal) if free[block, i] else 0.0
+        work[row + i] = work[start + k * side + i]
+    m.barrier()
+    pivot = max(work[row + k], least)
+    reciprocal = 1.0 / pivot
+    for i, j in m.spread(side, side):
+        left = -1.0 if i == k else work[row + i]
+        right = -1.0 if j == k else work[row + j]
+        kept = 0.0 if i == k or j == k else work[start + i * side + j]
+        work[start + i * side + j] = kept - left * right * reciprocal
+    return float(pivot)
+
+
+class Inverses(NamedTuple):
+    """By slot and block.
+
+    Attributes
+    ----------
+    penalty : (P,)
+        What is added to the diagonal.
+    inverse : (P, P)
+        Among the free columns; zero elsewhere.
+    swept : (P, P) or None
+        What `sweep` leaves in the rows of the other columns.
+    spare
+        Room for matrices that a team's scratch cannot hold.
+    """
+
+    penalty: Array
+    inverse: Array
+    swept: Array
+    spare: Array
+
+
+@formula
+def _invert_in(
+    work: Array, start: int, slot: int, block: int, normal: Array, free: tuple[Columns, Array], out: Inverses
+) -> None:
+    side = normal.shape[0]
+    scales = start + side * (side + 1)  # negative for a column that is not free
+    for i in range(m.lane(), side, m.lanes()):
+        scale = 1.0 / m.sqrt(max(normal[i, i], 0.0) + out.penalty[slot, block, i])
+        work[scales + i] = scale if is_free(*free, block, i) else -scale
     m.barrier()
     for i, j in m.spread(side, side):
-        scaled = normal[slot, block, i, j] * work[scales + i] * work[scales + j]
-        work[start + i * side + j] = 1.0 if i == j else scaled
+        work[start + i * side + j] = (
+            1.0 if i == j else normal[i, j] * abs(work[scales + i] * work[scales + j])
+        )
     for k in range(side):
-        m.barrier()
-        for i in range(m.lane(), side, m.lanes()):
-            work[pivots + i] = work[start + k * side + i]
-        m.barrier()
-        reciprocal = 1.0 / max(work[pivots + k], _SMALLEST_PIVOT)
-        for i, j in m.spread(side, side):
-            left = -1.0 if i == k else work[pivots + i]
-            right = -1.0 if j == k else work[pivots + j]
-            kept = 0.0 if i == k or j == k else work[start + i * side + j]
-            work[start + i * side + j] = kept - left * right * reciprocal
+        if work[scales + k] > 0.0:
+            sweep(work, start, side, k, _SMALLEST_PIVOT)
     m.barrier()
     for i, j in m.spread(side, side):
-        inverse[slot, block, i, j] = -work[start + i * side + j] * work[scales + i] * work[scales + j]
+        value, row, column = work[start + i * side + j], work[scales + i], work[scales + j]
+        out.inverse[slot, block, i, j] = -value * max(row, 0.0) * max(column, 0.0)
+        if out.swept is not None:
+            out.swept[slot, block, i, j] = value * (column if column > 0.0 else -1.0 / column) / abs(row)
 
 
 @team_kernel
 def invert(
-    slot: int,
-    block: int,
-    active: Array,
-    normal: Array,
-    penalty: Array,
-    free: Array,
-    spare: Array,
-    inverse: Array,
+    slot: int, block: int, problems: Array, normal: Array, columns: Columns, status: Array, out: Inverses
 ) -> None:
-    """The inverse of normal + diag(penalty) among the free columns, and zero elsewhere."""
     scratch = m.scratch(_SCRATCH_SIDE * (_SCRATCH_SIDE + 2))
-    side = normal.shape[2]
-    if active[slot] < 0:
+    problem, side = problems[slot], normal.shape[2]
+    if problem < 0:
         return
+    given = (slot, block, normal[slot, block], (columns, status[problem]), out)
     if side <= _SCRATCH_SIDE:
-        _invert_in(scratch, 0, slot, block, normal, penalty, free, inverse)
+        _invert_in(scratch, 0, *given)
     else:
-        start = (slot * normal.shape[1] + block) * side * (side + 2)
-        _invert_in(spare, start, slot, block, normal, penalty, free, inverse)
+        _invert_in(out.spare, (slot * normal.shape[1] + block) * side * (side + 2), *given)
 
 
 def spare_size(side: int) -> int:

@@ -1,43 +1,96 @@
 """Levenberg–Marquardt on the device, where each problem decides for itself."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from phasediv.device import Array, Step, map_kernel, team_kernel
+from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
+from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
-from phasediv.solver.search.acceptance import Evaluation, judge
+from phasediv.solver.model.fit import ALWAYS, FREE, HELD, NEUTRAL, Fit, Level, Unknowns
+from phasediv.solver.search.acceptance import judge
+from phasediv.solver.search.calibration import Rules, calibrate
+from phasediv.solver.search.evidence import Evidence
 from phasediv.solver.search.newton import Newton
-from phasediv.solver.search.restarts import starting_points
+from phasediv.solver.search.restarts import Restarts, end_search
+from phasediv.solver.search.selection import Selection
 from phasediv.solver.search.stepping import move
-from phasediv.solver.search.trail import BEST, FIRST_BAND, ORIGIN, Course, begin_run, course_of
+from phasediv.solver.search.trail import FIRST_BAND, Trail, begin_run, trail_of
+from phasediv.solver.setup import Setup
+from phasediv.solver.terms.layout import Span
+from phasediv.solver.terms.term import SEARCH
 
 _WARM_BAND = 0.25
-_LISTING_LANES = 256
+VALUE, ERROR = 0, 1  # of `Beginning.stated`
+
+
+class Beginning(NamedTuple):
+    """What a search starts from.
+
+    Attributes
+    ----------
+    start : (problem, frame, J)
+        The modes, in radians RMS; NaN for a search from scratch.
+    stated : (problem, 2, frame, P)
+        Each term's values, and their errors. A term that has an error is always fitted, with that as its prior.
+    given : (P,)
+        1 for the columns that `stated` sets. The scenes have filled in the rest.
+    status, spread : (term,), (P,)
+    """
+
+    start: Array
+    stated: Array
+    given: Array
+    status: Array
+    spread: Array
+    warm_band: float
+    idle: bool
+
+
+@formula
+def _set_terms(problem: int, beginning: Beginning, term_of: Array, unknowns: Unknowns) -> None:
+    stated, status = beginning.stated[problem], unknowns.status[problem]
+    for term in range(m.lane(), status.shape[0], m.lanes()):
+        status[term] = beginning.status[term]
+    m.barrier()
+    for p in range(m.lane(), term_of.shape[0], m.lanes()):
+        error = stated[ERROR, 0, p]
+        unknowns.centre[problem, p] = stated[VALUE, 0, p]
+        unknowns.spread[problem, p] = error if error > 0.0 else beginning.spread[p]
+    if m.lane() == 0:
+        for p in range(term_of.shape[0]):
+            status[term_of[p]] = ALWAYS if stated[ERROR, 0, p] > 0.0 else status[term_of[p]]
 
 
 @team_kernel
 def _reset(
-    problem: int, start: Array, signal: Array, starts: Array, warm_band: float, fixed: bool, courses: Course
+    problem: int, beginning: Beginning, restarts: Restarts, term_of: Array, unknowns: Unknowns, trails: Trail
 ) -> None:
-    """The scene models have filled in their columns of `x`."""
-    x, state, points, history, misfits = course_of(courses, problem)
-    lit, warm = 0.0, m.isfinite(start[problem, 0, 0])
+    x, state, trail = unknowns.x[problem], unknowns.state[problem], trail_of(trails, problem)
+    lit, warm = 0.0, m.isfinite(beginning.start[problem, 0, 0])
+    _set_terms(problem, beginning, term_of, unknowns)
     for frame in range(m.lane(), x.shape[0], m.lanes()):
-        lit += signal[problem, frame]
-        misfits[BEST, frame], courses.pulls[problem, BEST, frame] = 0.0, 0.0
-    idle = m.team_sum(lit) == 0.0 or fixed
-    for frame, p in m.spread(x.shape[0], x.shape[1]):
-        if p < starts.shape[2]:
-            x[frame, p] = start[problem, frame, p] if warm else starts[0, frame, p]
-        points[ORIGIN, frame, p], points[BEST, frame, p] = x[frame, p], x[frame, p]
-    for step in range(m.lane(), history.shape[1], m.lanes()):
-        history[BEST, step] = 0.0
+        lit += unknowns.signal[problem, frame]
+        trail.misfits[frame] = 0.0
+    idle = m.team_sum(lit) == 0.0 or beginning.idle
+    for frame, p in m.spread(*trail.best.shape):
+        if p < restarts.starts.shape[2]:
+            x[frame, p] = beginning.start[problem, frame, p] if warm else restarts.starts[0, frame, p]
+        elif beginning.given[p]:
+            x[frame, p] = beginning.stated[problem, VALUE, frame, p]
+        trail.origin[frame, p], trail.best[frame, p], trail.last[frame, p] = (
+            x[frame, p],
+            x[frame, p],
+            x[frame, p],
+        )
     if m.lane() == 0:
         for field in range(at.FIELDS):
             state[field] = 0.0
-        begin_run(state, at.FULL_BAND if idle else warm_band if warm else FIRST_BAND)
-        state[at.WARM], state[at.DONE] = 1.0 if warm else 0.0, 1.0 if idle else 0.0
-        state[at.BEST_COST], state[at.RIVAL_LEAD] = m.inf, m.inf
+        begin_run(state, beginning.warm_band if warm else FIRST_BAND)
+        state[at.WARM], state[at.BEST_COST], state[at.RIVAL_LEAD] = 1.0 if warm else 0.0, m.inf, m.inf
+        if idle:
+            end_search(state, restarts.next_level, False)
 
 
 @map_kernel
@@ -45,88 +98,78 @@ def _carry_over(problem: int, frame: int, j: int, x: Array, reliable: Array, sta
     start[problem, frame, j] = x[problem, frame, j] if reliable[problem, 0] else m.nan
 
 
-@team_kernel
-def _deal_slots(team: int, state: Array, active: Array, remaining: Array) -> None:
-    """Gives the first slots to the unfinished problems, in order."""
-    counts = m.scratch(_LISTING_LANES)
-    problems = state.shape[0]
-    share = (problems + m.lanes() - 1) // m.lanes()
-    first, end = min(m.lane() * share, problems), min((m.lane() + 1) * share, problems)
-    mine = 0.0
-    for problem in range(first, end):
-        mine += 1.0 - state[problem, at.DONE]
-    counts[m.lane()] = mine
-    slot, total = 0, int(m.team_sum(mine))
-    for lane in range(m.lane() if mine > 0.0 else 0):
-        slot += int(counts[lane])
-    for problem in range(first, end):
-        if state[problem, at.DONE] == 0.0:
-            active[slot] = problem
-            slot += 1
-    for unused in range(total + m.lane(), problems, m.lanes()):
-        active[unused] = -1
-    if m.lane() == 0:
-        remaining[0] = total
+def _first_status(setup: Setup, span: Span) -> int:
+    name = span.term.name
+    if not span.owners or (name in setup.fixed and name not in setup.stated):
+        return NEUTRAL
+    if name in setup.always or (span.level == SEARCH and not span.term.reported):
+        return ALWAYS
+    if span.level == SEARCH and name not in setup.fixed:
+        return FREE
+    return HELD if name in setup.stated else NEUTRAL
 
 
-class Optimiser:
-    """The steps that move `Fit.x`, given a cost, a gradient and a curvature.
+class Search:
+    """What all levels share of the search."""
 
-    Attributes
-    ----------
-    start : (problem, frame, J)
-        The modes to begin with, in radians RMS; NaN for a search from scratch.
-    remaining : (1,)
-        The number of unfinished problems.
-    """
-
-    def __init__(self, newton: Newton, poor_misfit: float) -> None:
-        fit, space, frames = newton.fit, newton.fit.space, newton.fit.setup.frames
-        self.fit, self.newton, self.poor_misfit = fit, newton, poor_misfit
-        self.starts = space.table(starting_points(fit))
-        self.start = space.array(frames, fit.parameters.modes)
-        remembered = (
-            space.array(4, *fit.x.shape[1:]),
-            space.array(2, at.MAX_RUN_STEPS),
-            space.array(2, frames),
+    def __init__(self, fit: Fit) -> None:
+        space, setup, layout = fit.space, fit.setup, fit.layout
+        self.fit, self.trail, self.restarts = fit, Trail.of(fit), Restarts.of(fit)
+        reported = np.array([span.term.reported for span in layout.spans])[layout.term_of]
+        searched = np.arange(len(layout)) < layout.columns(SEARCH)
+        # Shifts are never known beforehand, and need a narrower band than the modes.
+        shifted = (searched & ~reported)[layout.modes :].any()
+        self.beginning = Beginning(
+            space.array(setup.frames, layout.modes),
+            space.array(2, setup.frames, len(layout)),
+            space.table(reported | ~searched, np.int32),
+            space.table([_first_status(setup, span) for span in layout.spans], np.int32),
+            space.table(
+                layout.each("spread") * np.where(reported & (layout.each("order") > 0), tuned.FINE_SHARE, 1)
+            ),
+            _WARM_BAND if shifted else at.FULL_BAND,
+            not (layout.free & searched).any(),
         )
-        self.courses = Course(fit.x, fit.state, *remembered, space.array(2, frames))
-        self.frame_sums = space.array(frames, 3)
-        self.remaining = space.table([0], np.int32)
-        self.lanes = 64 if frames == 1 else 512
+        self.lanes = 64 if setup.frames == 1 else 512
 
     def reset(self) -> Step:
-        fit, parameters = self.fit, self.fit.parameters
-        # Shifts are never known beforehand, and need a narrower band than the modes.
-        warm_band = at.FULL_BAND if len(parameters) == parameters.pupil_columns else _WARM_BAND
-        given = (self.start, fit.signal, self.starts, warm_band, not parameters.free.any())
-        return fit.space.bind(_reset, (fit.space.capacity,), *given, self.courses, lanes=self.lanes)
+        fit = self.fit
+        given = (self.beginning, self.restarts, fit.columns.term)
+        return fit.space.bind(
+            _reset, (fit.space.capacity,), *given, fit.unknowns, self.trail, lanes=self.lanes
+        )
 
     def carry_over(self, reliable: Array) -> Step:
         """Makes each reliable answer the next start."""
-        return self.fit.space.bind(_carry_over, self.start.shape, self.fit.x, reliable, self.start)
+        start = self.beginning.start
+        return self.fit.space.bind(_carry_over, start.shape, self.fit.unknowns.x, reliable, start)
 
-    def advance(self, count: int) -> list[Step]:
-        fit, newton, bind = self.fit, self.newton, self.fit.space.bind
-        found = Evaluation(
-            fit.sums.reshape(*fit.sums.shape[:2], -1, 3), self.frame_sums, fit.gradient, fit.normal
+
+class Optimiser:
+    """The steps that move the unknowns at one level, given a cost, a gradient and an inverse curvature."""
+
+    def __init__(self, search: Search, level: Level) -> None:
+        self.search, self.level, self.newton = search, level, Newton(level)
+        self.frame_sums = level.space.array(level.fit.setup.frames, 3)
+        if level.number != SEARCH:
+            self.evidence, self.rules = Evidence(self.newton), Rules.of(level)
+            self.selection = Selection(self.evidence)
+
+    def advance(self, count: int, refinement: list[Step]) -> list[Step]:
+        """`refinement` improves the direction that the inverse gives."""
+        level, search, vectors, inverse = (
+            self.level,
+            self.search,
+            self.newton.vectors,
+            self.newton.inverses.inverse,
         )
-        judged = (
-            found,
-            fit.signal,
-            fit.spread,
-            fit.parameters.modes,
-            newton.inverse,
-            newton.common,
-            newton.vectors,
-        )
-        moved = (newton.inverse, newton.vectors, self.starts, self.poor_misfit)
+        fit, found, searching = level.fit, level.evaluation, level.number == SEARCH
+        kernel, rules = (move, search.restarts) if searching else (calibrate, self.rules)
+        judged = (found, fit.unknowns, fit.columns, inverse, self.frame_sums, vectors, search.trail)
+        moved = (found.active, fit.unknowns, inverse, vectors, rules, search.trail)
         return [
-            bind(judge, (count,), fit.active, *judged, self.courses, lanes=self.lanes),
-            *newton.refinement(count),
-            bind(move, (count,), fit.active, *moved, self.courses, lanes=self.lanes),
+            *([] if searching else self.selection.steps(count)),
+            level.space.bind(judge, (count,), *judged, lanes=search.lanes),
+            *refinement,
+            level.space.bind(kernel, (count,), *moved, lanes=search.lanes),
         ]
-
-    def deal_slots(self) -> Step:
-        fit = self.fit
-        return fit.space.bind(_deal_slots, (1,), fit.state, fit.active, self.remaining, lanes=_LISTING_LANES)

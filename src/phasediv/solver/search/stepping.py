@@ -4,49 +4,79 @@ At low frequencies the cost has few minima. The band widens as soon as the steps
 problem passes through in three steps and a hard one takes its time.
 """
 
+from typing import NamedTuple
+
 from phasediv.device import Array, formula, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.model import search_state as at
-from phasediv.solver.search.acceptance import ROUNDING, SLIGHT_DAMPING
-from phasediv.solver.search.newton import CHANGE, DIRECTION, STEP
-from phasediv.solver.search.restarts import end_run
-from phasediv.solver.search.trail import GRADIENT, LAST, Course, course_of, in_last_band
+from phasediv.solver.model.fit import Unknowns
+from phasediv.solver.search.acceptance import ROUNDING
+from phasediv.solver.search.newton import Vectors
+from phasediv.solver.search.restarts import Restarts, end_run
+from phasediv.solver.search.trail import SLIGHT_DAMPING, Trail, forget_cost, trail_of
 
 _LONGEST_STEP = 0.7  # radians RMS
 _SHORT_STEP = 0.3  # below it the band widens
 _LEAST_WIDENING, _MOST_WIDENING = 1.4, 3.0
 _LAST_BAND = 0.5
 _MOST_BAND_STEPS = 4
-_TOLERANCE = 0.03  # the last step, squared, in error bars a mode
 _HOPELESS = 30.0  # steps of the present promise that would not catch up with the best run
 
 
+class Proposal(NamedTuple):
+    """The next step: the share of the direction that it takes, and the fall in cost that it should bring.
+
+    `length` is the whole direction's and `uncertainty` the error bars', both in radians RMS.
+    """
+
+    share: float
+    promised: float
+    length: float
+    uncertainty: float
+
+
 @formula
-def _correct(vectors: Array, gradient: Array, secant: float) -> None:
-    """The second half of the BFGS update that `judging` began."""
-    missing = 0.0
-    for frame, p in m.spread(vectors.shape[1], vectors.shape[2]):
-        missing += vectors[STEP, frame, p] * gradient[frame, p]
-        missing -= vectors[CHANGE, frame, p] * vectors[DIRECTION, frame, p]
+def _correct(slot: int, vectors: Vectors, gradient: Array, secant: float) -> None:
+    """The second half of the BFGS update that `acceptance` began."""
+    step, direction, missing = vectors.step[slot], vectors.direction[slot], 0.0
+    for frame, p in m.spread(*step.shape):
+        missing += step[frame, p] * gradient[frame, p] - vectors.change[slot, frame, p] * direction[frame, p]
     missing = m.team_sum(missing) / secant
-    for frame, p in m.spread(vectors.shape[1], vectors.shape[2]):
-        vectors[DIRECTION, frame, p] += missing * vectors[STEP, frame, p]
+    for frame, p in m.spread(*step.shape):
+        direction[frame, p] += missing * step[frame, p]
 
 
 @formula
-def _measure(direction: Array, gradient: Array, inverse: Array, modes: int) -> tuple[float, float, float]:
-    """The direction's length and the error bars, in radians RMS, and the slope along it."""
+def propose(
+    slot: int, state: Array, inverse: Array, modes: int, vectors: Vectors, gradient: Array
+) -> Proposal:
+    """After a point that was not accepted the share is zero, since `judge` has already moved."""
+    accepted, promised, direction = state[at.ACCEPTED] > 0.0, state[at.PROMISED], vectors.direction[slot]
+    if state[at.SECANT] > 0.0:
+        _correct(slot, vectors, gradient, state[at.SECANT])
     frames, length, variance, slope = direction.shape[0], 0.0, 0.0, 0.0
-    for frame, p in m.spread(frames, direction.shape[1]):
+    for frame, p in m.spread(*direction.shape):
         slope += direction[frame, p] * gradient[frame, p]
         if p < modes:
             length += direction[frame, p] ** 2
-            variance += inverse[frame, p, p]
-    return (
-        m.sqrt(m.team_sum(length) / frames),
-        m.sqrt(max(m.team_sum(variance), 0.0) / frames),
-        m.team_sum(slope),
-    )
+            variance += inverse[slot, frame, p, p]
+    length, slope = m.sqrt(m.team_sum(length) / frames), m.team_sum(slope)
+    moving = accepted and m.isfinite(length) and slope > 0.0
+    share = min(1.0, _LONGEST_STEP / max(length, 1e-3)) if moving else 0.0
+    if accepted:
+        promised = slope * share * (1.0 - 0.5 * share) if moving else 0.0
+    return Proposal(share, promised, length, m.sqrt(max(m.team_sum(variance), 0.0) / frames))
+
+
+@formula
+def take_step(x: Array, direction: Array, share: float, last: Array, back: bool) -> None:
+    """With no share, `back` returns to the last accepted point."""
+    for frame, p in m.spread(*direction.shape):
+        if share > 0.0:
+            x[frame, p] -= share * direction[frame, p]
+        elif back:
+            x[frame, p] = last[frame, p]
+    m.barrier()
 
 
 @formula
@@ -55,52 +85,38 @@ def _widen(state: Array, length: float) -> None:
     band, damping = state[at.BAND] * widening, state[at.DAMPING] / widening
     state[at.BAND] = at.FULL_BAND if band > _LAST_BAND else band
     state[at.DAMPING] = min(damping, SLIGHT_DAMPING) if band > _LAST_BAND else damping
-    state[at.COST], state[at.PROMISED], state[at.BAND_STEPS] = m.inf, 0.0, 0.0
+    forget_cost(state)
 
 
 @team_kernel
 def move(
     slot: int,
     active: Array,
+    unknowns: Unknowns,
     inverse: Array,
-    vectors: Array,
-    starts: Array,
-    poor_misfit: float,
-    courses: Course,
+    vectors: Vectors,
+    restarts: Restarts,
+    trails: Trail,
 ) -> None:
     problem = active[slot]
     if problem < 0:
         return
-    x, state, points = course_of(courses, problem)[:3]
-    frames, columns, modes = vectors.shape[2], vectors.shape[3], starts.shape[2]
-    accepted, last_band, promised = state[at.ACCEPTED] > 0.0, in_last_band(state), state[at.PROMISED]
-    enough = 0.5 * _TOLERANCE * modes * frames * state[at.MISFIT] + ROUNDING * state[at.COST]
+    x, state, trail = unknowns.x[problem], unknowns.state[problem], trail_of(trails, problem)
+    frames, modes = restarts.starts.shape[1:]
+    accepted, last_band = state[at.ACCEPTED] > 0.0, state[at.BAND] >= at.FULL_BAND
     undamped, band_steps = state[at.DAMPING] <= SLIGHT_DAMPING, state[at.BAND_STEPS]
-    if state[at.SECANT] > 0.0:
-        _correct(vectors[slot], points[GRADIENT], state[at.SECANT])
-    length, uncertainty, slope = _measure(vectors[slot, DIRECTION], points[GRADIENT], inverse[slot], modes)
-    moving = accepted and m.isfinite(length) and slope > 0.0
-    share = min(1.0, _LONGEST_STEP / max(length, 1e-3))
-    if accepted:
-        promised = slope * share * (1.0 - 0.5 * share) if moving else 0.0
-    converged = last_band and promised < enough and (undamped or not moving)
-    behind = state[at.COST] - state[at.BEST_COST] > _HOPELESS * (promised + enough)
-    spent = state[at.RUN_STEPS] >= at.MAX_RUN_STEPS or (
-        behind and accepted and undamped and state[at.BAND] >= at.FULL_BAND
-    )
-    for frame, p in m.spread(frames, columns):
-        if moving and not spent:
-            x[frame, p] -= share * vectors[slot, DIRECTION, frame, p]
-        elif converged or spent:
-            x[frame, p] = points[LAST, frame, p]
-    m.barrier()
-    settled = accepted and (length < _SHORT_STEP or band_steps >= _MOST_BAND_STEPS)
-    widening = not last_band and (settled or band_steps >= _MOST_BAND_STEPS + 2)
+    enough = 0.5 * restarts.tolerance * modes * frames * state[at.MISFIT] + ROUNDING * state[at.COST]
+    step = propose(slot, state, inverse, modes, vectors, trail.gradient)
+    converged = last_band and step.promised < enough and (undamped or step.share == 0.0)
+    behind = state[at.COST] - state[at.BEST_COST] > _HOPELESS * (step.promised + enough)
+    spent = state[at.RUN_STEPS] >= at.MAX_RUN_STEPS or (behind and accepted and undamped and last_band)
+    take_step(x, vectors.direction[slot], 0.0 if spent else step.share, trail.last, converged or spent)
+    settled = accepted and (step.length < _SHORT_STEP or band_steps >= _MOST_BAND_STEPS)
     if converged or spent:
-        end_run(courses, problem, converged, uncertainty, starts, poor_misfit)
+        end_run(x, state, trail, converged, step.uncertainty, restarts)
     elif m.lane() == 0:
-        state[at.PROMISED] = promised
-        if last_band and promised < enough:
+        state[at.PROMISED] = step.promised
+        if last_band and step.promised < enough:
             state[at.DAMPING] = 0.25 * SLIGHT_DAMPING
-        if widening:
-            _widen(state, length if accepted else _SHORT_STEP)
+        if not last_band and (settled or band_steps >= _MOST_BAND_STEPS + 2):
+            _widen(state, step.length if accepted else _SHORT_STEP)

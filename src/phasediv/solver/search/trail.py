@@ -5,52 +5,57 @@ from typing import NamedTuple
 from phasediv.device import Array, formula
 from phasediv.device import maths as m
 from phasediv.solver.model import search_state as at
+from phasediv.solver.model.fit import Fit
 
 FIRST_BAND = 0.06
 FIRST_DAMPING = 0.1
-
-# Rows of `Course.points`. The first two are also those of `history`, `misfits` and `pulls`.
-LAST, BEST, ORIGIN, GRADIENT = 0, 1, 2, 3
+SLIGHT_DAMPING = 1e-3
 
 
-class Course(NamedTuple):
-    """Arrays with a leading axis of problems, or after `course_of` those of one.
+class Trail(NamedTuple):
+    """By problem.
 
     Attributes
     ----------
-    x, state
-        Those of `Fit`.
-    points : (4, frame, P + 1)
-        The last accepted point, the best run's end, the first run's start, and the last accepted gradient.
-    history : (2, step)
-    misfits, pulls : (2, frame)
-        Each frame's misfit, and how strongly its data pull on modes that are not fitted, as a χ².
+    last, gradient : (frame, P)
+        The last accepted point, and the cost's gradient there.
+    best, origin : (frame, P)
+        The best run's end, and the first run's start.
+    history, best_history : (step,)
+        The misfit after each step of the run in hand, and of the best.
+    misfits, best_misfits : (frame,)
     """
 
-    x: Array
-    state: Array
-    points: Array
+    last: Array
+    gradient: Array
+    best: Array
+    origin: Array
     history: Array
+    best_history: Array
     misfits: Array
-    pulls: Array
+    best_misfits: Array
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Trail":
+        frames = fit.setup.frames
+        shapes = [(frames, len(fit.layout))] * 4 + [(at.MAX_RUN_STEPS,)] * 2 + [(frames,)] * 2
+        return cls(*(fit.space.array(*shape) for shape in shapes))
 
 
 @formula
-def course_of(courses: Course, problem: int) -> tuple[Array, Array, Array, Array, Array]:
-    x, state, points, history, misfits = courses[:5]
-    return x[problem], state[problem], points[problem], history[problem], misfits[problem]
+def trail_of(trails: Trail, problem: int) -> Trail:
+    return Trail(*(array[problem] for array in trails))
 
 
 @formula
 def begin_run(state: Array, band: float) -> None:
     state[at.BAND] = band
     state[at.DAMPING] = FIRST_DAMPING * (FIRST_BAND / band) ** 2
-    state[at.COST] = m.inf
-    state[at.PROMISED] = 0.0
-    state[at.BAND_STEPS] = 0.0
     state[at.RUN_STEPS] = 0.0
+    forget_cost(state)
 
 
 @formula
-def in_last_band(state: Array) -> bool:
-    return bool(state[at.BAND] >= at.FULL_BAND or state[at.RETREATING] > 0.0)
+def forget_cost(state: Array) -> None:
+    """The cost is about to be measured another way, so the next point is accepted as it comes."""
+    state[at.COST], state[at.PROMISED], state[at.BAND_STEPS] = m.inf, 0.0, 0.0

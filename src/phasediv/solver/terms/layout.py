@@ -1,100 +1,174 @@
-"""The unknowns of a problem, as the columns of one row a frame."""
+"""The unknowns of a problem, as the columns of one row a frame.
+
+The modes come first, and the columns of each level come before those of the next.
+"""
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.limits import MAX_MODES
-from phasediv.optics import Basis, KarhunenLoeve, Zernike
 from phasediv.solver.setup import Setup
+from phasediv.solver.terms import TERMS
+from phasediv.solver.terms.fine_modes import FINE, fine_noll
+from phasediv.solver.terms.term import (
+    DETAIL,
+    EVERY,
+    INSTRUMENT,
+    MOST_TESTED,
+    SEARCH,
+    Owner,
+    Parameter,
+    Term,
+    channels_of,
+)
 
-# What a column stands for. The first four belong to an image; the rest shape the pupil.
-SHIFT_Y, SHIFT_X, GAIN, BACKGROUND, MODE, AMPLITUDE, SCALE = 0, 1, 2, 3, 4, 5, 6
-# The fields of a row of `Parameters.roles`.
-KIND, CHANNEL, VIEW = 0, 1, 2
-EVERY = -1
-
-AMPLITUDE_MODES = 14  # Noll 2 to 15, in the logarithm of the pupil's amplitude
-PRIOR_RMS = 0.8  # radians; the prior has heavy tails, so far larger aberrations cost little
-_GUARDS = 15
-_FLATTENING = 0.7  # figure errors fall more slowly with order than turbulence does
-# Shifts are in λ/D, gains are logarithms, and a background is in units of its noise.
-_SPREADS = {SHIFT_Y: 3.0, SHIFT_X: 3.0, GAIN: 3.0, BACKGROUND: 30.0, AMPLITUDE: 0.2, SCALE: 0.2}
+NONE = -1  # in place of a column
+SHIFT_Y, SHIFT_X, GAIN, BACKGROUND = 0, 1, 2, 3  # in a row of `Layout.image_columns`
 
 
 @dataclass(frozen=True)
-class Parameters:
-    """P columns: the modes, scaled to unit RMS, then the rest of the pupil, then each image's own.
+class Span:
+    """The columns of one term: a set of `parameters` for each owner."""
 
-    Attributes
-    ----------
-    roles : (P, 3)
-        The kind, channel and view of each column. A column of one channel is the same in all frames.
-    spread : (P,)
-        The scale of each column's prior.
-    free : (blocks, P)
-        Which columns each frame moves alone, and in the last row which move in all frames together.
-    """
+    term: Term
+    level: int
+    start: int
+    parameters: tuple[Parameter, ...]
+    owners: tuple[Owner, ...]
 
-    modes: int
-    pupil_columns: int
-    roles: NDArray[np.int32]
-    spread: NDArray[np.float64]
-    free: NDArray[np.bool_]
+    @property
+    def end(self) -> int:
+        return self.start + len(self.parameters) * len(self.owners)
+
+    def first(self, view: int, channel: int) -> int:
+        """The first column of the set that acts on a channel, or `NONE`."""
+        for number, owner in enumerate(self.owners):
+            if owner.view in (EVERY, view) and owner.channel in (EVERY, channel):
+                return self.start + number * len(self.parameters)
+        return NONE
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`spans` has one for each of `TERMS`, with no owner where the setup has no use for it."""
+
+    setup: Setup
+    spans: tuple[Span, ...]
 
     def __len__(self) -> int:
-        return len(self.roles)
+        return self.columns(DETAIL)
 
-    def column(self, kind: int, channel: int = EVERY, view: int = EVERY) -> int:
-        """The column with this role; P, which always holds zero, where there is none."""
-        found = np.flatnonzero((self.roles == (kind, channel, view)).all(axis=1))
-        return int(found[0]) if found.size else len(self)
+    @property
+    def modes(self) -> int:
+        return len(self.setup.basis)
 
-    def image_columns(self, view: int, channels: int) -> list[list[int]]:
-        """(channels + 1, 4) columns of shift, gain and background; the last row acts on a whole frame."""
-        kinds = (SHIFT_Y, SHIFT_X, GAIN, BACKGROUND)
-        return [[self.column(kind, channel, view) for kind in kinds] for channel in [*range(channels), EVERY]]
+    def columns(self, level: int) -> int:
+        """How many a level has."""
+        return max(span.end for span in self.spans if span.level <= level)
+
+    @cached_property
+    def levels(self) -> tuple[int, ...]:
+        """Those through which a problem may go."""
+        if self.setup.slopes_at is not None:
+            return SEARCH, self.setup.slopes_at
+        finer = (DETAIL,) * (self.columns(DETAIL) > self.columns(INSTRUMENT))
+        return (SEARCH, INSTRUMENT, *finer) if self.setup.fit_modes else (SEARCH,)
+
+    def order(self, level: int) -> int:
+        """The highest radial order of the fine modes at a level, or 0."""
+        return max(
+            (p.order for span in self.named(FINE) if span.level <= level for p in span.parameters), default=0
+        )
+
+    def named(self, name: str) -> list[Span]:
+        return [span for span in self.spans if span.term.name == name and span.owners]
+
+    @cached_property
+    def term_of(self) -> NDArray[np.intp]:
+        """(P,) each column's place in `spans`."""
+        terms = np.zeros(len(self), np.intp)
+        for number, span in enumerate(self.spans):
+            terms[span.start : span.end] = number
+        return terms
+
+    def each(self, field: str) -> NDArray[np.float64]:
+        """(P,) a field of each column's `Parameter`."""
+        ordered = sorted(self.spans, key=lambda span: span.start)
+        return np.array([getattr(p, field) for span in ordered for _ in span.owners for p in span.parameters])
+
+    @cached_property
+    def free(self) -> NDArray[np.bool_]:
+        """(blocks, P) which columns each frame may move alone, and in a last row which all may move together."""
+        setup = self.setup
+        by_term = np.array(
+            [span.term.free_frames(setup) & (span.term.name not in setup.fixed) for span in self.spans]
+        )
+        free = by_term[self.term_of].T
+        return np.asarray(free[-1:] if setup.frames == 1 else free)
+
+    @cached_property
+    def fine_columns(self) -> list[int]:
+        return [p for span in self.named(FINE) for p in range(span.start, span.end)]
+
+    @cached_property
+    def fine_noll(self) -> tuple[int, ...]:
+        return fine_noll(self.setup.basis, self.setup.frames > 1)[: len(self.fine_columns)]
+
+    @cached_property
+    def instrument(self) -> dict[str, NDArray[np.intp]]:
+        """For each term of `Result.instrument` but the fine modes: ([channel,] parameter) columns, or `NONE`."""
+        setup, parts = self.setup, dict[str, list[NDArray[np.intp]]]()
+        for span in self.spans:
+            term = span.term
+            owners = term.owners(setup) if setup.scene in term.scenes else []
+            if owners and term.reported and term.name != FINE:
+                each = owners[0].channel != EVERY
+                firsts = np.array(
+                    [span.first(*owner) for owner in (channels_of(setup, 0) if each else owners)]
+                )[:, None]
+                columns = np.where(firsts == NONE, NONE, firsts + np.arange(len(term.parameters(setup))))
+                parts.setdefault(term.name, []).append(columns if each else columns[0])
+        return {name: np.concatenate(columns, axis=-1) for name, columns in parts.items()}
+
+    @cached_property
+    def instrument_columns(self) -> NDArray[np.intp]:
+        return np.concatenate([columns.ravel() for columns in self.instrument.values()])
+
+    def image_columns(self, view: int, level: int) -> list[list[int]]:
+        """(channels + 1, 4) columns of shift, gain and background; the last row acts on a whole frame.
+
+        Where a level has none there is P, a column that always holds zero.
+        """
+
+        def column(name: str, channel: int, j: int = 0) -> int:
+            firsts = [span.first(view, channel) for span in self.named(name) if span.level <= level]
+            return firsts[0] + j if firsts and firsts[0] != NONE else len(self)
+
+        rows = [
+            [column("shift", k), column("shift", k, 1), column("gain", k), column("background", k)]
+            for k in range(self.setup.views[view].channels)
+        ]
+        return [*rows, [column("pointing", 0), column("pointing", 0, 1), column("brightness", 0), len(self)]]
 
 
-def guard_modes(basis: Basis) -> Zernike:
-    """The next modes up. They are not fitted, but a pull on them shows that the fitted ones are biased."""
-    fitted = set(basis.noll or range(4, min(4 + len(basis), MAX_MODES - _GUARDS)))
-    return Zernike([j for j in range(4, MAX_MODES + 1) if j not in fitted][:_GUARDS] or [MAX_MODES])
+def _owners(term: Term, setup: Setup) -> list[Owner]:
+    """A term takes columns only if it can be fitted, or has been given a value."""
+    level, owners = term.level_in(setup), term.owners(setup) if setup.scene in term.scenes else []
+    if level == SEARCH or term.name in setup.stated or not owners:
+        return owners
+    tested = (setup.fit_modes or setup.slopes_at is not None) and term.name not in setup.fixed
+    small = level == DETAIL or len(owners) * len(term.parameters(setup)) <= MOST_TESTED
+    return owners if tested and small else []
 
 
-def amplitude_maps(x: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.float64]:
-    """(AMPLITUDE_MODES, N) terms of the pupil's log-amplitude at N points of the unit disc."""
-    return np.concatenate([[2 * x, 2 * y], Zernike(AMPLITUDE_MODES + 1).evaluate(x, y)])
-
-
-def parameters_of(setup: Setup) -> Parameters:
-    modes = len(setup.basis)
-    kinds = [MODE] * modes + [AMPLITUDE] * AMPLITUDE_MODES * setup.fit_amplitude
-    roles = [(kind, EVERY, EVERY) for kind in kinds + [SCALE] * setup.fit_defocus_scale]
-    pupil_columns = len(roles)
-    for view in range(len(setup.views)):
-        roles += _image_roles(setup, view)
-    table = np.array(roles, np.int32)
-    kind = table[:, KIND]
-
-    shape = (setup.basis.spread * setup.basis.rms) ** (
-        1.0 if isinstance(setup.basis, KarhunenLoeve) else _FLATTENING
-    )
-    spread = np.r_[PRIOR_RMS * shape / np.linalg.norm(shape), [_SPREADS[k] for k in kind[modes:]]]
-
-    fitted = (kind != MODE) | setup.fit_modes
-    whole_frame = (table[:, CHANNEL] == EVERY) & (kind < MODE)
-    free = np.tile(fitted & (whole_frame | (kind == MODE)), (setup.frames + 1, 1))
-    # An unknown scene takes up the first frame's place and brightness.
-    free[0] &= ~whole_frame
-    free[-1] = fitted & (~whole_frame | (setup.scene == "point"))
-    return Parameters(modes, pupil_columns, table, spread, free[-1:] if setup.frames == 1 else free)
-
-
-def _image_roles(setup: Setup, view: int) -> list[tuple[int, int, int]]:
-    channels = setup.views[view].channels
-    point = setup.scene == "point"
-    owners = [EVERY] * (point or setup.frames > 1) + ([] if setup.aligned else list(range(1, channels)))
-    roles = [(kind, owner, view) for owner in owners for kind in (SHIFT_Y, SHIFT_X, GAIN)]
-    return roles + [(BACKGROUND, channel, view) for channel in range(channels) if point]
+@lru_cache(maxsize=32)
+def layout_of(setup: Setup) -> Layout:
+    spans, start = {}, 0
+    for term in sorted(TERMS, key=lambda term: term.level_in(setup)):
+        owners = tuple(_owners(term, setup))
+        parameters = tuple(term.parameters(setup)) if owners else ()
+        spans[term] = Span(term, term.level_in(setup), start, parameters, owners)
+        start = spans[term].end
+    return Layout(setup, tuple(spans[term] for term in TERMS))

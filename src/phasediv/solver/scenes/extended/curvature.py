@@ -4,21 +4,24 @@ Transfer functions are smooth, so the scene's power can be gathered onto a coars
 cost of the matrix then does not depend on the size of the images.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.device import Array, Static, Step, formula, map_kernel
+from phasediv.device import Array, Step, formula, map_kernel
 from phasediv.device import maths as m
 from phasediv.optics import PupilGrid
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.derivatives import Derivatives, derivative_of
+from phasediv.solver.model.filters import factor_of
+from phasediv.solver.model.fit import Inlined, Unknowns, own_of
 from phasediv.solver.model.formulas import low_pass
 from phasediv.solver.model.workspace import compiled_in
 from phasediv.solver.prepare.binning import Binning, cell_shares
-from phasediv.solver.prepare.weights import Weights
-from phasediv.solver.scenes.extended.objective import TINY
-from phasediv.solver.search.newton import Newton
-from phasediv.solver.terms.layout import CHANNEL, GAIN, KIND, MODE, SHIFT_Y, VIEW
+from phasediv.solver.scenes.extended.objective import TINY, Objective
+from phasediv.solver.search.coupling import Coupling, Links
+from phasediv.solver.terms.term import UNIFORM, Frequency
 
 # The fields of the table of nodes.
 _DOWN, _ACROSS, _SQUARED, _COPIES = 0, 1, 2, 3
@@ -34,58 +37,123 @@ def nodes_of(grid: PupilGrid) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
     return np.array([rows, columns])[:, order], table[:, order]
 
 
+class _Nodes(NamedTuple):
+    """Their tables, and by slot what is known at each.
+
+    Attributes
+    ----------
+    planes
+        Those of `Derivatives`.
+    transfer, factors : (slot, image, node)
+        The transfer functions, and the filters' part in them.
+    strength : (slot, node)
+        The scene's weighted amplitude.
+    used : (2, slot)
+        The nodes within the band, and the real numbers that they make in a row.
+    offset
+        The nodes that earlier views have put into a burst's `Links`.
+    """
+
+    places: Array
+    table: Array
+    sampling: float
+    planes: Array
+    transfer: Array
+    factors: Array
+    strength: Array
+    used: Array
+    offset: int
+
+
+class _Signal(NamedTuple):
+    """By problem: the weighted power at each node, the weight of each cell, and the window's mean square."""
+
+    power: Array
+    weight: Array
+    fill: Array
+    pixels: float
+
+
+class _Columns(NamedTuple):
+    """`plane` is each column's among the derivatives, or 0 where one of `terms` gives it in closed form."""
+
+    plane: Array
+    acting: Array
+    profile: Array
+    terms: tuple[Inlined, ...]
+
+
+@formula
+def _frequency(nodes: _Nodes, n: int) -> Frequency:
+    return Frequency(
+        nodes.table[_DOWN, n] / nodes.sampling, nodes.table[_ACROSS, n] / nodes.sampling, nodes.sampling
+    )
+
+
+@formula
+def _frame_power(transfer: Array, frame: int, channels: int, n: int) -> float:
+    total = TINY * channels / transfer.shape[0]
+    for k in range(channels):
+        total += m.abs2(transfer[frame * channels + k, n])
+    return float(total)
+
+
 @map_kernel
 def _weigh_nodes(
     slot: int,
     n: int,
     active: Array,
-    state: Array,
-    places: Array,
-    nodes: Array,
-    signal: Array,
-    fill: Array,
-    planes: Array,
-    parts: int,
-    offset: int,
-    transfer: Array,
-    strength: Array,
-    used: Array,
-    shares: Array,
-    tied: Array,
+    unknowns: Unknowns,
+    filters: tuple[Inlined, ...],
+    signal: _Signal,
+    nodes: _Nodes,
+    links: Links,
 ) -> None:
-    """The scene's weighted amplitude at a node, and the direction of each frame's transfer functions."""
-    problem, count, images = active[slot], places.shape[1], transfer.shape[1]
-    band = 0.0 if problem < 0 else state[max(problem, 0), at.BAND]
-    inside = nodes[_SQUARED, n] < 8.0 * band * band
+    problem, (images, count), frames = max(active[slot], 0), nodes.transfer.shape[1:], links.shares.shape[1]
+    band, channels = 0.0 if active[slot] < 0 else unknowns.state[problem, at.BAND], images // frames
+    inside = nodes.table[_SQUARED, n] < 8.0 * band * band
     # Nodes are sorted, so those in the band come first.
-    if (inside and (n == count - 1 or nodes[_SQUARED, min(n + 1, count - 1)] >= 8.0 * band * band)) or (
-        n == 0 and not inside
-    ):
-        used[0, slot] = n + 1 if inside else 0
-        used[1, slot] = 2 * parts * used[0, slot]
-        tied[slot] = offset + 2 * used[0, slot] if inside else 0
+    last = n == count - 1 or nodes.table[_SQUARED, min(n + 1, count - 1)] >= 8.0 * band * band
+    if (inside and last) or (n == 0 and not inside):
+        used = n + 1 if inside else 0
+        nodes.used[0, slot], nodes.used[1, slot] = used, 2 * channels * used
+        links.used[slot] = 2 * (nodes.offset + used) if inside else 0
     if not inside:
         return
-    y, x, total = places[0, n], places[1, n], TINY
+    y, x, total = nodes.places[0, n], nodes.places[1, n], TINY
     for image in range(images):
-        transfer[slot, image, n] = derivative_of(planes, slot, image, 0, y, x)
-        total += m.abs2(transfer[slot, image, n])
-    power = max(signal[problem, y, x], 0.0) * nodes[_COPIES, n] * fill[problem] * images
-    strength[slot, n] = m.sqrt(power / total) * low_pass(nodes[_SQUARED, n], band)
-    frames = shares.shape[1]
-    if frames > 1:
-        for frame in range(frames):
-            share = m.sqrt(_frame_power(transfer, slot, frame, images // frames, n) / total)
-            shares[slot, frame, offset + 2 * n] = share
-            shares[slot, frame, offset + 2 * n + 1] = share
+        factor = factor_of(
+            filters, unknowns.x[problem, 0], unknowns.status[problem], image % channels, _frequency(nodes, n)
+        )
+        transfer = derivative_of(nodes.planes, slot, image, 0, y, x) * factor
+        nodes.transfer[slot, image, n], nodes.factors[slot, image, n] = transfer, factor
+        total += m.abs2(transfer)
+    power = max(signal.power[problem, y, x], 0.0) * nodes.table[_COPIES, n] * signal.fill[problem] * images
+    nodes.strength[slot, n] = m.sqrt(power / total) * low_pass(nodes.table[_SQUARED, n], band)
+    for frame in range(frames if frames > 1 else 0):
+        share = m.sqrt(_frame_power(nodes.transfer[slot], frame, channels, n) / total)
+        (
+            links.shares[slot, frame, 2 * (nodes.offset + n)],
+            links.shares[slot, frame, 2 * (nodes.offset + n) + 1],
+        ) = share, share
 
 
 @formula
-def _frame_power(transfer: Array, slot: int, frame: int, channels: int, n: int) -> float:
-    total = TINY * channels / transfer.shape[1]
-    for k in range(channels):
-        total += m.abs2(transfer[slot, frame * channels + k, n])
-    return float(total)
+def _in_closed_form(
+    terms: tuple[Inlined, ...], x: Array, p: int, channel: int, at: Frequency, image: complex, level: float
+) -> complex:
+    """A column's change of an image's weighted spectrum. `level` is that of a uniform light, at zero frequency.
+
+    Light that is merely added has a profile that no other column shares, so it is kept on the imaginary axis.
+    """
+    change: complex = m.cplx(0.0, 0.0)
+    for term in terms:
+        if term.start <= p < term.end:
+            own = own_of(term, x, channel, term.table)
+            change = (
+                m.cplx(0.0, level) if term.response is None else image * term.response(own, p - own.first, at)
+            )
+    return change
 
 
 @map_kernel
@@ -94,114 +162,133 @@ def _make_rows(
     frame: int,
     p: int,
     n: int,
-    roles: Array,
-    view: int,
-    places: Array,
-    nodes: Array,
-    planes: Array,
-    transfer: Array,
-    strength: Array,
-    used: Array,
-    offset: int,
+    active: Array,
+    x: Array,
+    columns: _Columns,
+    signal: _Signal,
+    nodes: _Nodes,
     channels: int,
-    burst: bool,
     rows: Array,
-    ties: Array,
+    links: Array,
 ) -> None:
     """A column's change of the images, less what a change of the scene could mimic.
 
-    In a burst the scene is shared, so the part that it could mimic is kept apart, as the frame's tie.
+    In a burst the scene is shared, so the part that it could mimic is kept apart, in `links`.
     """
-    if n >= used[0, slot]:
-        if burst:
-            ties[slot, frame, p, offset + n] = m.cplx(0.0, 0.0)
+    if n >= nodes.used[0, slot]:
+        if links is not None:
+            links[slot, frame, p, nodes.offset + n] = m.cplx(0.0, 0.0)
         return
-    kind, owner, first = roles[p, KIND], roles[p, CHANNEL], frame * channels
-    size = strength[slot, n] if roles[p, VIEW] < 0 or roles[p, VIEW] == view else 0.0
-    turn = -2.0 * m.pi * nodes[_DOWN if kind == SHIFT_Y else _ACROSS, n]
-    factor = m.cplx(size, 0.0) if kind == GAIN else m.cplx(0.0, size * turn)
-    along, power = m.cplx(0.0, 0.0), _frame_power(transfer, slot, frame, channels, n)
+    problem, first, plane, transfer = active[slot], frame * channels, columns.plane[p], nodes.transfer[slot]
+    along, power = m.cplx(0.0, 0.0), _frame_power(transfer, frame, channels, n)
     for k in range(channels):
-        change = m.cplx(0.0, 0.0)
-        if kind >= MODE:
-            change = derivative_of(planes, slot, first + k, p + 1, places[0, n], places[1, n]) * size
-        elif owner < 0 or owner == k:
-            change = transfer[slot, first + k, n] * factor
+        size = nodes.strength[slot, n] * columns.acting[p, k]
+        if plane > 0:
+            change = derivative_of(
+                nodes.planes, slot, first + k, plane, nodes.places[0, n], nodes.places[1, n]
+            )
+            change = change * (size * nodes.factors[slot, first + k, n])
+        elif columns.acting[p, k] > 0.0:
+            middle = signal.weight.shape[1] // 2
+            level = (
+                signal.weight[problem, middle, middle] * m.sqrt(signal.pixels * signal.fill[problem])
+                if n == 0
+                else 0.0
+            )
+            change = _in_closed_form(
+                columns.terms, x[problem, 0], p, k, _frequency(nodes, n), transfer[first + k, n] * size, level
+            )
+        else:
+            change = m.cplx(0.0, 0.0)
         rows[slot, frame, p, n, k] = change
-        along += change * m.conj(transfer[slot, first + k, n])
-    if burst:
-        ties[slot, frame, p, offset + n] = along * (1.0 / m.sqrt(power))
-    else:
+        along += change * m.conj(transfer[first + k, n])
+    linked = links is not None and columns.profile[p] == UNIFORM
+    if links is not None:
+        links[slot, frame, p, nodes.offset + n] = along * (1.0 / m.sqrt(power) if linked else 0.0)
+    if not linked:
         for k in range(channels):
-            rows[slot, frame, p, n, k] -= transfer[slot, first + k, n] * (along * (1.0 / power))
+            rows[slot, frame, p, n, k] -= transfer[first + k, n] * (along * (1.0 / power))
 
 
 class Curvature:
-    """`offset` is the number of nodes that earlier views have put into a burst's ties."""
+    """`offset` is the number of nodes that earlier views have put into a burst's coupling."""
 
-    def __init__(self, weights: Weights, newton: Newton, offset: int) -> None:
-        spectra, geometry = weights.spectra, weights.spectra.window.geometry
-        fit, space, grid = spectra.fit, spectra.fit.space, geometry.curvature
-        self.weights, self.newton, self.offset = weights, newton, offset
-        self.derivatives = Derivatives(fit, spectra.index, grid, spectra.noise.gain, shifted=False)
-        places, nodes = nodes_of(grid)
-        self.places, self.nodes = space.table(places, np.int32), space.table(nodes)
+    def __init__(self, objective: Objective, coupling: Coupling, offset: int) -> None:
+        level, weights, spectra = objective.level, objective.weights, objective.weights.spectra
+        fit, space, geometry = level.fit, level.space, spectra.window.geometry
+        self.objective, self.coupling, self.grid = objective, coupling, geometry.curvature[level.number]
+        # A shift only turns the phase of an image's spectrum, which the curvature does not notice.
+        self.derivatives = Derivatives(
+            level, spectra.index, self.grid, spectra.noise.gain, without=("shift", "pointing")
+        )
+        places, table = nodes_of(self.grid)
         rows, columns = (self._folding(side) for side in geometry.padded)
-        self.signal = Binning(space, rows[: grid.shape[0] // 2 + 1], columns)
-        pupils, count, frames = self.derivatives.pupils, nodes.shape[1], fit.setup.frames
-        self.transfer = space.array(pupils.images, count, dtype=np.complex64)
-        self.strength = space.array(count)
-        self.used = space.array(2, dtype=np.int32).reshape(2, space.capacity)
-        self.rows = space.array(frames, len(fit.parameters), count, pupils.channels, dtype=np.complex64)
+        self.binning = Binning(fit.space, rows[: self.grid.shape[0] // 2 + 1], columns)
+        pupils, count = self.derivatives.pupils, table.shape[1]
+        self.signal = _Signal(
+            self.binning.target, weights.cells.weight, spectra.noise.fill, float(np.prod(geometry.padded))
+        )
+        self.nodes = _Nodes(
+            space.table(places, np.int32),
+            space.table(table),
+            geometry.sampling,
+            self.derivatives.planes,
+            space.array(pupils.images, count, dtype=np.complex64),
+            space.array(pupils.images, count),
+            space.array(count),
+            space.array(2, dtype=np.int32).reshape(2, space.capacity),
+            offset,
+        )
+        in_pupil = (
+            term._replace(table=None) for term in objective.propagation.pupils.tables.terms if term.response
+        )
+        self.columns = _Columns(
+            space.table(np.where(level.row_of < level.transformed, level.row_of + 1, 0), np.int32),
+            level.acting(spectra.index),
+            space.table(fit.layout.each("profile"), np.int32),
+            (*in_pupil, *objective.propagation.filters.terms, *objective.corrections.terms),
+        )
+        self.rows = space.array(fit.setup.frames, level.columns, count, pupils.channels, dtype=np.complex64)
 
-    def prepare(self) -> list[Step]:
-        return self.signal.steps(self.weights.signal)
+    def gather_signal(self, problems: Array, count: int) -> list[Step]:
+        return self.binning.steps(problems, count, self.objective.weights.weighed.signal)
 
-    def steps(self, active: Array, count: int) -> list[Step]:
-        spectra, ties = self.weights.spectra, self.newton.ties
-        fit, bind, planes = spectra.fit, spectra.fit.space.bind, self.derivatives.planes
-        capacity, frames, columns, nodes, parts = self.rows.shape
-        tables, weighed = (self.places, self.nodes), (self.transfer, self.strength, self.used)
-        real_rows = self.rows.view(np.float32).reshape(capacity, frames, columns, -1)
+    def steps(self, count: int) -> list[Step]:
+        level, weights, links, nodes = (
+            self.objective.level,
+            self.objective.weights,
+            self.coupling.links,
+            self.nodes,
+        )
+        found, unknowns, bind = level.evaluation, level.fit.unknowns, level.space.bind
+        capacity, frames, columns, length, channels = self.rows.shape
+        filters, real_rows = (
+            self.objective.propagation.filters.terms,
+            self.rows.view(np.float32).reshape(capacity, frames, columns, -1),
+        )
+        made = (compiled_in(channels), self.rows, links.rows.view(np.complex64) if frames > 1 else None)
         return [
-            self.weights.expectation(active, count),  # here it is off the critical path
-            *self.derivatives.steps(active, count),
-            bind(
-                _weigh_nodes,
-                (count, nodes),
-                active,
-                fit.state,
-                *tables,
-                self.signal.target,
-                spectra.noise.fill,
-                planes,
-                parts,
-                2 * self.offset,
-                *weighed,
-                ties.shares,
-                ties.used,
-            ),
+            weights.expectation(found, count),  # here it is off the critical path
+            *self.derivatives.steps(count),
+            bind(_weigh_nodes, (count, length), found.active, unknowns, filters, self.signal, nodes, links),
             bind(
                 _make_rows,
-                (count, frames, columns, nodes),
-                fit.roles,
-                spectra.index,
-                *tables,
-                planes,
-                *weighed,
-                self.offset,
-                compiled_in(self.derivatives.pupils.channels),
-                Static(frames > 1),
-                self.rows,
-                ties.rows.view(np.complex64),
+                (count, frames, columns, length),
+                found.active,
+                unknowns.x,
+                self.columns,
+                self.signal,
+                nodes,
+                *made,
             ),
-            self.newton.products.step(count, real_rows, self.used[1], fit.normal, add=spectra.index > 0),
+            self.coupling.newton.products.step(
+                count, real_rows, nodes.used[1], found.normal, add=weights.spectra.index > 0
+            ),
         ]
 
     def _folding(self, side: int) -> NDArray[np.float64]:
         """Each frequency goes to the node that it is aliased with on the coarse grid."""
-        geometry = self.weights.spectra.window.geometry
-        grid = geometry.curvature
+        geometry, grid = self.objective.weights.spectra.window.geometry, self.grid
         frequencies, centres = (
             np.fft.fftfreq(side) * geometry.sampling,
             np.fft.fftfreq(grid.shape[0]) * grid.sampling,

@@ -7,6 +7,8 @@ from phasediv.errors import InputError
 from phasediv.optics import PupilGrid
 from phasediv.solver.model.grids import fast_side, quick_side, reach_of
 from phasediv.solver.setup import Setup, View
+from phasediv.solver.terms.layout import layout_of
+from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH
 
 _CURVATURE_SAMPLING = 4 / 3  # aliasing only folds the weak outer frequencies, which a curvature can bear
 
@@ -21,8 +23,8 @@ class Geometry:
         The images, grown to a size with a quick FFT.
     working : (int, int)
         The same field at about two pixels per λ/D: fewer for finer pixels, more for coarser ones.
-    pupil, curvature : PupilGrid
-        For the cost and its gradient, and a coarser one for its curvature.
+    pupil, curvature : tuple of PupilGrid
+        At each level: for the cost and its gradient, and a coarser one for its curvature.
     field : float
         The images' width in λ/D.
     margin, ramp : float
@@ -32,8 +34,8 @@ class Geometry:
     sampling: float
     padded: tuple[int, int]
     working: tuple[int, int]
-    pupil: PupilGrid
-    curvature: PupilGrid
+    pupil: tuple[PupilGrid, ...]
+    curvature: tuple[PupilGrid, ...]
     field: float
     margin: float
     ramp: float
@@ -62,14 +64,25 @@ def geometry_of(setup: Setup, view: View) -> Geometry:
     # A coarse pupil biases the modes as 1 / samples², and the noise falls as 1 / field.
     field = math.sqrt(math.prod(view.shape)) / sampling
     samples = max(32 * min(max(math.sqrt(field / 64), 1), 2), 4 * order, 4 * reach + 16)
-    grid = (min(rows, quick_side(samples * down)), min(columns, quick_side(samples * across)))
-    coarse = quick_side(_CURVATURE_SAMPLING * max(4 * order + 4, 3 * reach + 12))
+    coarse = max(4 * order + 4, 3 * reach + 12)
+    orders = [layout_of(setup).order(level) for level in (SEARCH, INSTRUMENT, DETAIL)]
+
+    def pupil(samples: float) -> PupilGrid:
+        shape = (min(rows, quick_side(samples * down)), min(columns, quick_side(samples * across)))
+        return PupilGrid(shape, across, down / across)
+
+    def curvature(order: int) -> PupilGrid:
+        side = quick_side(_CURVATURE_SAMPLING * max(coarse, 3 * order + 3))
+        return PupilGrid((side, side), _CURVATURE_SAMPLING)
+
+    # The later levels have one grid, so that either gives the same transfer functions for the restoration.
+    finer = pupil(max(samples, 3 * orders[DETAIL]))
     return Geometry(
         sampling,
         padded,
         (rows, columns),
-        PupilGrid(grid, across, down / across),
-        PupilGrid((coarse, coarse), _CURVATURE_SAMPLING),
+        (pupil(samples), finer, finer),
+        tuple(map(curvature, orders)),
         field=field,
         margin=min(sampling * max(2, reach / 2), side / 16),
         ramp=min(sampling * max(5, 1.25 * reach), side / 5),

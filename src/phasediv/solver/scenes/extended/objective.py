@@ -7,14 +7,19 @@ A packed plane at f and its conjugate at −f are a rotation of its two images' 
 do not notice a rotation, so nothing here is unpacked.
 """
 
-from phasediv.device import Array, Static, Step, formula, map_kernel, team_kernel
+from typing import NamedTuple
+
+from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.kernels.formulas import cross_terms
 from phasediv.solver.model import search_state as at
-from phasediv.solver.model.fit import DATA_COST, RESIDUAL_POWER
+from phasediv.solver.model.corrections import Corrections
+from phasediv.solver.model.filters import Spectrum
+from phasediv.solver.model.fit import DATA_COST, RESIDUAL_POWER, Evaluation, Level
 from phasediv.solver.model.formulas import low_pass, mirror, regrid, repeats, signed, strip_rows
 from phasediv.solver.model.propagation import Propagation
 from phasediv.solver.model.workspace import compiled_in
+from phasediv.solver.prepare.spectra import Spectra
 from phasediv.solver.prepare.weights import Weights
 
 Place = tuple[int, int, int, int]  # the row and column of a frequency, then those of its opposite
@@ -60,47 +65,88 @@ def _both(planes: Array, pair: int, place: Place) -> tuple[complex, complex]:
     return planes[pair, place[0], place[1]], planes[pair, place[2], place[3]]
 
 
+class _Weighting(NamedTuple):
+    """By problem: the packed spectra and their weights; and the steps between frequencies, in cut-offs."""
+
+    spectra: Array
+    weights: Array
+    state: Array
+    steps: tuple[float, float]
+
+
+class _Planes(NamedTuple):
+    """(slot, pair, rows, columns) on the working grid. `residual` goes to the pixels and back, and then holds slopes."""
+
+    transfer: Array
+    residual: Array
+    pairs: int
+
+
 @map_kernel
 def _at_frequencies(
-    slot: int,
-    y: int,
-    x: int,
-    active: Array,
-    state: Array,
-    weights: Array,
-    steps: tuple[float, float],
-    pairs: int,
-    backward: bool,
-    spectra: Array,
-    transfer: Array,
-    planes: Array,
+    slot: int, y: int, x: int, active: Array, data: _Weighting, planes: _Planes, power: Array
 ) -> None:
-    """Writes the weighted residuals, or turns slopes along them into slopes along the transfer functions."""
-    problem, rows, columns = active[slot], transfer.shape[2], transfer.shape[3]
+    """Writes the weighted residuals.
+
+    Given `power` it goes backward: it notes the power of the slopes along them, and turns those into slopes
+    along the transfer functions.
+    """
+    problem, transfer, residual, pairs = (
+        active[slot],
+        planes.transfer[slot],
+        planes.residual[slot],
+        planes.pairs,
+    )
+    rows, columns = transfer.shape[1:]
     if problem < 0 or repeats(y, x, rows, columns):
         return
-    v, u = mirror(y, rows), mirror(x, columns)
-    weight, column = _weight(weights[problem], state[problem, at.BAND], y, x, rows, columns, steps)
+    v, u, spectra = mirror(y, rows), mirror(x, columns), data.spectra[problem]
+    weight, column = _weight(
+        data.weights[problem], data.state[problem, at.BAND], y, x, rows, columns, data.steps
+    )
     if weight == 0.0:
         for pair in range(pairs):
-            planes[slot, pair, y, x], planes[slot, pair, v, u] = m.cplx(0.0, 0.0), m.cplx(0.0, 0.0)
+            residual[pair, y, x], residual[pair, v, u] = m.cplx(0.0, 0.0), m.cplx(0.0, 0.0)
         return
     place, in_images = (
         (y, x, v, u),
-        (y, column, mirror(y, spectra.shape[2]), mirror(column, spectra.shape[3])),
+        (y, column, mirror(y, spectra.shape[1]), mirror(column, spectra.shape[2])),
     )
-    scene = _best_fit(spectra[problem], in_images, transfer[slot], place, pairs)
-    along = _best_fit(planes[slot], place, transfer[slot], place, pairs) if backward else m.cplx(0.0, 0.0)
+    scene, total = _best_fit(spectra, in_images, transfer, place, pairs), 0.0
+    along = m.cplx(0.0, 0.0) if power is None else _best_fit(residual, place, transfer, place, pairs)
     for pair in range(pairs):
-        seen, passed = _both(spectra[problem], pair, in_images), _both(transfer[slot], pair, place)
-        if backward:
+        seen, passed = _both(spectra, pair, in_images), _both(transfer, pair, place)
+        if power is None:
+            here, there = seen[0] - passed[0] * scene, seen[1] - passed[1] * m.conj(scene)
+        else:
             # The residual is a projection that itself turns with the transfer functions: hence two terms.
-            slope, turning = _both(planes[slot], pair, place), 2.0 * (along * m.conj(scene)).real
+            slope, turning = _both(residual, pair, place), 2.0 * (along * m.conj(scene)).real
             here = passed[0] * turning - slope[0] * m.conj(scene) - seen[0] * m.conj(along)
             there = passed[1] * turning - slope[1] * scene - seen[1] * along
-        else:
-            here, there = seen[0] - passed[0] * scene, seen[1] - passed[1] * m.conj(scene)
-        planes[slot, pair, y, x], planes[slot, pair, v, u] = here * weight, there * weight
+            total += 0.5 * (m.abs2(slope[0]) + m.abs2(slope[1]))
+        residual[pair, y, x], residual[pair, v, u] = here * weight, there * weight
+    if power is not None and data.state[problem, at.BAND] >= at.FULL_BAND:
+        power[problem, y, column], power[problem, in_images[2], in_images[3]] = total, total
+
+
+@map_kernel
+def _along_images(
+    slot: int, y: int, x: int, active: Array, data: _Weighting, planes: _Planes, slopes: Array
+) -> None:
+    """Turns slopes along the weighted residuals into slopes along the images' spectra."""
+    problem, transfer, residual = active[slot], planes.transfer[slot], planes.residual[slot]
+    rows, columns = transfer.shape[1:]
+    if problem < 0 or repeats(y, x, *slopes.shape[2:]):
+        return
+    v, u, weight = mirror(y, slopes.shape[2]), mirror(x, slopes.shape[3]), data.weights[problem, y, x]
+    column = max(regrid(x, slopes.shape[3], columns), 0) if weight > 0.0 else 0
+    row = y if weight > 0.0 else 0
+    place = (row, column, mirror(row, rows), mirror(column, columns))
+    along = _best_fit(residual, place, transfer, place, planes.pairs)
+    for pair in range(planes.pairs):
+        slope, passed = _both(residual, pair, place), _both(transfer, pair, place)
+        slopes[slot, pair, y, x] = (slope[0] - passed[0] * along) * weight
+        slopes[slot, pair, v, u] = (slope[1] - passed[1] * m.conj(along)) * weight
 
 
 @team_kernel
@@ -108,15 +154,14 @@ def _window(
     slot: int,
     pair: int,
     strip: int,
-    active: Array,
+    found: Evaluation,
     window: Array,
     channels: int,
     strips: int,
     view: int,
     residual: Array,
-    sums: Array,
 ) -> None:
-    problem, rows, columns = active[slot], residual.shape[2], residual.shape[3]
+    problem, rows, columns = found.active[slot], residual.shape[2], residual.shape[3]
     if problem < 0:
         return
     first, height = strip_rows(strip, strips, rows)
@@ -127,46 +172,68 @@ def _window(
         real += weight * value.real * value.real
         imaginary += weight * value.imag * value.imag
         residual[slot, pair, first + row, x] = value * weight
-    real, imaginary, images = m.team_sum(real), m.team_sum(imaginary), sums.shape[1] * channels
+    real, imaginary, images = m.team_sum(real), m.team_sum(imaginary), found.sums.shape[1] * channels
     if m.lane() == 0:
         for image in range(2 * pair, min(2 * pair + 2, images)):
-            kept, power = (
-                sums[slot, image // channels, view, image % channels * strips + strip],
-                imaginary if image % 2 else real,
-            )
-            kept[DATA_COST] = 0.5 * power
-            kept[RESIDUAL_POWER] = power
+            kept = found.sums[slot, image // channels, view, image % channels * strips + strip]
+            kept[RESIDUAL_POWER] = imaginary if image % 2 else real
+            kept[DATA_COST] = 0.5 * kept[RESIDUAL_POWER]
+
+
+class Scratch:
+    """The planes of an image's size, which all levels share: two on the working grid, and one on the padded."""
+
+    def __init__(self, spectra: Spectra) -> None:
+        space, geometry, pairs = spectra.fit.space, spectra.window.geometry, spectra.plain.shape[1]
+        self.working = _Planes(
+            *(space.planes(pairs, *geometry.working) for _ in range(2)), compiled_in(pairs)
+        )
+        self.padded = space.planes(pairs, *geometry.padded)
 
 
 class Objective:
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, level: Level, weights: Weights, scratch: Scratch) -> None:
         spectra, geometry = weights.spectra, weights.spectra.window.geometry
-        self.weights = weights
-        self.propagation = Propagation(
-            spectra.fit, spectra.index, geometry.pupil, geometry.working, spectra.noise.gain
-        )
-        self.residual = spectra.fit.space.planes(*self.propagation.transfer.shape[1:])
+        self.level, self.weights, self.scratch = level, weights, scratch
+        steps = Spectrum(1 / geometry.padded[0], 1 / geometry.padded[1], geometry.sampling)
+        grid, transfer = geometry.pupil[level.number], scratch.working.transfer
+        self.propagation = Propagation(level, spectra.index, grid, spectra.noise.gain, transfer, steps)
+        self.corrections = Corrections(level, spectra.index, geometry.padded, spectra.images)
 
     def steps(self, count: int) -> list[Step]:
-        spectra, propagation = self.weights.spectra, self.propagation
-        fit, space, geometry = spectra.fit, spectra.fit.space, spectra.window.geometry
-        half = (count, geometry.working[0] // 2 + 1, geometry.working[1])
-        band = (
-            fit.active,
-            fit.state,
-            self.weights.weights,
-            geometry.frequency_steps,
-            compiled_in(self.residual.shape[1]),
+        weights, propagation, planes = self.weights, self.propagation, self.scratch.working
+        spectra, fit, found = weights.spectra, self.level.fit, self.level.evaluation
+        space, geometry = fit.space, spectra.window.geometry
+        half, strips = (
+            (count, geometry.working[0] // 2 + 1, geometry.working[1]),
+            (count, planes.residual.shape[1], fit.strips),
         )
-        planes = (spectra.plain, propagation.transfer, self.residual)
-        strips = (count, self.residual.shape[1], fit.strips)
+        data = _Weighting(
+            spectra.plain, weights.weighed.weights, fit.unknowns.state, geometry.frequency_steps
+        )
         layout = (propagation.pupils.channels, fit.strips, spectra.index)
         return [
-            *propagation.forward(fit.active, count),
-            space.bind(_at_frequencies, half, *band, Static(False), *planes),
-            space.transform(self.residual, count, inverse=True),
-            space.bind(_window, strips, fit.active, spectra.window.working, *layout, self.residual, fit.sums),
-            space.transform(self.residual, count),
-            space.bind(_at_frequencies, half, *band, Static(True), *planes),
-            *propagation.backward(self.residual, count),
+            *propagation.forward(found.active, count),
+            space.bind(_at_frequencies, half, found.active, data, planes, None),
+            space.transform(planes.residual, count, inverse=True),
+            space.bind(_window, strips, found, spectra.window.working, *layout, planes.residual),
+            space.transform(planes.residual, count),
+            *self._along_corrections(count, data),
+            space.bind(_at_frequencies, half, found.active, data, planes, weights.weighed.residual),
+            *propagation.backward(planes.residual, count),
+        ]
+
+    def _along_corrections(self, count: int, data: _Weighting) -> list[Step]:
+        space, slopes, (rows, columns) = (
+            self.level.fit.space,
+            self.scratch.padded,
+            self.scratch.padded.shape[2:],
+        )
+        if not self.corrections.slopes.wanted:
+            return []
+        given = (self.level.evaluation.active, data, self.scratch.working)
+        return [
+            space.bind(_along_images, (count, rows // 2 + 1, columns), *given, slopes),
+            space.transform(slopes, count, inverse=True),
+            *self.corrections.gradient(count, slopes, (rows * columns) ** -0.5),
         ]

@@ -2,22 +2,23 @@
 
 from phasediv.device import Array, Step, team_kernel
 from phasediv.device import maths as m
-from phasediv.solver.model.grids import reach_of
+from phasediv.solver.model.fit import Fit, Level
 from phasediv.solver.prepare.pixels import UNIT, Pixels
-from phasediv.solver.prepare.registration import Registration
+from phasediv.solver.prepare.registration import Placing, Registration
 from phasediv.solver.prepare.spectra import Spectra
 from phasediv.solver.prepare.trend import Trend
 from phasediv.solver.prepare.weights import Weights
 from phasediv.solver.prepare.window import Window
 from phasediv.solver.restore.linear import Restoration
 from phasediv.solver.runtime.outputs import camera_field
+from phasediv.solver.scenes.extended.correcting import correct_images
 from phasediv.solver.scenes.extended.curvature import Curvature, nodes_of
 from phasediv.solver.scenes.extended.geometry import geometry_of
-from phasediv.solver.scenes.extended.objective import Objective
-from phasediv.solver.search.newton import Newton
-from phasediv.solver.setup import Setup, View
+from phasediv.solver.scenes.extended.objective import Objective, Scratch
+from phasediv.solver.scenes.extended.residual_noise import ResidualNoise
+from phasediv.solver.search.coupling import Coupling
 from phasediv.solver.terms.layout import GAIN
-from phasediv.solver.trust.verdict import ErrorModel
+from phasediv.solver.terms.term import DETAIL, SEARCH
 
 
 @team_kernel
@@ -26,80 +27,97 @@ def _describe(
     k: int,
     x: Array,
     columns: Array,
-    offsets: Array,
-    levels: Array,
+    placing: Placing,
     relative: Array,
     sampling: float,
-    shift: Array,
-    gain: Array,
-    noise: Array,
+    out: tuple[Array, Array, Array],
 ) -> None:
+    shift, gain, noise = out
     frames, channels, total = shift.shape[1], shift.shape[2], 0.0
     for frame in range(m.lane(), frames, m.lanes()):
         image = frame * channels + k
-        total += relative[problem, image] * levels[problem, image, UNIT]
+        total += relative[problem, image] * placing.levels[problem, image, UNIT]
         for axis in range(2):
             fitted = x[problem, frame, columns[k, axis]] + x[problem, frame, columns[channels, axis]]
-            shift[problem, frame, k, axis] = offsets[problem, image, axis] + fitted * sampling
+            shift[problem, frame, k, axis] = placing.offsets[problem, image, axis] + fitted * sampling
     total = m.team_sum(total)
     if m.lane() == 0:
         gain[problem, k] = m.exp(x[problem, 0, columns[k, GAIN]])
         noise[problem, k] = total / frames
 
 
-def node_count(setup: Setup, view: View) -> int:
-    return int(nodes_of(geometry_of(setup, view).curvature)[0].shape[1])
-
-
 class ExtendedScene:
-    poor_misfit = 1.3
+    """What all levels share."""
 
-    def __init__(self, newton: Newton, index: int) -> None:
-        fit, setup = newton.fit, newton.fit.setup
-        view = setup.views[index]
-        geometry = geometry_of(setup, view)
-        self.fit, self.index = fit, index
-        # The weights allow for more model error than is usual, which a base below 1 takes back.
-        # In a field only a few blurs wide, the edges rule the error.
-        edges = (6.5 * max(reach_of(view.diversity, view.optics), 4) / geometry.field) ** 4
-        self.error_model = ErrorModel(least=0.25, base=0.8 + edges, per_pull=0.6, per_size=0.2)
+    def __init__(self, fit: Fit, index: int) -> None:
+        setup, view = fit.setup, fit.setup.views[index]
+        self.fit, self.index, self.geometry = fit, index, geometry_of(setup, view)
         self.pixels = Pixels(fit.space, view, setup.frames)
         self.registration = Registration(self.pixels, setup.frames, setup.aligned)
-        self.window = Window(self.registration, geometry)
+        self.window = Window(self.registration, self.geometry)
         self.spectra = Spectra(fit, index, self.window, Trend(self.pixels))
         self.weights = Weights(self.spectra)
-        self.objective = Objective(self.weights)
-        earlier_nodes = sum(node_count(setup, earlier) for earlier in setup.views[:index])
-        self.curvature = Curvature(self.weights, newton, earlier_nodes)
-        self.restoration = Restoration(self.objective) if setup.image else None
+        self.noise, self.scratch = ResidualNoise(self.weights), Scratch(self.spectra)
+        self.restoration = Restoration(self.weights, self.scratch) if setup.image else None
+        self.columns = fit.image_columns(index, DETAIL)
 
     def prepare(self) -> list[Step]:
         placing = self.fit.space.device.fork(
             self.registration.steps() + self.window.steps(), self.spectra.trend.steps()
         )
-        return [
-            *self.pixels.steps(),
-            placing,
-            *self.spectra.steps(),
-            *self.weights.steps(),
-            *self.curvature.prepare(),
-        ]
+        return [*self.pixels.steps(), placing, *self.spectra.steps(), *self.weights.steps()]
 
-    def finish(self, out: dict[str, Array]) -> list[Step]:
-        spectra, space, first = self.spectra, self.fit.space, self.index == 0
-        steps = []
-        if self.restoration:
-            steps += self.restoration.steps(
-                out[camera_field(self.index)], out["residuals"] if first else None
+    def nodes(self, level: Level) -> int:
+        """The complex numbers through which this view couples the frames of a burst."""
+        return int(nodes_of(self.geometry.curvature[level.number])[0].shape[1])
+
+    def model(self, coupling: Coupling, earlier_nodes: int) -> "ExtendedModel":
+        return ExtendedModel(self, coupling, earlier_nodes)
+
+
+class ExtendedModel:
+    """One level's cost, gradient and curvature."""
+
+    def __init__(self, scene: ExtendedScene, coupling: Coupling, earlier_nodes: int) -> None:
+        self.scene, self.level = scene, coupling.newton.level
+        self.objective = Objective(self.level, scene.weights, scene.scratch)
+        self.curvature = Curvature(self.objective, coupling, earlier_nodes)
+
+    def begin(self) -> list[Step]:
+        """At the first level, once the unknowns have their first values."""
+        everyone = (self.level.fit.everyone, self.level.space.capacity)
+        return self.curvature.gather_signal(*everyone) + self._correct(*everyone)
+
+    def update(self, count: int, corrected: bool) -> list[Step]:
+        """At the later levels, before each evaluation. `corrected` says that some images need it."""
+        active = self.level.evaluation.active
+        steps = self.scene.noise.steps(self.level.reviewed, count) + self.curvature.gather_signal(
+            active, count
+        )
+        return steps + (self._correct(active, count) if corrected else [])
+
+    def whole_curvature(self, count: int) -> list[Step]:
+        """For the first view, once all have added theirs."""
+        profiles, columns = self.scene.spectra.profiles, self.curvature.columns
+        return [] if self.level.number == SEARCH else [profiles.spread(self.level, columns.profile, count)]
+
+    def finish(self, out: dict[str, Array], corrected: bool) -> list[Step]:
+        scene, fit, steps = self.scene, self.level.fit, []
+        if scene.restoration:
+            steps += self._correct(fit.everyone, fit.space.capacity) if corrected else []
+            images = (out[camera_field(scene.index)], None if scene.index else out["residuals"])
+            steps += scene.restoration.steps(self.objective.propagation, *images)
+        if scene.index == 0:
+            found = (fit.unknowns.x, scene.columns, scene.registration.placing, scene.spectra.noise.level)
+            described = (out["shift"], out["gain"], out["noise"])
+            steps.append(
+                fit.space.bind(
+                    _describe, out["gain"].shape, *found, scene.geometry.sampling, described, lanes=32
+                )
             )
-        if first:
-            found = (
-                self.fit.x,
-                spectra.noise.columns,
-                self.registration.offsets,
-                self.pixels.levels,
-                spectra.noise.level,
-            )
-            described = (self.window.geometry.sampling, out["shift"], out["gain"], out["noise"])
-            steps.append(space.bind(_describe, out["gain"].shape, *found, *described, lanes=32))
         return steps
+
+    def _correct(self, problems: Array, count: int) -> list[Step]:
+        return correct_images(
+            self.objective.corrections, self.scene.spectra, self.scene.scratch.padded, problems, count
+        )

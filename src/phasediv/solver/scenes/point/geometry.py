@@ -8,64 +8,90 @@ from numpy.typing import NDArray
 
 from phasediv.errors import InputError
 from phasediv.optics import PupilGrid
+from phasediv.solver.model.filters import Spectrum
 from phasediv.solver.model.grids import quick_side, reach_of
 from phasediv.solver.setup import Setup
+from phasediv.solver.terms.layout import layout_of
+from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH
 
 _WINGS = 12  # λ/D fitted beyond the diversity's blur, plus one for each radial order of the modes
+_CURVATURE_SAMPLING = 1.5  # points a λ/D that stand in for finer pixels
+_MOST_SPILL = 4  # the widest blur, in widths of the frame
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """`side` × `side` points, `pitch` detector pixels apart. It has the source at its origin, and wraps round.
+
+    The PSF has `oversampling` samples from point to point, so that coarse pixels do not alias the model.
+    """
+
+    side: int
+    pitch: float
+    oversampling: int
+    sampling: float
+
+    @property
+    def pupil(self) -> PupilGrid:
+        return PupilGrid((self.side * self.oversampling,) * 2, self.sampling * self.oversampling / self.pitch)
+
+    @property
+    def spectrum(self) -> Spectrum:
+        return Spectrum(1 / (self.side * self.pitch), 1 / (self.side * self.pitch), self.sampling)
+
+    @property
+    def response(self) -> NDArray[np.float64]:
+        """The transfer function of a square pixel, times what turns an inverse FFT into the light in one."""
+        along = np.sinc(np.fft.fftfreq(self.side * self.oversampling) * self.oversampling / self.pitch)
+        return np.outer(along, along) / (self.side * self.pitch) ** 2
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """Sizes in detector pixels. Each grid has the source at its origin, and wraps round.
+    """Sizes in detector pixels.
 
     Attributes
     ----------
     blur : float
-        The radius that holds most of the light in the widest image.
+        The radius that holds most of the light in the widest image, as far as the frame does.
     radius : int
         Pixels are fitted up to so many rows and columns from the source.
-    side, coarse_side : int
-        The grids of the model, which leaves room for the wings, and of its curvature.
-    oversampling : int
-        Samples of the PSF along a pixel, so that coarse pixels do not alias the model.
+    model, curvature
+        The model's lattice is the detector's, with room for the wings. Each level has a smaller one for its curvature.
     """
 
     sampling: float
     blur: float
     radius: int
-    side: int
-    coarse_side: int
-    oversampling: int
-    source_diameter: float
-
-    def pupil(self, side: int) -> PupilGrid:
-        return PupilGrid((side * self.oversampling,) * 2, self.sampling * self.oversampling)
-
-    def response(self, side: int) -> NDArray[np.float64]:
-        """The transfer function of a square pixel and a uniform disc, over the FFT's factor."""
-        from scipy.special import j1
-
-        frequency = np.fft.fftfreq(side * self.oversampling) * self.oversampling
-        turn = np.maximum(np.pi * self.source_diameter * np.hypot(frequency[:, None], frequency), 1e-6)
-        response: NDArray[np.float64] = np.outer(np.sinc(frequency), np.sinc(frequency)) * 2 * j1(turn) / turn
-        return response / side**2
+    model: Lattice
+    curvature: tuple[Lattice, ...]
 
 
 def geometry_of(setup: Setup) -> Geometry:
     view, order = setup.views[0], setup.basis.order
     sampling, reach = view.optics.sampling, reach_of(view.diversity, view.optics)
     blur = (reach + 2) * sampling + setup.source_diameter / 2
-    if min(view.shape) < 2 * blur:
-        needed = math.ceil(2 * blur)
+    if 2 * blur > _MOST_SPILL * min(view.shape):
+        needed = math.ceil(2 * blur / _MOST_SPILL)
         raise InputError(
             f"images of {view.shape[0]} × {view.shape[1]} pixels are too small for this diversity and source,"
-            f" whose light they cannot hold; it needs at least {needed} × {needed}"
+            f" which spread the light over {2 * blur:.0f} pixels; it needs at least {needed} × {needed}"
         )
     width = min(max(view.shape), 2 * (blur + (_WINGS + order) * sampling))
-    coarse = quick_side(max(width, (4 * order + 4) * sampling, 24 * sampling))
-    side = quick_side(max(1.5 * coarse, 64 * sampling))
-    nyquist = 1.9 / min(ratio for ratio, _ in view.optics.spectrum)
-    radius = min(math.ceil(width / 2), coarse // 2 - 1)
+    # Light that spills past one side of the frame must not wrap round into the other.
+    span = max(width, blur + width / 2, (4 * order + 4) * sampling, 24 * sampling)
+    oversampling = math.ceil(1.9 / min(ratio for ratio, _ in view.optics.spectrum) / sampling)
+    pitch = max(sampling / _CURVATURE_SAMPLING, 1.0) if oversampling == 1 else 1.0
+    sides = [
+        quick_side(max(span, (3 * layout_of(setup).order(level) + 3) * sampling) / pitch)
+        for level in (SEARCH, INSTRUMENT, DETAIL)
+    ]
     return Geometry(
-        sampling, blur, radius, side, coarse, math.ceil(nyquist / sampling), setup.source_diameter
+        sampling,
+        min(blur, min(view.shape) / 2),
+        min(math.ceil(width / 2), int(sides[SEARCH] * pitch / 2) - 1),
+        Lattice(
+            quick_side(max(1.5 * quick_side(width), 1.25 * span, 64 * sampling)), 1.0, oversampling, sampling
+        ),
+        tuple(Lattice(side, pitch, oversampling, sampling) for side in sides),
     )

@@ -3,22 +3,56 @@
 While the band is narrow, model and data are blurred alike before they are compared.
 """
 
+from typing import NamedTuple
+
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.model import search_state as at
-from phasediv.solver.model.fit import DATA_COST, NOISE_POWER, RESIDUAL_POWER
-from phasediv.solver.model.formulas import low_pass, part, signed
+from phasediv.solver.model.corrections import Corrections, correction_of, pixel_at
+from phasediv.solver.model.filters import Spectrum, frequency_at
+from phasediv.solver.model.fit import (
+    DATA_COST,
+    NOISE_POWER,
+    RESIDUAL_POWER,
+    Evaluation,
+    Inlined,
+    Level,
+    Unknowns,
+)
+from phasediv.solver.model.formulas import low_pass, part
 from phasediv.solver.model.propagation import Propagation
-from phasediv.solver.prepare.cutouts import Cutouts, stabilised
-from phasediv.solver.terms.layout import BACKGROUND
+from phasediv.solver.prepare.cutouts import Cutouts, PixelNoise, stabilised
 
 _HALF_LIT = 3.0  # standard deviations of the background; the misfit is judged where there is light
 
 
+class Detector(NamedTuple):
+    """A lattice's `spectrum` and `response`."""
+
+    spectrum: Spectrum
+    response: Array
+
+
+class Planes(NamedTuple):
+    """By slot and pair, shared by all levels: on the PSF's grid, and then on the detector's."""
+
+    transfer: Array
+    transfer_slopes: Array
+    model: Array
+    data: Array
+    slopes: Array
+
+    @classmethod
+    def of(cls, cutouts: Cutouts) -> "Planes":
+        pairs, side, _ = cutouts.spectra.shape[1:]
+        shapes = [cutouts.finder.geometry.model.pupil.shape] * 2 + [(side, side)] * 3
+        return cls(*(cutouts.fit.space.planes(pairs, *shape) for shape in shapes))
+
+
 @formula
-def blur_at(state: Array, problem: int, full: int, y: int, x: int, side: int, sampling: float) -> float:
-    down, across = signed(y, side) * sampling / side, signed(x, side) * sampling / side
-    return 1.0 if full else low_pass(down * down + across * across, state[problem, at.BAND])
+def passed_at(band: float, spectrum: Spectrum, y: int, x: int, side: int) -> float:
+    down, across, sampling = frequency_at(spectrum, y, x, side, side)
+    return low_pass(sampling * sampling * (down * down + across * across), band)
 
 
 @map_kernel
@@ -29,25 +63,32 @@ def _detect(
     x: int,
     active: Array,
     state: Array,
-    full: int,
-    sampling: float,
-    transfer: Array,
-    response: Array,
+    detector: Detector,
     spectra: Array,
-    model: Array,
-    data: Array,
+    planes: Planes,
 ) -> None:
     """The model's spectrum as the pixels see it: through their response, and aliased."""
-    problem, side = active[slot], model.shape[2]
+    problem, side = active[slot], planes.model.shape[2]
     if problem < 0:
         return
     total = m.cplx(0.0, 0.0)
-    for row in range(y, response.shape[0], side):
-        for column in range(x, response.shape[1], side):
-            total += transfer[slot, pair, row, column] * response[row, column]
-    blur = blur_at(state, problem, full, y, x, side, sampling)
-    model[slot, pair, y, x] = total * blur
-    data[slot, pair, y, x] = spectra[problem, pair, y, x] * (blur / (side * side))
+    for row in range(y, detector.response.shape[0], side):
+        for column in range(x, detector.response.shape[1], side):
+            total += planes.transfer[slot, pair, row, column] * detector.response[row, column]
+    passed = passed_at(state[problem, at.BAND], detector.spectrum, y, x, side)
+    planes.model[slot, pair, y, x] = total * passed
+    planes.data[slot, pair, y, x] = spectra[problem, pair, y, x] * (passed / (side * side))
+
+
+@formula
+def light_at(
+    terms: tuple[Inlined, ...], unknowns: Unknowns, problem: int, image: int, y: int, x: int, model: Array
+) -> float:
+    """With the background, from one slot's packed model."""
+    at = pixel_at(None, problem, image, y, x, model.shape[1])
+    return part(model[image // 2, y, x], image) - correction_of(
+        terms, unknowns.x[problem, 0], unknowns.status[problem], image, at
+    )
 
 
 @formula
@@ -55,61 +96,54 @@ def _compare_one(light: float, seen: float, weight: float, growth: float) -> tup
     """A pixel's squared residual, the cost's slope along its light, and how lit it is."""
     expected, slope = stabilised(light, growth)
     residual = (expected - stabilised(seen, growth)[0]) * weight
-    return residual * residual, residual * slope, weight * max(light, 0.0) / (max(light, 0.0) + _HALF_LIT)
+    lit = max(light, 0.0) / (max(light, 0.0) + _HALF_LIT) if weight > 0.0 else 0.0
+    return residual * residual, residual * slope * weight, lit
 
 
 @team_kernel
 def _compare(
     slot: int,
     pair: int,
-    active: Array,
-    x: Array,
-    state: Array,
+    found: Evaluation,
+    unknowns: Unknowns,
+    terms: tuple[Inlined, ...],
     sampling: float,
-    columns: Array,
-    valid: Array,
-    growth: Array,
-    data: Array,
-    model: Array,
-    sums: Array,
-    gradient: Array,
+    noise: PixelNoise,
+    planes: Planes,
 ) -> None:
-    problem, first = active[slot], 2 * pair
+    problem, first = found.active[slot], 2 * pair
     if problem < 0:
         return
-    second = min(first + 1, valid.shape[1] - 1)
-    sky_a, sky_b = x[problem, 0, columns[first, BACKGROUND]], x[problem, 0, columns[second, BACKGROUND]]
-    cost, lit_cost, lit, sky_slopes = 0.0, 0.0, 0.0, m.cplx(0.0, 0.0)
-    for row, column in m.spread(valid.shape[2], valid.shape[3]):
-        light, seen = model[slot, pair, row, column], data[slot, pair, row, column]
-        weight_a, weight_b = (
-            valid[problem, first, row, column],
-            (second - first) * valid[problem, second, row, column],
-        )
-        cost_a, slope_a, lit_a = _compare_one(
-            part(light, 0) + sky_a, part(seen, 0), weight_a, growth[problem]
-        )
-        cost_b, slope_b, lit_b = _compare_one(
-            part(light, 1) + sky_b, part(seen, 1), weight_b, growth[problem]
-        )
-        cost += cost_a + cost_b
-        lit_cost += cost_a * lit_a + cost_b * lit_b
-        lit += lit_a + lit_b
-        sky_slopes += m.cplx(slope_a, slope_b)
-        model[slot, pair, row, column] = m.cplx(slope_a, slope_b)
-    cost, lit_cost, lit, sky_slopes = (
-        m.team_sum(cost),
-        m.team_sum(lit_cost),
-        m.team_sum(lit),
-        m.team_sum(sky_slopes),
-    )
+    weights, growth, share = noise.weights[problem], noise.growth[problem], 1.0 / noise.dispersion[problem]
+    second, cost, lit_cost, lit = min(first + 1, weights.shape[0] - 1), 0.0, 0.0, 0.0
+    for y, x in m.spread(*weights.shape[1:]):
+        seen, slopes = planes.data[slot, pair, y, x], m.cplx(0.0, 0.0)
+        if weights[first, y, x] + weights[second, y, x] > 0.0:
+            light_a = light_at(terms, unknowns, problem, first, y, x, planes.model[slot])
+            light_b = light_at(terms, unknowns, problem, second, y, x, planes.model[slot])
+            cost_a, slope_a, lit_a = _compare_one(light_a, seen.real, weights[first, y, x], growth)
+            cost_b, slope_b, lit_b = _compare_one(
+                light_b, seen.imag, (second - first) * weights[second, y, x], growth
+            )
+            cost += cost_a + cost_b
+            lit_cost += cost_a * lit_a + cost_b * lit_b
+            lit += lit_a + lit_b
+            slopes, noise.light[problem, pair, y, x] = (
+                m.cplx(slope_a, slope_b) * share,
+                m.cplx(light_a, light_b),
+            )
+        planes.slopes[slot, pair, y, x] = slopes
+    cost, lit_cost, lit = m.team_sum(cost), m.team_sum(lit_cost), m.team_sum(lit)
     if m.lane() == 0:
-        sums[slot, 0, 0, pair, DATA_COST] = 0.5 * cost
-        sums[slot, 0, 0, pair, RESIDUAL_POWER] = lit_cost
-        passed = 8.0 / 9.0 * m.pi * (state[problem, at.BAND] / sampling) ** 2  # of white noise, by the band
-        sums[slot, 0, 0, pair, NOISE_POWER] = lit * min(passed, 1.0)
-        gradient[slot, 0, 0, columns[second, BACKGROUND]] = sky_slopes.imag
-        gradient[slot, 0, 0, columns[first, BACKGROUND]] = sky_slopes.real
+        passed = (
+            8.0 / 9.0 * m.pi * (unknowns.state[problem, at.BAND] / sampling) ** 2
+        )  # of white noise, by the band
+        sums = found.sums[slot, 0, 0, pair]
+        sums[DATA_COST], sums[RESIDUAL_POWER], sums[NOISE_POWER] = (
+            0.5 * cost * share,
+            lit_cost,
+            lit * min(passed, 1.0),
+        )
 
 
 @map_kernel
@@ -120,51 +154,58 @@ def _unfold(
     column: int,
     active: Array,
     state: Array,
-    sampling: float,
-    slopes: Array,
-    response: Array,
-    transfer: Array,
+    detector: Detector,
+    planes: Planes,
 ) -> None:
-    side = slopes.shape[2]
+    side = planes.slopes.shape[2]
     y, x = row % side, column % side
-    blur = blur_at(state, max(active[slot], 0), 0, y, x, side, sampling)
-    transfer[slot, pair, row, column] = slopes[slot, pair, y, x] * (blur * response[row, column])
+    passed = passed_at(state[max(active[slot], 0), at.BAND], detector.spectrum, y, x, side)
+    planes.transfer_slopes[slot, pair, row, column] = planes.slopes[slot, pair, y, x] * (
+        passed * detector.response[row, column]
+    )
 
 
 class Objective:
-    """`model` and `data` are (slot, pair, side, side) packed images, after `forward`."""
+    def __init__(self, level: Level, cutouts: Cutouts, planes: Planes) -> None:
+        lattice = cutouts.finder.geometry.model
+        self.level, self.cutouts, self.planes = level, cutouts, planes
+        self.detector = Detector(lattice.spectrum, level.fit.space.table(lattice.response))
+        self.propagation = Propagation(
+            level, 0, lattice.pupil, cutouts.gain, planes.transfer, lattice.spectrum
+        )
+        self.corrections = Corrections(level, 0, (lattice.side, lattice.side), None)
 
-    def __init__(self, cutouts: Cutouts) -> None:
-        fit, geometry = cutouts.fit, cutouts.finder.geometry
-        grid = geometry.pupil(geometry.side)
-        self.cutouts = cutouts
-        self.propagation = Propagation(fit, 0, grid, grid.shape, cutouts.gain)
-        self.response = fit.space.table(geometry.response(geometry.side))
-        self.model, self.data = (fit.space.planes(*cutouts.spectra.shape[1:]) for _ in range(2))
-
-    def forward(self, active: Array, count: int, full: bool) -> list[Step]:
-        cutouts, space = self.cutouts, self.cutouts.fit.space
-        band = (active, cutouts.fit.state, int(full), cutouts.finder.geometry.sampling)
-        spectra = (self.propagation.transfer, self.response, cutouts.spectra)
+    def forward(self, active: Array, count: int) -> list[Step]:
+        fit, planes = self.level.fit, self.planes
+        given = (active, fit.unknowns.state, self.detector, self.cutouts.spectra)
         return [
             *self.propagation.forward(active, count),
-            space.bind(_detect, (count, *self.model.shape[1:]), *band, *spectra, self.model, self.data),
-            space.transform(self.model, count, inverse=True),
-            space.transform(self.data, count, inverse=True),
+            fit.space.bind(_detect, (count, *planes.model.shape[1:]), *given, planes),
+            fit.space.transform(planes.model, count, inverse=True),
         ]
 
     def steps(self, count: int) -> list[Step]:
-        cutouts, transfer = self.cutouts, self.propagation.transfer
-        fit, space = cutouts.fit, cutouts.fit.space
-        noise = (fit.state, cutouts.finder.geometry.sampling, cutouts.columns, cutouts.valid, cutouts.growth)
-        images = (self.data, self.model, fit.sums, fit.gradient)
-        band = (fit.active, fit.state, cutouts.finder.geometry.sampling)
+        fit, space, found, planes = self.level.fit, self.level.fit.space, self.level.evaluation, self.planes
+        compared = (
+            found,
+            fit.unknowns,
+            self.corrections.terms,
+            self.detector.spectrum.sampling,
+            self.cutouts.noise,
+        )
         return [
-            *self.forward(fit.active, count, full=False),
+            *self.forward(found.active, count),
+            space.transform(planes.data, count, inverse=True),
+            space.bind(_compare, (count, planes.model.shape[1]), *compared, planes, lanes=1024),
+            *self.corrections.gradient(count, planes.slopes, -1.0),
+            space.transform(planes.slopes, count),
             space.bind(
-                _compare, (count, self.model.shape[1]), fit.active, fit.x, *noise, *images, lanes=1024
+                _unfold,
+                (count, *planes.transfer.shape[1:]),
+                found.active,
+                fit.unknowns.state,
+                self.detector,
+                planes,
             ),
-            space.transform(self.model, count),
-            space.bind(_unfold, (count, *transfer.shape[1:]), *band, self.model, self.response, transfer),
-            *self.propagation.backward(transfer, count),
+            *self.propagation.backward(planes.transfer_slopes, count),
         ]

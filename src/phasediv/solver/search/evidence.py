@@ -1,0 +1,255 @@
+"""How strongly the data ask for each term: the logarithm of its Bayes factor, given all that are free.
+
+Near the answer the cost is a parabola, so no fit is needed to find it. For a term that is held, it is the
+slope along the term over the curvature, once the free columns have taken up what they can, less the price
+of its prior. For one that is free it is the same, seen from the other side (Savage and Dickey's ratio).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from phasediv.device import Array, Step, formula, map_kernel, team_kernel
+from phasediv.device import maths as m
+from phasediv.solver import tuned
+from phasediv.solver.model.fit import ALWAYS, FREE, Columns, Evaluation, Level, Unknowns, is_free, slope_of
+from phasediv.solver.search.matrices import Inverses, sweep
+from phasediv.solver.search.newton import Newton
+from phasediv.solver.search.prior import departure, prior_slope
+from phasediv.solver.terms.layout import Span
+from phasediv.solver.terms.term import DETAIL, MOST_TESTED, SEARCH
+
+_SIDE = MOST_TESTED + 1
+_BROKEN_PROMISE = 8.0  # the evidence that it takes to free what the user promised was not there
+_ONE_FRAME = 5.0  # the most that one frame of a burst counts for, since it may only have lost its way
+
+
+class Tests(NamedTuple):
+    """Tables by term. One that is not tested has no columns here.
+
+    `needed` is the evidence that frees it, and `log_odds` those of the flaw before any data are seen.
+    """
+
+    start: Array
+    count: Array  # type: ignore[assignment]
+    by_frame: Array
+    positive: Array
+    needed: Array
+    log_odds: Array
+
+
+class Findings(NamedTuple):
+    """By slot and block.
+
+    Attributes
+    ----------
+    estimate : (P,)
+        For a free column, its departure after a Newton step. For another, the cost's slope there.
+    evidence : (term,)
+    variance : (P,)
+        That a held column would have if its term were freed.
+    influence : (P, J)
+        Times `Inverses.swept` and summed over a held term, what freeing it would add to the modes' squared error.
+    """
+
+    estimate: Array
+    evidence: Array
+    variance: Array
+    influence: Array
+
+
+@formula
+def is_tested(tests: Tests, status: Array, term: int) -> bool:
+    return bool(tests.count[term] > 0 and status[term] != ALWAYS)
+
+
+@formula
+def block_of(tests: Tests, term: int, frame: int, blocks: int) -> int:
+    """In which a term is judged."""
+    return frame if tests.by_frame[term] else blocks - 1
+
+
+@formula
+def evidence_for(tests: Tests, evidence: Array, term: int) -> float:
+    """From one slot's (block, term) evidence."""
+    last, total = evidence.shape[0] - 1, 0.0
+    if last == 0 or not tests.by_frame[term]:
+        return float(evidence[last, term])
+    for frame in range(last):
+        total += min(max(evidence[frame, term], -_ONE_FRAME), _ONE_FRAME)
+    return total
+
+
+@map_kernel
+def _add_prior(
+    slot: int,
+    block: int,
+    p: int,
+    problems: Array,
+    gradient: Array,
+    unknowns: Unknowns,
+    columns: Columns,
+    total: Array,
+) -> None:
+    problem, frames, slope = problems[slot], gradient.shape[2], 0.0
+    if problem >= 0:
+        for frame in range(block if block < frames else 0, min(block + 1, frames)):
+            slope += slope_of(gradient[slot], frame, p) + prior_slope(unknowns, columns, problem, frame, p)
+        total[slot, block, p] = slope
+
+
+@map_kernel
+def _estimate(
+    slot: int,
+    block: int,
+    p: int,
+    problems: Array,
+    unknowns: Unknowns,
+    columns: Columns,
+    inverses: Inverses,
+    gradient: Array,
+    estimate: Array,
+) -> None:
+    problem = problems[slot]
+    if problem < 0:
+        return
+    status, slopes, frame = unknowns.status[problem], gradient[slot, block], block % unknowns.x.shape[1]
+    if is_free(columns, status, block, p):
+        total = departure(unknowns, problem, frame, p)
+        for q in range(slopes.shape[0]):
+            total -= inverses.inverse[slot, block, q, p] * slopes[q]
+    else:
+        total = slopes[p]
+        for q in range(slopes.shape[0]):
+            total -= (
+                inverses.swept[slot, block, p, q] * slopes[q] if is_free(columns, status, block, q) else 0.0
+            )
+    estimate[slot, block, p] = total
+
+
+@formula
+def _note_influence(
+    work: Array,
+    start: int,
+    count: int,
+    penalty: Array,
+    swept: Array,
+    shift: float,
+    variance: Array,
+    influence: Array,
+) -> None:
+    """`work` is swept. `shift` is 0 where the value that the data want has no meaning, and else 1."""
+    side = count + 1
+    for i in range(m.lane(), count, m.lanes()):
+        variance[start + i] = -work[i * side + i] / penalty[start + i]
+    for i, mode in m.spread(count, influence.shape[1]):
+        total = 0.0
+        for j in range(count):
+            square = shift * work[i * side + count] * work[j * side + count] - work[i * side + j]
+            total += square * swept[start + j, mode] / m.sqrt(penalty[start + j])
+        influence[start + i, mode] = total / m.sqrt(penalty[start + i])
+
+
+@team_kernel
+def _weigh(
+    slot: int,
+    block: int,
+    term: int,
+    problems: Array,
+    unknowns: Unknowns,
+    tests: Tests,
+    inverses: Inverses,
+    found: Findings,
+) -> None:
+    work, problem = m.scratch(_SIDE * (_SIDE + 1)), problems[slot]
+    if problem < 0 or not is_tested(tests, unknowns.status[problem], term):
+        return
+    start, count, free = tests.start[term], tests.count[term], unknowns.status[problem, term] >= FREE
+    if block != block_of(tests, term, block % unknowns.x.shape[1], found.estimate.shape[1]):
+        return
+    # In units of the prior: the term's covariance or its curvature, bordered by its estimate.
+    penalty, estimate, side = inverses.penalty[slot, block], found.estimate[slot, block], count + 1
+    for i, j in m.spread(side, side):
+        row, column = start + min(i, j), start + min(max(i, j), count - 1)
+        unit = (
+            m.sqrt(penalty[row] * (1.0 if max(i, j) == count else penalty[column]))
+            if min(i, j) < count
+            else 1.0
+        )
+        if max(i, j) < count:
+            entry = (
+                inverses.inverse[slot, block, row, column]
+                if free
+                else inverses.swept[slot, block, row, column]
+            )
+        else:
+            entry = estimate[row] if i != j else 0.0
+        work[i * side + j] = entry * unit if free else entry / unit
+    log_determinant = 0.0
+    for k in range(count):
+        log_determinant += m.log(sweep(work, 0, side, k, 1e-12 if free else 1.0))
+    m.barrier()
+    wanted = estimate[start] if free else -work[count] / m.sqrt(penalty[start])
+    meant = 0.0 if tests.positive[term] and unknowns.centre[problem, start] + wanted < 0.0 else 1.0
+    if m.lane() == 0:
+        found.evidence[slot, block, term] = -0.5 * (meant * work[side * side - 1] + abs(log_determinant))
+    if not free:
+        out = (found.variance[slot, block], found.influence[slot, block])
+        _note_influence(work, start, count, penalty, inverses.swept[slot, block], meant, *out)
+
+
+def _count(level: Level, span: Span) -> int:
+    """At the last level, terms whose prior is learned need no test."""
+    untested = not span.term.reported and span.level == SEARCH
+    learned = level.number == DETAIL and any(parameter.order for parameter in span.parameters)
+    fixed = span.term.name in level.fit.setup.fixed
+    return (
+        0
+        if untested or learned or fixed or span.level > level.number or span.end - span.start > MOST_TESTED
+        else span.end - span.start
+    )
+
+
+class Evidence:
+    def __init__(self, newton: Newton) -> None:
+        level, space, spans = newton.level, newton.level.space, newton.level.fit.layout.spans
+        blocks, columns = level.evaluation.normal.shape[1:3]
+        self.newton = newton
+        self.tests = Tests(
+            space.table([span.start for span in spans], np.int32),
+            space.table([_count(level, span) for span in spans], np.int32),
+            space.table([span.term.by_frame for span in spans], np.int32),
+            space.table([span.term.positive for span in spans], np.int32),
+            space.table(
+                [tuned.FREEING_EVIDENCE if span.term.reported else _BROKEN_PROMISE for span in spans]
+            ),
+            space.table([tuned.PRIOR_LOG_ODDS if span.term.reported else -_BROKEN_PROMISE for span in spans]),
+        )
+        self.gradient = space.array(blocks, columns)
+        self.findings = Findings(
+            space.array(blocks, columns),
+            space.array(blocks, len(spans)),
+            space.array(blocks, columns),
+            space.array(blocks, columns, level.fit.layout.modes),
+        )
+
+    def steps(self, problems: Array, count: int) -> list[Step]:
+        level, inverses, found = self.newton.level, self.newton.inverses, self.findings
+        fit, bind, each = level.fit, level.space.bind, (count, *self.gradient.shape[1:])
+        evaluation: Evaluation = level.evaluation
+        return [
+            bind(_add_prior, each, problems, evaluation.gradient, fit.unknowns, fit.columns, self.gradient),
+            bind(
+                _estimate, each, problems, fit.unknowns, fit.columns, inverses, self.gradient, found.estimate
+            ),
+            bind(
+                _weigh,
+                (count, *found.evidence.shape[1:]),
+                problems,
+                fit.unknowns,
+                self.tests,
+                inverses,
+                found,
+                lanes=64,
+            ),
+        ]

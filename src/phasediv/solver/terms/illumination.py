@@ -1,0 +1,69 @@
+"""Uneven light in the pupil: Zernike polynomials in the logarithm of its amplitude.
+
+Noll 2 to 6 make any Gaussian beam. The rest come in with the finest terms.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from phasediv.device import formula
+from phasediv.device import maths as m
+from phasediv.optics.zernike import zernike_values
+from phasediv.solver.setup import Setup
+from phasediv.solver.terms.term import (
+    DETAIL,
+    INSTRUMENT,
+    Floats,
+    Light,
+    Own,
+    Parameter,
+    Sample,
+    Scales,
+    Stage,
+    Term,
+    measured,
+    weighted_maps,
+)
+
+_NOLL = {INSTRUMENT: range(2, 7), DETAIL: range(7, 16)}
+_SPREADS = {INSTRUMENT: 0.06, DETAIL: 0.03}
+
+
+def amplitude_of(values: Floats, x: Floats, y: Floats) -> Floats:
+    """(..., N) factor on the amplitude at N points of the unit disc, from (..., 14) values."""
+    return np.exp(values @ zernike_values(range(2, 2 + values.shape[-1]), x, y))
+
+
+@formula
+def _forward(own: Own, at: Sample) -> complex:
+    amplitude: complex = m.cplx(weighted_maps(own, at), 0.0)
+    return amplitude
+
+
+@formula
+def _derivative(own: Own, j: int, at: Sample) -> complex:
+    amplitude: complex = m.cplx(own.table[j, at.n], 0.0)
+    return amplitude
+
+
+class Illumination(Term):
+    name = "illumination"
+    unit = "RMS in the log of the amplitude"
+    stage = Stage.PUPIL
+    largest = 2.0
+    forward, derivative = staticmethod(_forward), staticmethod(_derivative)
+
+    def parameters(self, setup: Setup) -> list[Parameter]:
+        return [Parameter(f"Noll {j}", _SPREADS[self.level]) for j in _NOLL[self.level]]
+
+    def maps(self, light: Light) -> Floats:
+        return light.grid.sample(partial(zernike_values, _NOLL[self.level]))
+
+    def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
+        span = 4 * np.sqrt(3)  # of the log of the intensity, in one unit of Noll 4
+        rim, uneven = np.exp(span * values[2]), 200 * np.linalg.norm(values)
+        return (
+            f"the light in the pupil varies by {uneven:.0f} % RMS, and its rim is"
+            f" {measured(rim, rim * span * sigma[2])} times as bright as its centre"
+        )

@@ -1,0 +1,44 @@
+"""The wavefront, in the modes that the user asked for. Each is scaled to unit RMS."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phasediv.optics import Basis, KarhunenLoeve
+from phasediv.optics.zernike import index_to_nm
+from phasediv.solver import tuned
+from phasediv.solver.setup import Setup
+from phasediv.solver.terms.term import Floats, Light, Parameter, Stage, Term, phase_of_map, phase_of_maps
+
+LAST_FIXED_ORDER = 5  # the prior of higher ones is learned
+_FLATTENING = 0.7  # figure errors fall more slowly with order than turbulence does
+
+
+def prior_of(basis: Basis) -> Floats:
+    """(J,) radians RMS that are expected of each mode."""
+    shape = (basis.spread * basis.rms) ** (1.0 if isinstance(basis, KarhunenLoeve) else _FLATTENING)
+    return np.asarray(tuned.PRIOR_RMS * shape / np.linalg.norm(shape))
+
+
+class Modes(Term):
+    name = "modes"
+    stage = Stage.PUPIL
+    forward, derivative = staticmethod(phase_of_maps), staticmethod(phase_of_map)
+    by_frame, reported = True, False
+
+    def parameters(self, setup: Setup) -> list[Parameter]:
+        basis = setup.basis
+        orders = [index_to_nm(j)[0] for j in basis.noll] if basis.noll else [0] * len(basis)
+        return [
+            Parameter(name, spread, order if order > LAST_FIXED_ORDER else 0)
+            for name, spread, order in zip(basis.names, prior_of(basis), orders, strict=True)
+        ]
+
+    def free_frames(self, setup: Setup) -> NDArray[np.bool_]:
+        return np.full(setup.frames + 1, setup.fit_modes)
+
+    def maps(self, light: Light) -> Floats:
+        basis = light.setup.basis
+        return (
+            basis.sample(light.grid)
+            * (light.setup.phase_ratio(light.view) / light.ratio / basis.rms)[:, None, None]
+        )

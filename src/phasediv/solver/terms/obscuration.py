@@ -1,0 +1,74 @@
+"""A central obscuration that was not stated. The parameter is its area, along which the field has a slope."""
+
+import numpy as np
+
+from phasediv.device import formula
+from phasediv.device import maths as m
+from phasediv.solver.setup import Setup
+from phasediv.solver.terms.term import (
+    Floats,
+    Light,
+    Own,
+    Owner,
+    Parameter,
+    Sample,
+    Scales,
+    Stage,
+    Term,
+    measured,
+    value,
+)
+
+_DARK = 1e-3
+
+
+@formula
+def _lit_share(own: Own, at: Sample) -> tuple[float, float]:
+    """Of a sample, and its slope. The table holds the areas at which the shadow reaches and covers it."""
+    reached, covered = own.table[0, at.n], own.table[1, at.n]
+    share = (covered - value(own, 0)) / (covered - reached)
+    touched = share <= 1.0 or reached == 0.0  # below zero the centre goes on brightening
+    return max(share, _DARK) if touched else 1.0, -1.0 / (
+        covered - reached
+    ) if touched and share > _DARK else 0.0
+
+
+@formula
+def _forward(own: Own, at: Sample) -> complex:
+    amplitude: complex = m.cplx(m.log(_lit_share(own, at)[0]), 0.0)
+    return amplitude
+
+
+@formula
+def _derivative(own: Own, j: int, at: Sample) -> complex:
+    share, slope = _lit_share(own, at)
+    amplitude: complex = m.cplx(slope / share, 0.0)
+    return amplitude
+
+
+class Obscuration(Term):
+    name = "obscuration"
+    unit = "of the diameter"
+    stage = Stage.PUPIL
+    largest = 0.9
+    forward, derivative = staticmethod(_forward), staticmethod(_derivative)
+    positive = True
+
+    def owners(self, setup: Setup) -> list[Owner]:
+        return [] if any(view.optics.obscuration for view in setup.views) else [Owner()]
+
+    def parameters(self, setup: Setup) -> list[Parameter]:
+        return [Parameter("diameter", 0.06)]
+
+    def maps(self, light: Light) -> Floats:
+        radius, half = np.hypot(light.grid.x, light.grid.y), np.mean(light.grid.step) / 2
+        return np.array([np.maximum(radius - half, 0), radius + half]) ** 2
+
+    def to_user(self, values: Floats, scales: Scales) -> Floats:
+        return np.sqrt(np.maximum(values, 0))
+
+    def from_user(self, values: Floats, scales: Scales) -> Floats:
+        return values**2
+
+    def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
+        return f"the pupil has a central obscuration of {measured(values[0], sigma[0])} of its diameter"

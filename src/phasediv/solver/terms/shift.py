@@ -1,0 +1,74 @@
+"""Where an image lies, in λ/D: a tilt of its wavefront."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phasediv.device import formula
+from phasediv.device import maths as m
+from phasediv.solver.setup import Setup
+from phasediv.solver.terms.term import (
+    INSTRUMENT,
+    SEARCH,
+    Floats,
+    Frequency,
+    Light,
+    Own,
+    Owner,
+    Parameter,
+    Stage,
+    Term,
+    channels_of,
+    phase_of_map,
+    phase_of_maps,
+)
+
+
+class OfChannels(Term):
+    """Something that each later channel has against the first. `aligned` promises that there is none."""
+
+    by_channel, reported = True, False
+
+    def level_in(self, setup: Setup) -> int:
+        return INSTRUMENT if setup.aligned else SEARCH
+
+    def owners(self, setup: Setup) -> list[Owner]:
+        return channels_of(setup, 1)
+
+
+class OfFrames(Term):
+    """The same for a whole frame. An unknown scene takes up the first frame's."""
+
+    by_frame, reported = True, False
+
+    def owners(self, setup: Setup) -> list[Owner]:
+        return [Owner(n) for n in range(len(setup.views)) if setup.scene == "point" or setup.frames > 1]
+
+    def free_frames(self, setup: Setup) -> NDArray[np.bool_]:
+        return np.array([False, *[True] * (setup.frames - 1), setup.scene == "point"])
+
+
+@formula
+def _phase_ramp(own: Own, j: int, at: Frequency) -> complex:
+    ramp: complex = m.cplx(0.0, -2.0 * m.pi * at.sampling * (at.across if j else at.down))
+    return ramp
+
+
+class _Shift(Term):
+    stage = Stage.PUPIL
+    forward, derivative = staticmethod(phase_of_maps), staticmethod(phase_of_map)
+    response = staticmethod(_phase_ramp)
+
+    def parameters(self, setup: Setup) -> list[Parameter]:
+        return [Parameter("down", 3.0), Parameter("across", 3.0)]
+
+    def maps(self, light: Light) -> Floats:
+        # The same number of pixels at every wavelength, and whatever the sampling turns out to be.
+        return np.array([light.grid.y, light.grid.x]) * (np.pi / light.ratio / light.zoom)
+
+
+class ChannelShift(OfChannels, _Shift):
+    name = "shift"
+
+
+class FrameShift(OfFrames, _Shift):
+    name = "pointing"

@@ -1,0 +1,245 @@
+"""What a physical effect declares. Kernels inline its formulas when a plan is made.
+
+A term acts at one of three stages, and its `forward` and `derivative` take that stage's record:
+
+========  ===========  ===============================================  ==================================
+stage     record       forward(own, at)                                 derivative(own, j, at)
+========  ===========  ===============================================  ==================================
+PUPIL     `Sample`     added to the field's log: amplitude + i · phase  of that, along its parameter j
+TRANSFER  `Frequency`  a real factor on the transfer function           of that factor's log
+DATA      `Pixel`      added to the image, to undo the effect           of that
+========  ===========  ===============================================  ==================================
+"""
+
+import math
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phasediv.device import Array, formula
+from phasediv.device import maths as m
+from phasediv.optics import Optics, PupilGrid
+from phasediv.solver.setup import Setup, View
+
+Floats = NDArray[np.float64]
+Formula = Callable[..., Any]
+
+EVERY = -1  # view or channel
+# The levels of the model. Each adds terms to the one before, and only problems that need it go on to it.
+SEARCH, INSTRUMENT, DETAIL = 0, 1, 2
+# How a parameter's effect varies across the field: not at all, or in proportion to a coordinate.
+UNIFORM, DETAIL_DOWN, DETAIL_ACROSS, LIGHT_DOWN, LIGHT_ACROSS = 0, 1, 2, 3, 4
+MOST_TESTED = 32  # parameters of a term that is freed as a whole
+_MOST_CAMERAS = {"extended": 8, "point": 4}  # more channels than this are one camera that steps through focus
+
+
+class Stage(Enum):
+    PUPIL = auto()
+    TRANSFER = auto()
+    DATA = auto()
+
+
+class Parameter(NamedTuple):
+    """An unknown that is zero for the instrument as stated.
+
+    `spread` is the scale of its prior. Those that have the same `order`, above zero, learn that scale
+    from the data together.
+    """
+
+    name: str
+    spread: float
+    order: int = 0
+    profile: int = UNIFORM
+
+
+class Owner(NamedTuple):
+    """The images on which one set of a term's parameters acts."""
+
+    view: int = EVERY
+    channel: int = EVERY
+
+
+class Light(NamedTuple):
+    """Where a term's maps are wanted: on a grid, for one view, at `ratio` times its wavelength and `zoom` times its sampling."""
+
+    setup: Setup
+    view: View
+    grid: PupilGrid
+    ratio: float
+    zoom: float
+
+
+class Scales(NamedTuple):
+    """What turns parameters into the user's units. `noise` is (..., channel) in counts."""
+
+    optics: Optics
+    noise: NDArray[Any]
+
+
+class Own(NamedTuple):
+    """In a kernel: the parameters that act on one image, and the term's table."""
+
+    x: Array
+    first: int
+    count: int  # type: ignore[assignment]
+    table: Array
+
+
+class Sample(NamedTuple):
+    """A lit point of the pupil, its channel's known phase, and the log-field's slope along the sampling."""
+
+    n: int
+    diversity: float
+    dilation: complex
+
+
+class Frequency(NamedTuple):
+    """In cycles a pixel."""
+
+    down: float
+    across: float
+    sampling: float
+
+
+class Pixel(NamedTuple):
+    """A pixel, its offsets from the centre, the noise, and its image before and after all corrections."""
+
+    y: int
+    x: int
+    down: float
+    across: float
+    noise: float
+    image: Array
+    corrected: Array
+
+
+@formula
+def value(own: Own, j: int) -> float:
+    return float(own.x[own.first + j])
+
+
+@formula
+def weighted_maps(own: Own, at: Sample) -> float:
+    total = 0.0
+    for j in range(own.count):
+        total += value(own, j) * own.table[j, at.n]
+    return total
+
+
+@formula
+def phase_of_maps(own: Own, at: Sample) -> complex:
+    phase: complex = m.cplx(0.0, weighted_maps(own, at))
+    return phase
+
+
+@formula
+def phase_of_map(own: Own, j: int, at: Sample) -> complex:
+    phase: complex = m.cplx(0.0, own.table[j, at.n])
+    return phase
+
+
+class Term:
+    """One physical effect.
+
+    Attributes
+    ----------
+    name
+        In `fixed=` and `Result.instrument`. Terms of different levels may share one.
+    response
+        Optional, (own, j, Frequency) → the derivative of the log of the image's spectrum. It saves
+        the FFTs that a curvature otherwise takes for each parameter.
+    width
+        The number of parameters in a set, outside the pupil stage.
+    by_frame
+        Each frame of a burst has values of its own.
+    by_channel
+        In the pupil stage: `forward` differs between channels.
+    positive
+        A value below zero has no meaning.
+    largest
+        The most that a stated parameter may be, to either side.
+    reported, lasting
+        It is part of `Result.instrument`; and it belongs to the instrument, so later runs may start from it.
+    """
+
+    name: ClassVar[str]
+    unit: ClassVar[str] = ""
+    stage: ClassVar[Stage]
+    forward: ClassVar[Formula]
+    derivative: ClassVar[Formula]
+    response: ClassVar[Formula | None] = None
+    scenes: ClassVar[tuple[str, ...]] = ("extended", "point")
+    width: ClassVar[int] = 0
+    by_frame: ClassVar[bool] = False
+    by_channel: ClassVar[bool] = False
+    positive: ClassVar[bool] = False
+    largest: ClassVar[float] = math.inf
+    reported: ClassVar[bool] = True
+    lasting: ClassVar[bool] = True
+
+    def __init__(self, level: int = INSTRUMENT) -> None:
+        self.level = level
+
+    def level_in(self, setup: Setup) -> int:
+        return self.level
+
+    def owners(self, setup: Setup) -> list[Owner]:
+        """One for each set of parameters; none where the effect does not apply."""
+        return [Owner()]
+
+    def parameters(self, setup: Setup) -> list[Parameter]:
+        """One set."""
+        raise NotImplementedError
+
+    def free_frames(self, setup: Setup) -> NDArray[np.bool_]:
+        """(frames + 1,) whether each frame moves the parameters alone, and whether all move them together."""
+        return np.array([self.by_frame] * setup.frames + [True])
+
+    def maps(self, light: Light) -> Floats | None:
+        """In the pupil stage: (count, rows, columns) values, which formulas read as ``own.table[j, at.n]``."""
+        return None
+
+    def table(self) -> Floats | None:
+        """In the other stages: constants, which formulas read as ``own.table``."""
+        return None
+
+    def to_user(self, values: Floats, scales: Scales) -> Floats:
+        """(..., [channel,] parameter) in `unit`."""
+        return values
+
+    def from_user(self, values: Floats, scales: Scales) -> Floats:
+        return values
+
+    def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
+        """What was found in one problem, from values in `unit`."""
+        raise NotImplementedError
+
+
+def channels_of(setup: Setup, first: int) -> list[Owner]:
+    """Each view's channels from `first` on."""
+    return [Owner(n, k) for n, view in enumerate(setup.views) for k in range(first, view.channels)]
+
+
+def separate_cameras(setup: Setup, first: int) -> list[Owner]:
+    """The same, where there are so few that each may have optics of its own."""
+    few = len(channels_of(setup, 1)) < _MOST_CAMERAS[setup.scene]
+    return channels_of(setup, first) if few else []
+
+
+def measured(amount: float, error: float) -> str:
+    """As "1.17 ± 0.02"."""
+    digits = int(np.clip(-np.floor(np.log10(max(error, 1e-6) / 2)), 0, 6))
+    return f"{amount:.{digits}f} ± {error:.{digits}f}"
+
+
+def strongest_channel(values: Floats, sigma: Floats) -> tuple[str, Floats, Floats]:
+    """Of ([channel,] parameter) values: the channel in which they are clearest, in words, and its own."""
+    if values.ndim == 1:
+        return "each channel", values, sigma
+    channel = int(
+        np.linalg.norm(np.divide(values, sigma, np.zeros_like(values), where=sigma > 0), axis=1).argmax()
+    )
+    return f"channel {channel + 1}", values[channel], sigma[channel]
