@@ -4,10 +4,17 @@
 MODEL_ERROR = 5e-4  # of the power at a frequency
 EDGE_LIGHT = 4e-3  # of the images' contrast, which the edges spread over all frequencies
 USUAL_SHARE = 0.2  # how much of these allowances a good fit does leave
-LEAST_NOISE = 1.0  # of what a good fit leaves: a lower residual is taken for chance
+LEAST_NOISE = 0.05  # of what a good fit leaves: a lower residual is taken for chance
 
 # Priors.
 PRIOR_RMS = 0.8  # radians; the prior has heavy tails, so far larger aberrations cost little
+TERM_TAILS = 20.0  # degrees of freedom of a freed term's prior
+FINE_START = 0.5
+FINE_MOST = 2.0
+TRY_ALL = 1.0
+DISTRUST = 1.0
+DISTRUST_ROUND = 4.0
+CAL_TOL = 0.05
 FINE_SHARE = 0.2  # of that prior: the size of fine modes that the first test looks for
 
 # Freeing a term. Evidence is the logarithm of a Bayes factor.
@@ -25,3 +32,7 @@ LINEAR_STEP = 1.5  # the same, for a step that is taken without a look at where 
 
 # Error bars.
 MODEL_BIAS = 0.008  # of the wavefront: what the edges and the pupil's sampling do to noiseless images
+PER_ORDER = 3.0
+MARGIN = 1.0
+RAMP = 1.0
+RESTING_GAIN = 30.0

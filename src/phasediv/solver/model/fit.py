@@ -161,8 +161,7 @@ class Fit:
             space.array(frames, dtype=np.int32),
         )
         self.everyone = space.table(np.arange(space.capacity), np.int32)
-        # For each level: the problems that are at it, and those of them that are to be reviewed.
-        self.slots = space.array(DETAIL + 1, 2, dtype=np.int32).reshape(DETAIL + 1, 2, space.capacity)
+        self.slots = space.array(DETAIL + 1, dtype=np.int32).reshape(DETAIL + 1, space.capacity)
         self.strips = max(strips_of(view.shape) for view in setup.views)
 
     def image_columns(self, view: int, level: int = SEARCH) -> Array:
@@ -174,8 +173,6 @@ class Level:
 
     Attributes
     ----------
-    reviewed : (slot,)
-        The slot's problem if its noise is to be measured in this step, or −1.
     row_of : (P,)
         Each column's place among the derivatives of one image. The first `transformed` take FFTs.
     """
@@ -185,12 +182,11 @@ class Level:
         self.fit, self.number, self.space, self.columns = fit, number, space, layout.columns(number)
         views, parts = len(setup.views), max(view.channels for view in setup.views) * fit.strips
         self.evaluation = Evaluation(
-            fit.slots[number, 0],
+            fit.slots[number],
             space.array(setup.frames, views, parts, 3),
             space.array(views, setup.frames, self.columns),
             space.array(len(layout.free), self.columns, self.columns),
         )
-        self.reviewed = fit.slots[number, 1]
         self._rows: dict[object, int] = {}
         self.row_of, self.rows, self.transformed = np.zeros(self.columns, np.intp), 0, 0
         varied = [span for span in layout.spans if span.owners and span.level <= number]

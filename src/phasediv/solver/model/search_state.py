@@ -25,13 +25,22 @@ BEST_MISFIT = 16
 BEST_STEPS = 17
 CONVERGED = 18
 
-# Calibration.
-REVIEWING = 19  # 1 in a step that measures the noise anew and chooses the terms
-UNSETTLED = 20  # 1 if that choice was not finished
-DROPPED = 21  # 1 if it has put a term back, so that the cost is out of date
-CORRECTED = 22  # 1 once a term has acted on the images themselves
+MEASURING = 19  # 1 in a last step, which only leaves the best point's residual for the first review
 
-FIELDS = 23
+# Calibration, in rounds of a review and a descent.
+ROUNDS = 20
+FIRST_MISFIT = 21  # at the first review
+DISPERSION = 22  # what the likelihood of an extended scene is divided by
+CORRECTED = 23  # 1 once a term has acted on the images themselves
+UNSETTLED = 24  # 1 if the last review has changed the model
+DROPPED = 25  # 1 if it has put a term back, so that the cost is out of date
+REVIEWED_COST = 26
+ROUND_STEPS = 27
+KNOWN = 28  # steps of this descent that L-BFGS remembers
+GAIN = 29  # the fall in cost over the last descent
+AT_REST = 30  # 1 if that ended because its steps had become short
+
+FIELDS = 31
 
 DONE = 3  # the value of LEVEL at the end
 FULL_BAND = 1000.0  # the value of BAND that passes everything

@@ -1,5 +1,6 @@
 """One setup, planned for a fixed number of problems: its memory, and its steps as graphs."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import lru_cache
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from phasediv.device import Array, Device, Step, resolve_device
 from phasediv.errors import InputError
 from phasediv.solver.model.workspace import Workspace
-from phasediv.solver.runtime.stages import CORRECTED, REPEATED, Solver, Stages
+from phasediv.solver.runtime.stages import CORRECTED, DESCENDING, REPEATED, Phase, Solver, Stages
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms.term import DETAIL, SEARCH
 
@@ -78,7 +79,7 @@ class Engine:
         self._stages = stages = Stages(Workspace(device, capacity, threads), setup)
         self.outputs, self._levels = stages.outputs, stages.fit.layout.levels
         self._solvers: dict[int, Solver] = {}
-        self._graphs: dict[tuple[int, int, bool], Step] = {}
+        self._graphs: dict[tuple[Phase, int, int, bool], Step] = {}
         self._report = device.pinned(stages.report.shape, np.int32)
         self._fetch_report = device.bind_copy(self._report, stages.report)
         self._prepare = device.record([*stages.prepare(self._solver(SEARCH)), self._fetch_report])
@@ -88,11 +89,14 @@ class Engine:
 
     def plan_all(self) -> None:
         """Plan now all that would otherwise be planned when it is first needed."""
-        for level in self._levels:
-            for corrected in (False, True) if level != SEARCH else (False,):
-                self._finish(level, corrected)
-                for size in self._sizes(level):
-                    self._iteration(level, size, corrected)
+        for size in self._sizes(SEARCH):
+            self._graph(Phase.SEARCH, SEARCH, size)
+        for level, corrected in itertools.product(self._levels[1:], (False, True)):
+            self._graph(Phase.FINISH, level, 0, corrected)
+            self._graph(Phase.DEAL, level)
+            phases = (Phase.REVIEW, Phase.DESCENT, *[Phase.SCREEN] * (level != DETAIL))
+            for phase, size in itertools.product(phases, self._sizes(level)):
+                self._graph(phase, level, size, corrected)
 
     def load(self, inputs: Inputs) -> None:
         """Slots beyond the given problems are blanked, so that they end at once."""
@@ -124,17 +128,32 @@ class Engine:
         self._prepare()
         if self._cold and self.device.name == "gpu":
             for _ in range(_LEAST_COLD_STEPS):  # no problem ends sooner, so there is no need to look
-                self._iteration(SEARCH, self.capacity, False)()
+                self._graph(Phase.SEARCH, SEARCH, self.capacity)()
         self.device.synchronize()
         self._refuse_repeats()
-        report, last = self._report, SEARCH
-        for level in self._levels:
-            while remaining := int(report[level]):
-                sizes, last = self._sizes(level), level
-                size = next((size for size in sizes if size >= remaining), sizes[-1])
-                self._iteration(level, size, level != SEARCH and bool(report[CORRECTED]))()
-                self.device.synchronize()
-        self._finish(last, bool(report[CORRECTED]))()
+        while self._report[SEARCH]:
+            self._run(Phase.SEARCH, SEARCH, self._size(SEARCH))
+        last = SEARCH
+        for level in self._levels[1:]:
+            last = level if self._report[level] else last
+            self._calibrate(level)
+        self._graph(Phase.FINISH, last, 0, bool(self._report[CORRECTED]))()
+
+    def _calibrate(self, level: int) -> None:
+        screening = level != DETAIL or self.setup.slopes_at is not None
+        while self._report[level]:
+            size = self._size(level)
+            self._run(Phase.SCREEN if screening else Phase.REVIEW, level, size)
+            if not screening:
+                while self._report[DESCENDING]:
+                    self._run(Phase.DESCENT, level, size)
+                self._run(Phase.DEAL, level, 0)
+            screening = self.setup.slopes_at is not None
+
+    def _run(self, phase: Phase, level: int, size: int) -> None:
+        corrected = phase not in (Phase.SEARCH, Phase.DEAL) and bool(self._report[CORRECTED])
+        self._graph(phase, level, size, corrected)()
+        self.device.synchronize()
 
     def results_on_host(self) -> NDArray[np.uint8]:
         """`outputs.block`, valid until the next run."""
@@ -186,18 +205,19 @@ class Engine:
         )
         return _shrinking(self._solver(level).level.space.capacity, max(smallest, 1))
 
-    def _iteration(self, level: int, count: int, corrected: bool) -> Step:
-        if (level, count, corrected) not in self._graphs:
-            steps = self._solver(level).iteration(count, corrected)
-            self._graphs[level, count, corrected] = self.device.record([*steps, self._fetch_report])
-        return self._graphs[level, count, corrected]
+    def _size(self, level: int) -> int:
+        """The least that holds the problems at a level, or else the largest."""
+        sizes = self._sizes(level)
+        return next((size for size in sizes if size >= self._report[level]), sizes[-1])
 
-    def _finish(self, level: int, corrected: bool) -> Step:
-        if (level, 0, corrected) not in self._graphs:
-            self._graphs[level, 0, corrected] = self.device.record(
-                self._stages.finish(self._solver(level), corrected)
+    def _graph(self, phase: Phase, level: int, size: int = 0, corrected: bool = False) -> Step:
+        key = (phase, level, size, corrected)
+        if key not in self._graphs:
+            steps = self._solver(level).steps(phase, size, corrected)
+            self._graphs[key] = self.device.record(
+                steps if phase is Phase.FINISH else [*steps, self._fetch_report]
             )
-        return self._graphs[level, 0, corrected]
+        return self._graphs[key]
 
 
 @lru_cache(maxsize=64)

@@ -1,5 +1,7 @@
 """Every array of a plan, and the order of its steps. Making them launches nothing, so it also measures a plan."""
 
+from enum import Enum, auto
+
 import numpy as np
 
 from phasediv.device import Array, Step, team_kernel
@@ -12,6 +14,7 @@ from phasediv.solver.runtime.outputs import Outputs
 from phasediv.solver.scenes.extended.scene import ExtendedScene
 from phasediv.solver.scenes.point.scene import PointScene
 from phasediv.solver.search.coupling import Coupling
+from phasediv.solver.search.descent import Descent
 from phasediv.solver.search.optimiser import Optimiser, Search
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms.term import DETAIL, SEARCH
@@ -20,7 +23,18 @@ from phasediv.solver.trust.verdict import Verdict
 
 _LISTING_LANES = 256
 # `Stages.report` counts the problems at each level, and then holds these.
-CORRECTED, REPEATED = DETAIL + 1, DETAIL + 2
+CORRECTED, DESCENDING, REPEATED = DETAIL + 1, DETAIL + 2, DETAIL + 3
+
+
+class Phase(Enum):
+    """The graphs of a level. Most problems end at their first review, so that one, the screen, starts no descent."""
+
+    SEARCH = auto()
+    SCREEN = auto()
+    REVIEW = auto()
+    DESCENT = auto()
+    DEAL = auto()
+    FINISH = auto()
 
 
 @team_kernel
@@ -39,13 +53,10 @@ def _deal_slots(level: int, state: Array, slots: Array, report: Array) -> None:
         slot += int(counts[lane])
     for problem in range(first, end):
         if state[problem, at.LEVEL] == level:
-            slots[level, 0, slot], slots[level, 1, slot] = (
-                problem,
-                problem if state[problem, at.REVIEWING] > 0.0 else -1,
-            )
+            slots[level, slot] = problem
             slot += 1
     for unused in range(total + m.lane(), problems, m.lanes()):
-        slots[level, 0, unused], slots[level, 1, unused] = -1, -1
+        slots[level, unused] = -1
     if m.lane() == 0:
         report[level] = total
         if level == SEARCH:
@@ -54,19 +65,17 @@ def _deal_slots(level: int, state: Array, slots: Array, report: Array) -> None:
 
 @team_kernel
 def _export(slot: int, found: Evaluation, state: Array, gradient: Array, normal: Array) -> None:
-    """Ends with the slopes of a step whose noise has been measured. One that has not only measures it."""
     problem = found.active[slot]
     if problem < 0:
         return
-    reviewing, count = state[problem, at.REVIEWING] > 0.0, normal.shape[2]
+    count = normal.shape[2]
     for row, p in m.spread(gradient.shape[1] * gradient.shape[2], count):
         view, frame = row // gradient.shape[2], row % gradient.shape[2]
         gradient[problem, view, frame, p] = found.gradient[slot, view, frame, p]
     for row, p in m.spread(normal.shape[1] * count, count):
         normal[problem, row // count, row % count, p] = found.normal[slot, row // count, row % count, p]
-    m.barrier()
     if m.lane() == 0:
-        state[problem, at.LEVEL if reviewing else at.REVIEWING] = at.DONE if reviewing else 1.0
+        state[problem, at.LEVEL] = at.DONE
 
 
 @team_kernel
@@ -134,6 +143,7 @@ class Solver:
         if number != SEARCH:
             out = stages.outputs.arrays
             self.verdict = Verdict(ErrorBars(self.optimiser.evidence, out), stages.search.trail.misfits, out)
+            self.descent = Descent(self.optimiser.newton, stages.search.trail, stages.report[CORRECTED:])
 
     def gradient(self, count: int) -> list[Step]:
         return [step for model in self.models for step in model.objective.steps(count)]
@@ -142,25 +152,32 @@ class Solver:
         steps = [step for model in self.models for step in model.curvature.steps(count)]
         return steps + self.models[0].whole_curvature(count) + self.coupling.common_block(count)
 
-    def iteration(self, count: int, corrected: bool) -> list[Step]:
-        level, fit, out = self.level, self.level.fit, self.stages.outputs.arrays
-        later, fork = level.number != SEARCH, fit.space.device.fork
-        steps = [step for model in self.models if later for step in model.update(count, corrected)]
-        if level.number == fit.setup.slopes_at:
+    def steps(self, phase: Phase, count: int, corrected: bool) -> list[Step]:
+        """`corrected` says that some problem has a term that acts on its images."""
+        level, deal = self.level, self.stages.deal_slots()
+        active, fork = level.evaluation.active, level.fit.space.device.fork
+        if phase is Phase.FINISH:
+            return self.stages.finish(self, corrected)
+        if phase is Phase.DEAL:
+            return [deal]
+        steps = [step for model in self.models if corrected for step in model.correct(active, count)]
+        if phase is Phase.DESCENT:
+            return [*steps, *self.gradient(count), self.optimiser.judge(count), *self.descent.steps(count)]
+        if phase is not Phase.SEARCH:
+            steps += [step for model in self.models for step in model.measure(count)]
+        if level.number == level.fit.setup.slopes_at:
+            out = self.stages.outputs.arrays
             export = level.space.bind(
-                _export, (count,), level.evaluation, fit.unknowns.state, out["gradient"], out["normal"]
+                _export, (count,), level.evaluation, level.fit.unknowns.state, out["gradient"], out["normal"]
             )
-            return [
-                *steps,
-                fork(self.gradient(count), self.curvature(count)),
-                export,
-                self.stages.deal_slots(),
-            ]
-        inversion = self.optimiser.newton.inversion(level.evaluation.active, count)
+            return [*steps, fork(self.gradient(count), self.curvature(count)), export, deal]
+        inversion = self.optimiser.newton.inversion(active, count, damped=phase is Phase.SEARCH)
+        steps += [fork(self.gradient(count), self.curvature(count) + inversion)]
+        steps += self.optimiser.advance(count, self.coupling.refinement(count))
+        if phase is Phase.SEARCH:
+            return [*steps, deal]
         return [
             *steps,
-            fork(self.gradient(count), self.curvature(count) + inversion),
-            *self.optimiser.advance(count, self.coupling.refinement(count)),
-            *(self.verdict.steps(count) if later else []),
-            self.stages.deal_slots(),
+            *self.verdict.steps(count),
+            *([deal] if phase is Phase.SCREEN else self.descent.begin(count)),
         ]

@@ -65,7 +65,8 @@ def _take_gradient(
         secant, along = secant + step * change, along + step * slope
         length += step * step if columns.term[p] == 0 else 0.0
     secant, along, length = m.team_sum(secant), m.team_sum(along), m.team_sum(length)
-    secant = secant if secant > 0.0 and length < _SECANT_STEP**2 * frames else 0.0
+    searching = unknowns.state[problem, at.LEVEL] == SEARCH
+    secant = secant if searching and secant > 0.0 and length < _SECANT_STEP**2 * frames else 0.0
     for frame, p in m.spread(frames, count):
         known = vectors.change[slot, frame, p] * (along / secant) if secant > 0.0 else 0.0
         vectors.remainder[slot, frame, p] = trail.gradient[frame, p] - known
@@ -130,7 +131,7 @@ def judge(
             damping *= 0.25 if kept > 0.6 else 2.0 if kept < 0.25 else 1.0
     else:
         promised *= _step_back(unknowns.x[problem], trail.last, count, cost - last_cost, promised)
-        damping = max(3.0 * damping, SLIGHT_DAMPING if state[at.LEVEL] == SEARCH else 0.01 * SLIGHT_DAMPING)
+        damping = max(3.0 * damping, SLIGHT_DAMPING)
     m.barrier()
     if m.lane() == 0:
         if accepted:

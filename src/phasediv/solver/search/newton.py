@@ -43,18 +43,19 @@ def _penalise(
     columns: Columns,
     normal: Array,
     modes: int,
+    damped: float,
     penalty: Array,
 ) -> None:
     """The prior, and a damping that holds back the high orders most, as the prior does."""
     problem, frames = problems[slot], unknowns.x.shape[1]
     if problem < 0:
         return
-    state, spread, stiffness = unknowns.state[problem], unknowns.spread[problem], 0.0
+    state, stiffness = unknowns.state[problem], 0.0
     for j in range(m.lane(), modes, m.lanes()):
         stiffness += normal[slot, block, j, j] * columns.spread[j] ** 2
-    damping = (1.0 - state[at.REVIEWING]) * state[at.DAMPING] * m.team_sum(stiffness) / modes
+    damping = damped * state[at.DAMPING] * m.team_sum(stiffness) / modes
     for p in range(m.lane(), normal.shape[2], m.lanes()):
-        total = damping / max(spread[p], columns.spread[p]) ** 2 + _RIDGE * normal[slot, block, p, p]
+        total = damping / columns.spread[p] ** 2 + _RIDGE * normal[slot, block, p, p]
         for frame in range(block if block < frames else 0, min(block + 1, frames)):
             total += prior_precision(unknowns, columns, problem, frame, p)
         penalty[slot, block, p] = total
@@ -101,7 +102,7 @@ class Newton:
             *(space.array(level.fit.setup.frames, columns) for _ in range(5)), space.array(columns)
         )
 
-    def inversion(self, problems: Array, count: int) -> list[Step]:
+    def inversion(self, problems: Array, count: int, damped: bool) -> list[Step]:
         fit, bind, normal = self.level.fit, self.level.space.bind, self.level.evaluation.normal
         grid, lanes = (count, normal.shape[1]), 256 if self.level.columns < 64 else 1024
         return [
@@ -113,6 +114,7 @@ class Newton:
                 fit.columns,
                 normal,
                 fit.layout.modes,
+                float(damped),
                 self.inverses.penalty,
                 lanes=32,
             ),

@@ -10,7 +10,7 @@ from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import ALWAYS, FREE, HELD, NEUTRAL, Fit, Level, Unknowns
 from phasediv.solver.search.acceptance import judge
-from phasediv.solver.search.calibration import Rules, calibrate
+from phasediv.solver.search.review import Rules, conclude_or_go_on
 from phasediv.solver.search.evidence import Evidence
 from phasediv.solver.search.newton import Newton
 from phasediv.solver.search.restarts import Restarts, end_search
@@ -152,24 +152,31 @@ class Optimiser:
         self.search, self.level, self.newton = search, level, Newton(level)
         self.frame_sums = level.space.array(level.fit.setup.frames, 3)
         if level.number != SEARCH:
-            self.evidence, self.rules = Evidence(self.newton), Rules.of(level)
+            self.evidence = Evidence(self.newton)
             self.selection = Selection(self.evidence)
+            self.rules = Rules.of(level, self.evidence.tests, self.evidence.findings.evidence)
+
+    def judge(self, count: int) -> Step:
+        level, fit, newton = self.level, self.level.fit, self.newton
+        given = (
+            level.evaluation,
+            fit.unknowns,
+            fit.columns,
+            newton.inverses.inverse,
+            self.frame_sums,
+            newton.vectors,
+        )
+        return level.space.bind(judge, (count,), *given, self.search.trail, lanes=self.search.lanes)
 
     def advance(self, count: int, refinement: list[Step]) -> list[Step]:
-        """`refinement` improves the direction that the inverse gives."""
-        level, search, vectors, inverse = (
-            self.level,
-            self.search,
-            self.newton.vectors,
-            self.newton.inverses.inverse,
+        """A step of the search, or a review. `refinement` improves the direction that the inverse gives."""
+        level, search, newton, fit = self.level, self.search, self.newton, self.level.fit
+        if level.number == SEARCH:
+            choice, kernel, given = [], move, (newton.inverses.inverse, newton.vectors, search.restarts)
+        else:
+            choice, kernel = self.selection.steps(count), conclude_or_go_on
+            given = (fit.columns, newton.inverses, newton.vectors, self.rules)
+        last = level.space.bind(
+            kernel, (count,), level.evaluation.active, fit.unknowns, *given, search.trail, lanes=search.lanes
         )
-        fit, found, searching = level.fit, level.evaluation, level.number == SEARCH
-        kernel, rules = (move, search.restarts) if searching else (calibrate, self.rules)
-        judged = (found, fit.unknowns, fit.columns, inverse, self.frame_sums, vectors, search.trail)
-        moved = (found.active, fit.unknowns, inverse, vectors, rules, search.trail)
-        return [
-            *([] if searching else self.selection.steps(count)),
-            level.space.bind(judge, (count,), *judged, lanes=search.lanes),
-            *refinement,
-            level.space.bind(kernel, (count,), *moved, lanes=search.lanes),
-        ]
+        return [*choice, self.judge(count), *refinement, last]

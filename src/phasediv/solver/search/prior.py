@@ -1,10 +1,15 @@
-"""The prior of each unknown: Student's t, whose heavy tails leave a large value alone once the data show it."""
+"""The prior of each unknown: Student's t.
+
+Heavy tails leave a large wavefront, or a calibration that no longer holds, alone once the data show it.
+Terms that the data have freed get lighter ones, since many of them together could otherwise mimic anything.
+"""
 
 from phasediv.device import formula
 from phasediv.device import maths as m
-from phasediv.solver.model.fit import Columns, Unknowns
+from phasediv.solver import tuned
+from phasediv.solver.model.fit import ALWAYS, Columns, Unknowns
 
-_TAILS = 4.0  # degrees of freedom
+_HEAVY_TAILS = 4.0  # degrees of freedom
 
 
 @formula
@@ -13,16 +18,23 @@ def departure(unknowns: Unknowns, problem: int, frame: int, p: int) -> float:
 
 
 @formula
+def _tails(unknowns: Unknowns, columns: Columns, problem: int, p: int) -> float:
+    return _HEAVY_TAILS if unknowns.status[problem, columns.term[p]] == ALWAYS else tuned.TERM_TAILS
+
+
+@formula
 def prior_cost(unknowns: Unknowns, columns: Columns, problem: int, frame: int, p: int) -> float:
     relative = departure(unknowns, problem, frame, p) / unknowns.spread[problem, p]
-    return float(columns.share[p] * 0.5 * (_TAILS + 1.0) * m.log(1.0 + relative * relative / _TAILS))
+    tails = _tails(unknowns, columns, problem, p)
+    return float(columns.share[p] * 0.5 * (tails + 1.0) * m.log(1.0 + relative * relative / tails))
 
 
 @formula
 def prior_precision(unknowns: Unknowns, columns: Columns, problem: int, frame: int, p: int) -> float:
     """The cost's slope over the departure."""
-    variance = _TAILS * unknowns.spread[problem, p] ** 2 + departure(unknowns, problem, frame, p) ** 2
-    return float(columns.share[p] * (_TAILS + 1.0) / variance)
+    tails = _tails(unknowns, columns, problem, p)
+    variance = tails * unknowns.spread[problem, p] ** 2 + departure(unknowns, problem, frame, p) ** 2
+    return float(columns.share[p] * (tails + 1.0) / variance)
 
 
 @formula

@@ -122,9 +122,13 @@ def _keep_as_best(x: Array, trail: Trail) -> None:
 
 @formula
 def end_search(state: Array, next_level: int, measured: bool) -> None:
-    """`measured` says that the last residual was that of the best point, so that the noise can be read from it."""
+    """`measured` says that the last residual was the best point's. If not, one more step finds that."""
     begin_run(state, at.FULL_BAND)
-    state[at.LEVEL], state[at.REVIEWING] = next_level, 1.0 if measured else 0.0
+    state[at.GAIN], state[at.AT_REST], state[at.DISPERSION] = m.inf, 1.0, 1.0
+    if measured or next_level == at.DONE:
+        state[at.LEVEL] = next_level
+    else:
+        state[at.MEASURING] = 1.0
 
 
 @formula

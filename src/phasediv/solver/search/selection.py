@@ -8,33 +8,40 @@ import numpy as np
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
+from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import FREE, HELD, Columns, Evaluation, Unknowns, is_free
 from phasediv.solver.search.evidence import Evidence, Findings, Tests, evidence_for, is_tested
 from phasediv.solver.search.matrices import Inverses
 from phasediv.solver.search.prior import departure
-from phasediv.solver.terms.term import DETAIL
+from phasediv.solver.search.trail import forget_cost
+from phasediv.solver.terms.term import DETAIL, INSTRUMENT
 
-_PASSES = 4
+_PASSES = {INSTRUMENT: 3, DETAIL: 6}  # changes in one review
 _RELUCTANCE = 1.0  # evidence by which a free term must fall short to be dropped, so that none goes in and out
 _NEIGHBOURS = 4.0  # measured modes that the other orders are worth, in one order's prior
 _GUESS, _GUESS_WEIGHT = 0.25, 0.5  # the same for all orders: a share of the usual variance, and its worth
-_SETTLED = 1.3  # ratio between one estimate of a prior's scale and the next
-
-
-@map_kernel
-def _begin(slot: int, reviewed: Array, choosing: Array) -> None:
-    choosing[slot] = reviewed[slot]
+_LONGEST, _SETTLED = 2.0, 1.4  # ratio between one estimate of a prior's scale and the next
 
 
 @formula
-def _clearest(tests: Tests, status: Array, evidence: Array) -> int:
-    """The term whose status the evidence speaks against most; −1 for none."""
-    chosen, most = -1, 0.0
+def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -> int:
+    """The term whose status the evidence speaks against most; −1 for none.
+
+    Far from the answer a parabola is a poor guide, so a term that has moved is not dropped until the fit rests.
+    """
+    status, state, chosen, most = unknowns.status[problem], unknowns.state[problem], -1, 0.0
     for term in range(status.shape[0]):
         if is_tested(tests, status, term):
-            surplus = evidence_for(tests, evidence, term) - tests.needed[term]
-            case = -surplus - _RELUCTANCE if status[term] == FREE else surplus
+            case = evidence_for(tests, evidence, term) - tests.needed[term]
+            if status[term] == FREE:
+                resting = state[at.AT_REST] > 0.0 or state[at.GAIN] < tuned.RESTING_GAIN
+                movable = resting or (
+                    state[at.UNSETTLED] > 0.0
+                    and state[at.ROUNDS] > 0.0
+                    and departure(unknowns, problem, 0, tests.start[term]) == 0.0
+                )
+                case = -case - _RELUCTANCE if movable else 0.0
             chosen, most = (term, case) if case > most else (chosen, most)
     return chosen
 
@@ -55,77 +62,85 @@ def _drop(slot: int, problem: int, start: int, end: int, found: Evaluation, unkn
 
 @formula
 def _measured(
-    slot: int, status: Array, columns: Columns, order: int, inverses: Inverses, estimate: Array
+    slot: int, problem: int, unknowns: Unknowns, columns: Columns, order: int, inverses: Inverses
 ) -> tuple[float, float]:
     """The power in one order's modes, or with 0 in all, over the usual; and how many the data determine."""
-    blocks, count = estimate.shape[1:]
     power, determined = 0.0, 0.0
-    for block, p in m.spread(max(blocks - 1, 1), count):
+    for frame, p in m.spread(unknowns.x.shape[1], inverses.penalty.shape[2]):
         if (
             columns.order[p] > 0
             and (order == 0 or columns.order[p] == order)
-            and is_free(columns, status, block, p)
+            and is_free(columns, unknowns.status[problem], frame, p)
         ):
-            power += (estimate[slot, block, p] / columns.spread[p]) ** 2
+            power += (unknowns.x[problem, frame, p] / columns.spread[p]) ** 2
             determined += max(
-                1.0 - inverses.inverse[slot, block, p, p] * inverses.penalty[slot, block, p], 0.0
+                1.0 - inverses.inverse[slot, frame, p, p] * inverses.penalty[slot, frame, p], 0.0
             )
     return m.team_sum(power), m.team_sum(determined)
 
 
 @formula
 def _learn(
-    slot: int,
-    status: Array,
-    columns: Columns,
-    orders: tuple[int, int],
-    inverses: Inverses,
-    estimate: Array,
-    spread: Array,
+    slot: int, problem: int, unknowns: Unknowns, columns: Columns, orders: tuple[int, int], inverses: Inverses
 ) -> bool:
-    """One step of MacKay's toward the prior of each radial order that makes the data likeliest. Says if it moved."""
-    power, determined = _measured(slot, status, columns, 0, inverses, estimate)
+    """A step of MacKay's toward the priors that make the data likeliest. Says whether it was a long one."""
+    power, determined = _measured(slot, problem, unknowns, columns, 0, inverses)
     overall, moved = (power + _GUESS * _GUESS_WEIGHT) / (determined + _GUESS_WEIGHT), 0.0
     for order in range(orders[0], orders[1]):
-        own_power, own = _measured(slot, status, columns, order, inverses, estimate)
-        scale = m.sqrt((own_power + _NEIGHBOURS * overall) / (own + _NEIGHBOURS))
-        for p in range(m.lane(), estimate.shape[2], m.lanes()):
+        own_power, own = _measured(slot, problem, unknowns, columns, order, inverses)
+        scale = min(m.sqrt((own_power + _NEIGHBOURS * overall) / (own + _NEIGHBOURS)), tuned.FINE_MOST)
+        for p in range(m.lane(), inverses.penalty.shape[2], m.lanes()):
             if columns.order[p] == order:
-                moved = max(moved, abs(m.log(scale * columns.spread[p] / spread[p])))
-                spread[p] = scale * columns.spread[p]
+                change = min(
+                    max(scale * columns.spread[p] / unknowns.spread[problem, p], 1.0 / _LONGEST), _LONGEST
+                )
+                moved = max(moved, abs(m.log(change)))
+                unknowns.spread[problem, p] *= change
     return bool(m.team_max(moved) > m.log(_SETTLED))
 
 
 @team_kernel
-def _choose(
+def _begin(
     slot: int,
-    choosing: Array,
-    found: Evaluation,
+    active: Array,
     unknowns: Unknowns,
     columns: Columns,
-    tests: Tests,
     orders: tuple[int, int],
     inverses: Inverses,
-    findings: Findings,
+    choosing: Array,
+) -> None:
+    problem, moved = active[slot], False
+    if problem >= 0 and orders[1] > orders[0] and unknowns.state[problem, at.ROUNDS] > 0.0:
+        moved = _learn(slot, problem, unknowns, columns, orders, inverses)
+    if m.lane() == 0:
+        choosing[slot] = problem
+        if problem >= 0:
+            unknowns.state[problem, at.UNSETTLED] = 1.0 if moved else 0.0
+            forget_cost(unknowns.state[problem])  # the weights are new
+
+
+@team_kernel
+def _choose(
+    slot: int, choosing: Array, found: Evaluation, unknowns: Unknowns, tests: Tests, evidence: Array
 ) -> None:
     problem = choosing[slot]
     if problem < 0:
         return
-    status, moved = unknowns.status[problem], False
-    term = _clearest(tests, status, findings.evidence[slot])
+    status, state, term = (
+        unknowns.status[problem],
+        unknowns.state[problem],
+        _clearest(tests, unknowns, problem, evidence[slot]),
+    )
     dropped = term >= 0 and status[max(term, 0)] == FREE
-    if orders[1] > orders[0]:
-        moved = _learn(slot, status, columns, orders, inverses, findings.estimate, unknowns.spread[problem])
+    moved = dropped and departure(unknowns, problem, 0, tests.start[max(term, 0)]) != 0.0
     if dropped:
         _drop(slot, problem, tests.start[term], tests.start[term] + tests.count[term], found, unknowns)
     m.barrier()
     if m.lane() == 0:
         if term >= 0:
-            status[term] = HELD if dropped else FREE
-        if dropped:
-            unknowns.state[problem, at.DROPPED] = 1.0
-        unknowns.state[problem, at.UNSETTLED] = 1.0 if term >= 0 else 0.0
-        choosing[slot] = problem if term >= 0 or moved else -1
+            status[term], state[at.UNSETTLED] = HELD if dropped else FREE, 1.0
+        state[at.DROPPED] = 1.0 if moved else state[at.DROPPED]
+        choosing[slot] = problem if term >= 0 else -1
 
 
 class Selection:
@@ -141,11 +156,30 @@ class Selection:
     def steps(self, count: int) -> list[Step]:
         evidence, newton, choosing = self.evidence, self.evidence.newton, self.choosing
         level, fit, bind = newton.level, newton.level.fit, newton.level.space.bind
-        given = (level.evaluation, fit.unknowns, fit.columns, evidence.tests, self.orders)
-        choose = bind(_choose, (count,), choosing, *given, newton.inverses, evidence.findings, lanes=128)
-        weigh = evidence.steps(choosing, count)
-        return [bind(_begin, (count,), level.reviewed, choosing), *weigh] + [
+        begin = bind(
+            _begin,
+            (count,),
+            level.evaluation.active,
+            fit.unknowns,
+            fit.columns,
+            self.orders,
+            newton.inverses,
+            choosing,
+            lanes=128,
+        )
+        choose = bind(
+            _choose,
+            (count,),
+            choosing,
+            level.evaluation,
+            fit.unknowns,
+            evidence.tests,
+            evidence.findings.evidence,
+            lanes=128,
+        )
+        invert, weigh = newton.inversion(choosing, count, damped=False), evidence.steps(choosing, count)
+        return [begin, *(invert if level.number == DETAIL else []), *weigh] + [
             choose,
-            *newton.inversion(choosing, count),
+            *invert,
             *weigh,
-        ] * _PASSES
+        ] * _PASSES[level.number]

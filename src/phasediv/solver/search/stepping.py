@@ -12,7 +12,7 @@ from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import Unknowns
 from phasediv.solver.search.acceptance import ROUNDING
 from phasediv.solver.search.newton import Vectors
-from phasediv.solver.search.restarts import Restarts, end_run
+from phasediv.solver.search.restarts import Restarts, end_run, end_search
 from phasediv.solver.search.trail import SLIGHT_DAMPING, Trail, forget_cost, trail_of
 
 _LONGEST_STEP = 0.7  # radians RMS
@@ -103,6 +103,10 @@ def move(
         return
     x, state, trail = unknowns.x[problem], unknowns.state[problem], trail_of(trails, problem)
     frames, modes = restarts.starts.shape[1:]
+    if state[at.MEASURING] > 0.0:
+        if m.lane() == 0:
+            end_search(state, restarts.next_level, True)
+        return
     accepted, last_band = state[at.ACCEPTED] > 0.0, state[at.BAND] >= at.FULL_BAND
     undamped, band_steps = state[at.DAMPING] <= SLIGHT_DAMPING, state[at.BAND_STEPS]
     enough = 0.5 * restarts.tolerance * modes * frames * state[at.MISFIT] + ROUNDING * state[at.COST]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from phasediv.errors import InputError
 from phasediv.optics import PupilGrid
 from phasediv.solver.model.grids import fast_side, quick_side, reach_of
+from phasediv.solver import tuned
 from phasediv.solver.setup import Setup, View
 from phasediv.solver.terms.layout import layout_of
 from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH
@@ -76,7 +77,7 @@ def geometry_of(setup: Setup, view: View) -> Geometry:
         return PupilGrid((side, side), _CURVATURE_SAMPLING)
 
     # The later levels have one grid, so that either gives the same transfer functions for the restoration.
-    finer = pupil(max(samples, 3 * orders[DETAIL]))
+    finer = pupil(max(samples, tuned.PER_ORDER * orders[DETAIL]))
     return Geometry(
         sampling,
         padded,
@@ -84,6 +85,6 @@ def geometry_of(setup: Setup, view: View) -> Geometry:
         (pupil(samples), finer, finer),
         tuple(map(curvature, orders)),
         field=field,
-        margin=min(sampling * max(2, reach / 2), side / 16),
-        ramp=min(sampling * max(5, 1.25 * reach), side / 5),
+        margin=tuned.MARGIN * min(sampling * max(2, reach / 2), side / 16),
+        ramp=tuned.RAMP * min(sampling * max(5, 1.25 * reach), side / 5),
     )

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from phasediv.device import Array, Step, formula, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver import tuned
+from phasediv.solver.model import search_state as at
+from phasediv.solver.model.fit import Unknowns
 from phasediv.solver.prepare.binning import Binning
 from phasediv.solver.prepare.weights import SMOOTHING, Cells, Weights
 
@@ -53,7 +55,7 @@ def _reweigh(
     cells: Cells,
     measures: _Measures,
     window: Array,
-    signal: Array,
+    unknowns: Unknowns,
     channels: int,
     threshold: float,
 ) -> None:
@@ -67,8 +69,8 @@ def _reweigh(
                 v, u, weight = _neighbour(y, x, i, j, side, _INTERPOLATED)
                 mean += weight * cells.weight[problem, v, u]
         measures.squared[problem, y, x] = mean * mean
-    for frame in range(m.lane(), signal.shape[1], m.lanes()):
-        lit += signal[problem, frame]
+    for frame in range(m.lane(), unknowns.signal.shape[1], m.lanes()):
+        lit += unknowns.signal[problem, frame]
     # The scene takes up one image's worth of the noise.
     unit, found, usual = 1.0 / (window[problem] * max(channels * m.team_sum(lit) - 1.0, 1.0)), 0.0, 0.0
     for y, x in m.spread(side, side):
@@ -78,7 +80,8 @@ def _reweigh(
     misfit = m.team_sum(found) / max(m.team_sum(usual), 1e-20)
     for y, x in m.spread(side, side):
         excess, power = measures.excess[problem, y, x], max(cells.power[problem, y, x], 1e-10)
-        variance = cells.usual[problem, y, x] * max(excess, tuned.LEAST_NOISE)
+        variance = max(cells.usual[problem, y, x] * max(excess, tuned.LEAST_NOISE), 1.0)
+        variance *= unknowns.state[problem, at.DISPERSION]
         noise = 1.0 + max(cells.usual[problem, y, x] * (excess - _CHANCE), 0.0)
         squared = (
             max(1.0 - threshold * noise / power, _FAINTEST * max(1.0 - threshold / power, 0.0)) / variance
@@ -100,7 +103,7 @@ class ResidualNoise:
     def steps(self, problems: Array, count: int) -> list[Step]:
         weights, spectra = self.weights, self.weights.spectra
         fit, channels = spectra.fit, spectra.fit.setup.views[spectra.index].channels
-        given = (spectra.profiles.fourth_power, fit.unknowns.signal, channels, weights.threshold)
+        given = (spectra.profiles.fourth_power, fit.unknowns, channels, weights.threshold)
         return [
             *self.binning.steps(problems, count, weights.weighed.residual),
             fit.space.bind(_reweigh, (count,), problems, weights.cells, self.measures, *given),

@@ -86,15 +86,12 @@ class ExtendedModel:
     def begin(self) -> list[Step]:
         """At the first level, once the unknowns have their first values."""
         everyone = (self.level.fit.everyone, self.level.space.capacity)
-        return self.curvature.gather_signal(*everyone) + self._correct(*everyone)
+        return self.curvature.gather_signal(*everyone) + self.correct(*everyone)
 
-    def update(self, count: int, corrected: bool) -> list[Step]:
-        """At the later levels, before each evaluation. `corrected` says that some images need it."""
+    def measure(self, count: int) -> list[Step]:
+        """At the start of a review."""
         active = self.level.evaluation.active
-        steps = self.scene.noise.steps(self.level.reviewed, count) + self.curvature.gather_signal(
-            active, count
-        )
-        return steps + (self._correct(active, count) if corrected else [])
+        return self.scene.noise.steps(active, count) + self.curvature.gather_signal(active, count)
 
     def whole_curvature(self, count: int) -> list[Step]:
         """For the first view, once all have added theirs."""
@@ -104,7 +101,7 @@ class ExtendedModel:
     def finish(self, out: dict[str, Array], corrected: bool) -> list[Step]:
         scene, fit, steps = self.scene, self.level.fit, []
         if scene.restoration:
-            steps += self._correct(fit.everyone, fit.space.capacity) if corrected else []
+            steps += self.correct(fit.everyone, fit.space.capacity) if corrected else []
             images = (out[camera_field(scene.index)], None if scene.index else out["residuals"])
             steps += scene.restoration.steps(self.objective.propagation, *images)
         if scene.index == 0:
@@ -117,7 +114,8 @@ class ExtendedModel:
             )
         return steps
 
-    def _correct(self, problems: Array, count: int) -> list[Step]:
+    def correct(self, problems: Array, count: int) -> list[Step]:
+        """Brings the images up to date with the terms that act on them."""
         return correct_images(
             self.objective.corrections, self.scene.spectra, self.scene.scratch.padded, problems, count
         )

@@ -120,8 +120,11 @@ class PointModel:
     def begin(self) -> list[Step]:
         return []
 
-    def update(self, count: int, corrected: bool) -> list[Step]:
-        return self.scene.noise.steps(self.level.reviewed, count)
+    def measure(self, count: int) -> list[Step]:
+        return self.scene.noise.steps(self.level.evaluation.active, count)
+
+    def correct(self, problems: Array, count: int) -> list[Step]:
+        return []
 
     def whole_curvature(self, count: int) -> list[Step]:
         return []

@@ -1,0 +1,171 @@
+"""What follows a review, in which the noise was measured from the residual and the terms were chosen.
+
+Clean data end at their first, with one short step. Others descend, are reviewed again, and so on until
+nothing changes. Those that show fine modes, or a residual that no term explains, go on to the last level.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from phasediv.device import Array, formula, team_kernel
+from phasediv.device import maths as m
+from phasediv.solver import tuned
+from phasediv.solver.model import search_state as at
+from phasediv.solver.model.fit import FREE, Columns, Level, Unknowns, is_free
+from phasediv.solver.search.acceptance import ROUNDING
+from phasediv.solver.search.evidence import Tests, evidence_for
+from phasediv.solver.search.matrices import Inverses
+from phasediv.solver.search.newton import Vectors
+from phasediv.solver.search.stepping import propose, take_step
+from phasediv.solver.search.trail import Trail, forget_cost, trail_of
+from phasediv.solver.terms.term import DETAIL, Stage
+
+_PATIENCE, _MOST_ROUNDS = 8, 14  # after the first, a term that goes in and out no longer holds up the end
+_DAMPING, _EASING = 1e-3, 0.3  # in the first round, and from each to the next
+_SLIGHT = 0.05  # radians RMS: the longest step that is taken without a look at where it leads
+
+
+class Rules(NamedTuple):
+    """How the reviews of one level go.
+
+    Attributes
+    ----------
+    finer, wanted
+        There is a further level; and the user has asked for a term of it.
+    learned, tried, correcting : (term,)
+        1 for those whose prior is learned, that the last level begins with, and that act on the images.
+    evidence : (slot, block, term)
+    """
+
+    modes: int
+    finer: bool
+    wanted: bool
+    learned: Array
+    tried: Array
+    correcting: Array
+    tests: Tests
+    evidence: Array
+
+    @classmethod
+    def of(cls, level: Level, tests: Tests, evidence: Array) -> "Rules":
+        layout, setup = level.fit.layout, level.fit.setup
+        learned = [span.term.reported and any(p.order for p in span.parameters) for span in layout.spans]
+        tried = [
+            s.term.reported and not s.term.positive and s.term.name not in setup.fixed and s.end > s.start
+            for s in layout.spans
+        ]
+        correcting = [span.term.stage is Stage.DATA and bool(span.owners) for span in layout.spans]
+        wanted = any(span.level == DETAIL for name in setup.always for span in layout.named(name))
+        tables = (
+            level.space.table(marks, np.int32)
+            for marks in (learned, tried if tuned.TRY_ALL else learned, correcting)
+        )
+        return cls(layout.modes, level.number < layout.levels[-1], wanted, *tables, tests, evidence)
+
+
+@formula
+def _shows_fine_modes(slot: int, status: Array, rules: Rules) -> bool:
+    found = False
+    for term in range(status.shape[0]):
+        if rules.learned[term] and status[term] == FREE and rules.tests.count[term] > 0:
+            found = evidence_for(rules.tests, rules.evidence[slot], term) > rules.tests.needed[term]
+    return found
+
+
+@formula
+def _go_finer(problem: int, unknowns: Unknowns, columns: Columns, tried: Array) -> None:
+    """Terms mimic those that are missing, so all are freed together, and dropped again where they can be."""
+    status, state = unknowns.status[problem], unknowns.state[problem]
+    for term in range(status.shape[0]):
+        status[term] = max(status[term], FREE) if tried[term] else status[term]
+    for p in range(columns.order.shape[0]):
+        if columns.order[p] > 0:
+            unknowns.spread[problem, p] = tuned.FINE_START * columns.spread[p]
+    state[at.LEVEL], state[at.ROUNDS], state[at.GAIN], state[at.AT_REST] = DETAIL, 0.0, m.inf, 0.0
+
+
+@formula
+def _dispersion(state: Array, determined: float) -> float:
+    """By how much the likelihood overstates the data, where even the last level leaves a residual.
+
+    The terms have then fitted some of what the model lacks. Their gain in χ², for each parameter, says how
+    strong such errors are along them; and the share of the excess that is left says how far to distrust it.
+    """
+    first, last = state[at.FIRST_MISFIT], state[at.MISFIT]
+    left = max(last - tuned.SUSPECT_MISFIT, 0.0) / max(first - 1.0, max(last - 1.0, 1e-3))
+    return float(
+        1.0
+        + tuned.DISTRUST * left * max(first / last - 1.0, 0.0) * 2.0 * state[at.COST] / max(determined, 1.0)
+    )
+
+
+@team_kernel
+def conclude_or_go_on(
+    slot: int,
+    active: Array,
+    unknowns: Unknowns,
+    columns: Columns,
+    inverses: Inverses,
+    vectors: Vectors,
+    rules: Rules,
+    trails: Trail,
+) -> None:
+    problem = active[slot]
+    if problem < 0:
+        return
+    x, state, status, trail = (
+        unknowns.x[problem],
+        unknowns.state[problem],
+        unknowns.status[problem],
+        trail_of(trails, problem),
+    )
+    rounds, blank, count, determined = state[at.ROUNDS], state[at.RUNS] == 0.0, 0.0, 0.0
+    for frame, p in m.spread(*vectors.direction.shape[1:]):
+        if is_free(columns, status, frame, p):
+            count += 1.0
+            determined += 1.0 - inverses.inverse[slot, frame, p, p] * inverses.penalty[slot, frame, p]
+    count, determined = m.team_sum(count), m.team_sum(determined)
+    step = propose(slot, state, inverses.inverse, rules.modes, vectors, trail.gradient)
+    enough, last_level = tuned.CAL_TOL * count + ROUNDING * abs(state[at.COST]), state[at.LEVEL] == DETAIL
+    linear = (
+        not last_level
+        and step.promised < 0.5 * tuned.LINEAR_STEP * count
+        and (step.length < _SLIGHT or step.promised < enough)
+    )
+    converged = (
+        (linear or state[at.GAIN] < enough)
+        and (state[at.UNSETTLED] == 0.0 or rounds >= _PATIENCE)
+        and state[at.DROPPED] == 0.0
+    )
+    ready, dispersion = converged or rounds >= _MOST_ROUNDS, 1.0
+    if last_level and state[at.DISPERSION] == 1.0 and (converged or rounds >= tuned.DISTRUST_ROUND):
+        dispersion = _dispersion(state, determined)
+    unexplained = ready and state[at.MISFIT] > tuned.UNEXPLAINED_MISFIT
+    finer = (
+        rules.finer
+        and not blank
+        and (rules.wanted or unexplained or (rounds > 0.0 and _shows_fine_modes(slot, status, rules)))
+    )
+    ending = blank or (ready and not finer and dispersion < 2.0)
+    take_step(
+        x, vectors.direction[slot], step.share if ending and linear and not blank else 0.0, trail.last, False
+    )
+    if m.lane() == 0:
+        state[at.FIRST_MISFIT] = state[at.FIRST_MISFIT] if state[at.FIRST_MISFIT] > 0.0 else state[at.MISFIT]
+        state[at.REVIEWED_COST], state[at.KNOWN], state[at.ROUND_STEPS] = (
+            m.inf if state[at.DROPPED] else state[at.COST],
+            0.0,
+            0.0,
+        )
+        state[at.DAMPING] = _DAMPING * _EASING ** min(rounds, 6.0)
+        if finer:
+            _go_finer(problem, unknowns, columns, rules.tried)
+        elif ending:
+            state[at.LEVEL], state[at.CONVERGED] = at.DONE, 1.0 if converged else 0.0
+        elif dispersion >= 2.0:
+            state[at.DISPERSION], state[at.REVIEWED_COST], state[at.ROUNDS] = dispersion, m.inf, 1.0
+        for term in range(status.shape[0]):
+            state[at.CORRECTED] = (
+                1.0 if rules.correcting[term] and status[term] >= FREE else state[at.CORRECTED]
+            )
