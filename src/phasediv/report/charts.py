@@ -1,5 +1,7 @@
 """The charts of a result, each drawn on Matplotlib axes that the caller provides."""
 
+import math
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
@@ -57,9 +59,8 @@ def coefficient_chart(axes: Axes, summary: Summary) -> None:
 
 def mtf_chart(axes: Axes, summary: Summary) -> None:
     """The MTF averaged over direction, with its range, beside that of flawless optics."""
-    result = summary.result
-    found = mtf(result.optics, np.atleast_2d(result.coefficients)[0], modes=result.basis, size=_MTF_SIZE)
-    flawless = mtf(result.optics, size=_MTF_SIZE)
+    optics, (coefficients, basis) = summary.found_optics, summary.first_wavefront
+    found, flawless = mtf(optics, coefficients, modes=basis, size=_MTF_SIZE), mtf(optics, size=_MTF_SIZE)
     half = _MTF_SIZE // 2
     radius = np.hypot(*(np.indices(found.shape) - half))
     rings = [radius.round() == ring for ring in range(half + 1)]
@@ -75,6 +76,29 @@ def mtf_chart(axes: Axes, summary: Summary) -> None:
     axes.set(xlim=(0, 1), ylim=(0, 1.02), xticks=[0, 0.25, 0.5, 0.75, 1], yticks=[0, 0.5, 1])
     axes.legend(frameon=False, fontsize=9, labelcolor=MUTED, loc="upper right")
     style(axes, "spatial frequency, as a share of the cut-off", "contrast passed")
+
+
+def spectrum_chart(axes: Axes, summary: Summary) -> None:
+    """The residual's power averaged over direction, against the photon noise."""
+    spectrum = summary.spectrum
+    assert spectrum is not None
+    rings = (spectrum.radius.ravel() * min(min(spectrum.radius.shape) / 2, 80)).astype(int)
+    counts, top = np.bincount(rings), float(spectrum.radius.max())
+    for (title, power), colour in zip(spectrum.shown().items(), (BLUE, ORANGE, GREEN), strict=False):
+        frequency, mean = (np.bincount(rings, each.ravel()) / counts for each in (spectrum.radius, power))
+        axes.plot(
+            frequency, np.log10(np.maximum(mean, 1e-4)), color=colour, linewidth=1.8, label=title.lower()
+        )
+    axes.axhline(0, color=MUTED, linestyle="--", linewidth=1.2, label="photon noise")
+    if spectrum.cutoff < top:
+        axes.axvline(spectrum.cutoff, ymax=0.8, color=INK, linewidth=0.9)
+        axes.text(spectrum.cutoff, 0.75, " cut-off", transform=axes.get_xaxis_transform(), size=9, color=INK)
+    low, high = min(axes.dataLim.y0, -1) - 0.1, max(axes.dataLim.y1, 1)
+    powers = range(math.ceil(low), math.floor(high) + 1, 1 + int(high - low) // 6)
+    axes.set_yticks(powers, [f"{10.0**power:g}" for power in powers])
+    axes.set(xlim=(0, top), ylim=(low, high + 0.25 * (high - low)))  # room for the legend
+    axes.legend(frameon=False, fontsize=9, labelcolor=MUTED, ncols=2, loc="upper right", borderaxespad=0)
+    style(axes, "spatial frequency, cycles a pixel", "residual over noise power")
 
 
 def convergence_chart(axes: Axes, summary: Summary) -> None:

@@ -17,6 +17,7 @@ from phasediv.report.field import maps_note, mode_maps, patch_maps
 from phasediv.report.pictures import Picture, Pictures
 from phasediv.report.summary import Summary
 from phasediv.report.tables import modes_title
+from phasediv.report.verdict import ranked
 from phasediv.solver.result import Result
 
 # The layout, in inches from the top left corner.
@@ -129,16 +130,15 @@ def summary_figure(pictures: Pictures) -> Sheet:
 def _heading(sheet: Sheet, summary: Summary) -> None:
     lead = "Median wavefront error" if summary.several else "Wavefront error"
     sheet.write(_MARGIN, 0.58, f"{lead} {summary.rms} RMS,  Strehl {summary.strehl}", 19, INK, weight="bold")
-    sheet.write(_MARGIN, 0.87, f"{summary.data}  ·  {summary.instrument}", 10)
+    sheet.write(_MARGIN, 0.87, f"{summary.data}  ·  {summary.optics}", 10)
     colour = GREEN if summary.reliable else RED
     pill = {"boxstyle": "round,pad=0.45,rounding_size=0.9", "facecolor": colour, "linewidth": 0}
     sheet.write(
         _WIDTH - _MARGIN - 0.07, 0.53, summary.headline, 11, "white", weight="bold", ha="right", bbox=pill
     )
     if not summary.reliable:
-        sheet.write(
-            _WIDTH - _MARGIN, 0.87, next(iter(summary.doubts), summary.doubts).words, 9, RED, ha="right"
-        )
+        reason = ranked(summary.doubts)[0].words.rpartition(", so ")[2]  # There is room for its conclusion.
+        sheet.write(_WIDTH - _MARGIN, 0.87, reason, 9, RED, ha="right")
 
 
 def _caption(sheet: Sheet, left: float, top: float, title: str, caption: str) -> None:

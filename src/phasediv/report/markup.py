@@ -6,8 +6,10 @@ from html import escape
 import numpy as np
 
 from phasediv.io.text import printable
+from phasediv.report.instrument import calibration, findings
 from phasediv.report.summary import Summary
 from phasediv.report.tables import mode_rows, modes_title
+from phasediv.report.verdict import patterns, verdict
 from phasediv.solver.result import Result
 
 _BAR_COLOURS = ("#2f6fb7", "#a9c3e1")  # for a mode that stands clear of its error, and for one that does not
@@ -53,16 +55,24 @@ def _bar(value: float, error: float, colour: str) -> str:
     )
 
 
+def listed(items: Sequence[str]) -> str:
+    """A list with bullets, or nothing."""
+    return f"<ul>{''.join(f'<li>{text(item)}</li>' for item in items)}</ul>" if items else ""
+
+
 def result_html(result: Result) -> str:
-    """A result as a notebook shows it: the verdict, the totals and the table of modes."""
+    """A result as a notebook shows it: the verdict, the totals, the instrument and the table of modes."""
     if 0 in result.shape:
         return f"<p>{text(repr(result))}</p>"
     summary = Summary.of(result)
     colour = "#2e9e63" if summary.reliable else "#d9534f"
     batch = f"<p>{text(repr(result))}</p>" if summary.problems > 1 else ""
     return (
-        f'<div>{batch}<p><b style="color:{colour}">{text(summary.headline)}.</b> {text(summary.verdict)}</p>'
+        f'<div>{batch}<p><b style="color:{colour}">{text(summary.headline)}.</b> '
+        f"{text(verdict(summary))} {text(patterns(summary))}</p>"
         f"<p>Wavefront error <b>{text(summary.rms)} RMS</b> ({text(summary.rms_in_other_units)}), "
-        f"Strehl ratio <b>{summary.strehl}</b>; {text(summary.data)}.<br>{text(modes_title(summary))}:</p>"
+        f"Strehl ratio <b>{summary.strehl}</b>; {text(summary.data)}.</p>"
+        f"<p>{text(calibration(summary.result))}</p>{listed(findings(summary.result))}"
+        f"<p>{text(modes_title(summary))}:</p>"
         f"{modes_table(summary)}<p><small>{text(summary.sign_note)}</small></p></div>"
     )

@@ -9,13 +9,15 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from phasediv.io.coefficients import CONVENTIONS
-from phasediv.report.charts import convergence_chart, mtf_chart
+from phasediv.report.charts import convergence_chart, mtf_chart, spectrum_chart
 from phasediv.report.field import maps_note, mode_maps, patch_maps
 from phasediv.report.figure import Sheet, png_of
-from phasediv.report.markup import cells, modes_table, text
+from phasediv.report.instrument import calibration, findings, fixed_terms, held_terms
+from phasediv.report.markup import cells, listed, modes_table, text
 from phasediv.report.pictures import Picture, Pictures
 from phasediv.report.summary import Summary
 from phasediv.report.tables import modes_title
+from phasediv.report.verdict import patterns, verdict
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _CHART_DPI = 180
@@ -28,8 +30,9 @@ def report_page(pictures: Pictures, subject: str, extra_sections: Sequence[str] 
     body = [
         f"<header><h1>Wavefront report</h1><p>{text(subject)}</p></header>",
         f'<div class="verdict{"" if summary.reliable else " doubtful"}">'
-        f"<strong>{text(summary.headline)}</strong>{text(summary.verdict)}</div>",
+        f"<strong>{text(summary.headline)}</strong>{text(verdict(summary))} {text(patterns(summary))}</div>",
         _tiles(summary),
+        section("Instrument", calibration(summary.result), _instrument(summary)),
         section(
             "Before and after",
             f"Row 0 is at the {'bottom' if summary.origin == 'lower' else 'top'} of every picture.",
@@ -56,16 +59,18 @@ def report_page(pictures: Pictures, subject: str, extra_sections: Sequence[str] 
         section("MTF", "How much contrast survives at each scale.", _chart(mtf_chart, summary, "MTF")),
         section(
             "Convergence",
-            "A good fit ends near the noise.",
+            "The fit ends near 1 if only photon noise is left.",
             _chart(convergence_chart, summary, "Convergence"),
         ),
         "</div>",
         section(
             "Residuals",
-            "Each image less the model. They should look like plain noise; structure means that the model "
-            "misses something.",
+            "Each image less the model. Structure is something that the model lacks; it counts as noise."
+            + " The unit is the background's noise; where the source is bright, its own is larger."
+            * (summary.result.flux is not None),
             gallery(pictures.residuals, summary.origin, "small"),
         ),
+        _spectrum(pictures),
         section("Details", "", _details(summary)),
         f"<footer>Made by phasediv. {text(CONVENTIONS)}</footer>",
     ]
@@ -129,14 +134,49 @@ def _tiles(summary: Summary) -> str:
     tiles = [
         (f"RMS wavefront error{median}", summary.rms, summary.rms_in_other_units),
         (f"Strehl ratio{median}", summary.strehl, "1 for flawless optics"),
-        ("Uncertainty", summary.uncertainty, "RMS, over all modes"),
-        ("Residual over noise", f"{float(summary.result.misfit):.2f}", "near 1 for a good fit"),
+        ("Uncertainty", summary.uncertainty, "RMS, over the listed modes"),
+        ("Residual over noise", f"{float(summary.result.misfit):.2f}", "1 for photon noise alone"),
     ]
     boxes = (
         f'<div class="tile"><span>{text(label)}</span><b>{text(value)}</b><span>{text(note)}</span></div>'
         for label, value, note in tiles
     )
     return f'<div class="grid tiles">{"".join(boxes)}</div>'
+
+
+def _instrument(summary: Summary) -> str:
+    result = summary.result
+    held = [f"<li>{text(name)} <span>{text(bound)}</span></li>" for name, bound in held_terms(result)]
+    parts = [listed(findings(result))]
+    if held:
+        parts.append(
+            "<h3>Not freed, and how far off the data would let each be (one standard error)</h3>"
+            f'<ul class="held">{"".join(held)}</ul>'
+        )
+    if fixed := fixed_terms(result):
+        parts.append(f"<h3>Fixed as you asked</h3><div>{text(', '.join(fixed))}</div>")
+    return "".join(parts)
+
+
+def _spectrum(pictures: Pictures) -> str:
+    summary = pictures.summary
+    if summary.spectrum is None:
+        return ""
+    lead = "Photon noise is flat, at 1. Fringes make narrow peaks; filters make notches or fade the edges."
+    if summary.spectrum.scene_reach:
+        lead += (
+            " A dip inside the cut-off is normal: there the scene takes up one image's worth of the noise,"
+            " mostly from the sharpest channel."
+        )
+    found = patterns(summary) or "No fringes or filtered noise were seen."
+    maps = "".join(_figure(picture, summary.origin) for picture in pictures.spectra)
+    chart = _chart(spectrum_chart, summary, "Radial spectrum")
+    return section(
+        "Spectrum of the residual",
+        lead,
+        f'<div class="found">{text(found)}</div><div class="spectra">{maps}<figure class="chart">'
+        f"<figcaption>Mean over direction<span>log scale</span></figcaption>{chart}</figure></div>",
+    )
 
 
 def _frames(summary: Summary) -> str:
@@ -159,6 +199,8 @@ def _frames(summary: Summary) -> str:
 def _details(summary: Summary) -> str:
     entries = summary.facts()
     for key, value in summary.result.settings.items():
+        if key == "fixed":  # shown with the instrument
+            continue
         if isinstance(value, list | tuple):
             value = ", ".join(map(str, value if len(value) <= 8 else [*value[:4], "…", value[-1]]))
         if np.ndim(value) or value:

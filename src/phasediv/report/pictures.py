@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from phasediv.io.text import printable
 from phasediv.optics import Diversity, PupilGrid, psf, wavefront_map
+from phasediv.report.spectrum import smoothed
 from phasediv.report.summary import Summary
 
 _MAX_SIDE = 1024  # pixels kept of a larger image
@@ -18,6 +19,7 @@ _PSF_REACH = 8  # λ/D from the axis
 _PSF_SIZE = 128
 _PSF_DECADES = 3.5
 _MAX_RESIDUALS = 6
+_SPECTRUM_SIZE = 384
 _SPARSE = 20  # how much further than the darkest the brightest pixels lie from the median
 
 
@@ -32,11 +34,15 @@ class Picture:
     high: float
     colours: str = "gray"
     scale: tuple[str, str] | None = None  # the labels at the ends of a colour bar
+    line: NDArray[np.bool_] | None = None  # pixels that are drawn dark
 
     def rgba(self) -> NDArray[np.uint8]:
         """(rows, columns, 4) colours, transparent at NaN."""
         span = (self.high - self.low) or 1.0
-        return np.asarray(colormaps[self.colours]((self.values - self.low) / span, bytes=True))
+        pixels = np.asarray(colormaps[self.colours]((self.values - self.low) / span, bytes=True))
+        if self.line is not None:
+            pixels[self.line] = (27, 36, 48, 255)
+        return pixels
 
 
 class Pictures:
@@ -50,7 +56,6 @@ class Pictures:
         self._which = self._first_frame
         if summary.patches:
             self._which = ", frame 0 mean" if summary.frames else ", field mean"
-        self._coefficients = np.atleast_2d(self._result.coefficients)[0]
 
     @cached_property
     def inputs(self) -> list[Picture]:
@@ -78,31 +83,33 @@ class Pictures:
             return self.restored
         channel = self._by_diversity[-1]
         model = self._cut(images[channel], channel) - self._cut(residuals[channel], channel)
-        return _glowing(f"Model of channel {channel}", "", model)
+        return _glowing(f"Model of channel {channel + 1}", "", model)
 
     @cached_property
     def wavefront(self) -> Picture:
-        result, unit = self._result, self.summary.table.phase_unit
-        values = wavefront_map(result.optics, self._coefficients, modes=result.basis, size=256)
+        (coefficients, basis), unit = self.summary.first_wavefront, self.summary.table.phase_unit
+        values = wavefront_map(self.summary.found_optics, coefficients, modes=basis, size=256)
         values /= self.summary.table.radians
-        reach = float(np.nanmax(abs(values))) or 1.0
+        reach = float(np.nanpercentile(abs(values), 99)) or 1.0  # Fine modes are steep at the rim.
         caption = f"{np.nanmax(values) - np.nanmin(values):.3g} {unit} peak to valley{self._which}"
         scale = (f"−{reach:.3g}", f"+{reach:.3g} {unit}")
         return Picture("Wavefront", caption, values, -reach, reach, "RdBu_r", scale)
 
     @cached_property
     def psf(self) -> Picture:
-        return self._psf("Point spread function", self._coefficients, self._which)
+        return self._psf("Point spread function", self.summary.first_wavefront[0], self._which)
 
     @cached_property
     def flawless_psf(self) -> Picture:
-        return self._psf("The same for flawless optics", 0 * self._coefficients, "")
+        return self._psf("The same for flawless optics", 0 * self.summary.first_wavefront[0], "")
 
     @cached_property
     def amplitude(self) -> Picture | None:
-        if self._result.amplitude is None:
+        values, instrument = self._result.amplitude, self._result.instrument
+        if values is None and "illumination" in instrument and instrument["illumination"].freed:
+            values = instrument.amplitude()
+        if values is None:
             return None
-        values = self._result.amplitude
         top = float(np.nanmax(values))
         return Picture("Pupil amplitude", "fitted", values, 0, top, "viridis", ("0", f"{top:.3g}"))
 
@@ -116,15 +123,32 @@ class Pictures:
         pictures = []
         for channel in np.unique(np.linspace(0, len(planes) - 1, _MAX_RESIDUALS).round().astype(int)):
             values = self._cut(planes[channel], channel) / (float(self._result.noise[channel]) or 1.0)
-            words = (f"Channel {channel}", self._label(channel))
+            words = (f"Channel {channel + 1}", self._label(channel))
             reach = max(4, math.ceil(np.percentile(abs(_finite(values)), 99)))
             pictures.append(
                 Picture(*words, values, -reach, reach, "RdBu_r", (f"−{reach}", f"+{reach} × noise"))
             )
         return pictures
 
+    @cached_property
+    def spectra(self) -> list[Picture]:
+        """The residual's power spectrum: of each channel or, where there are many, of all together."""
+        spectrum = self.summary.spectrum
+        if spectrum is None:
+            return []
+        # A coarse spectrum is drawn finer, so that the ring of the cut-off is a thin line.
+        axis = (np.arange(_SPECTRUM_SIZE) - _SPECTRUM_SIZE // 2) / _SPECTRUM_SIZE
+        bins = np.ix_(*(np.round(axis * side).astype(int) % side for side in spectrum.radius.shape))
+        ring = abs(np.hypot(axis, axis[:, None]) - spectrum.cutoff) < 0.8 / _SPECTRUM_SIZE
+        pictures = []
+        for title, power in spectrum.shown().items():
+            decades = np.log10(np.maximum(smoothed(power, (3, 3)), 1e-6))[bins]
+            words = (title, "±0.5 cycles a pixel; the ring is the cut-off")
+            pictures.append(Picture(*words, decades, -2, 2, "RdBu_r", ("0.01", "100 × noise"), ring))
+        return pictures
+
     def _psf(self, title: str, coefficients: NDArray[Any], remark: str) -> Picture:
-        optics, basis = self._result.optics, self._result.basis
+        optics, basis = self.summary.found_optics, self.summary.first_wavefront[1]
         oversampling = max(1, round(_PSF_SIZE / (2 * _PSF_REACH * optics.sampling)))
         values = psf(optics, coefficients, modes=basis, size=_PSF_SIZE, oversampling=oversampling)
         decades = np.log10(np.maximum(values / values.max(), 1e-12))
@@ -156,7 +180,7 @@ class Pictures:
 
     def _input(self, channel: int) -> Picture:
         assert self.summary.images is not None
-        image, title = self._cut(self.summary.images[channel], channel), f"Channel {channel}"
+        image, title = self._cut(self.summary.images[channel], channel), f"Channel {channel + 1}"
         if self._sparse:
             return _glowing(title, f"{self._label(channel)}, ", image)
         low, high = self._grey_range

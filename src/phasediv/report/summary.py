@@ -1,4 +1,4 @@
-"""What every presentation of a result shares: its figures and its verdict in words."""
+"""What every presentation of a result shares: its figures, as numbers and as text."""
 
 import math
 from dataclasses import dataclass
@@ -12,15 +12,9 @@ from phasediv.errors import InputError
 from phasediv.io.coefficients import SIGN_NOTE, ModeTable, has_even_diversity, mode_table
 from phasediv.io.field_result import FieldResult
 from phasediv.io.text import printable
+from phasediv.optics import Basis, Optics
+from phasediv.report.spectrum import Spectrum
 from phasediv.solver.result import Doubt, Result
-
-_ADVICE = {
-    Doubt.NO_SIGNAL: "Choose a region with more detail, or expose longer.",
-    Doubt.NOT_CONVERGED: "Try fewer modes, or start from an earlier result.",
-    Doubt.AMBIGUOUS: "Add a channel with another diversity, or use a larger defocus.",
-    Doubt.MASKED: "Shorten the exposure, or choose another region.",
-    Doubt.UNCERTAIN: "Use a larger region, more light or fewer modes.",
-}
 
 
 @dataclass(frozen=True)
@@ -152,41 +146,19 @@ class Summary:
     def doubts(self) -> Doubt:
         return Doubt(int(np.bitwise_or.reduce(np.ravel(self.whole.flags))))
 
-    @property
-    def verdict(self) -> str:
-        """Why the result can or cannot be trusted, and what to try, in whole sentences."""
-        if self.reliable:
-            misfit = float(self.result.misfit)
-            return f"The fit converged, and its residual is {misfit:.2f} times the noise power."
-        words = self.doubts.words
-        advice = [
-            self._residual_advice() if doubt is Doubt.RESIDUAL else _ADVICE.get(doubt, "")
-            for doubt in self.doubts
-        ]
-        return " ".join([f"{words[:1].upper()}{words[1:]}.", *advice])
+    @cached_property
+    def first_wavefront(self) -> tuple[NDArray[Any], Basis]:
+        """The first frame's coefficients with any finer modes, and their basis."""
+        coefficients, basis = self.result.whole_wavefront()
+        return np.atleast_2d(coefficients)[0], basis
 
-    def _residual_advice(self) -> str:
-        """What a high residual means, and the parts of the model that this fit did not use."""
-        result = self.result
-        untried = ["more modes (--modes)"]
-        if result.defocus_scale is None and result.diversity.distinct:
-            untried.append("a fitted size of the diversity (--fit-defocus-scale)")
-        if result.settings.get("aligned"):
-            untried.append("a fitted shift and gain (no --aligned)")
-        if result.flux is None:
-            untried.append("a smaller field (--region or --patch)")
-        else:
-            if result.amplitude is None:
-                untried.append("uneven light in the pupil (--fit-amplitude)")
-            if not result.settings.get("source_diameter"):
-                untried.append("the source's size (--source-diameter)")
-        # Among several wavefronts a few may stand out while the whole fit is near the noise.
-        size = "There" if self.several else f"It has {float(result.misfit):.1f} times the noise power, so"
-        return (
-            f"{size} the images hold something that the model lacks, as bright measured data often do. The "
-            "error bars allow for that only roughly. Check the optics and the calibration, then try "
-            f"{'; '.join(untried)}. Trust the modes that stay put."
-        )
+    @cached_property
+    def found_optics(self) -> Optics:
+        return self.result.instrument.optics()
+
+    @cached_property
+    def spectrum(self) -> Spectrum | None:
+        return Spectrum.of(self.result, self.images)
 
     @property
     def sign_note(self) -> str:
@@ -196,7 +168,7 @@ class Summary:
         return SIGN_NOTE if has_even_diversity(self.result) else ""
 
     @property
-    def instrument(self) -> str:
+    def optics(self) -> str:
         """The optics in a line."""
         optics = self.result.optics
         parts = [
@@ -228,7 +200,7 @@ class Summary:
         shift = np.reshape(result.shift, (-1, len(labels), 2))[0]
         facts = [
             ("Images", self.data),
-            ("Optics", self.instrument),
+            ("Optics", self.optics),
             ("Diversity", _abridged(list(labels))),
             (
                 "Shift (row, column)",
@@ -250,7 +222,7 @@ class Summary:
                 else f"{lent} borrowed from neighbours"
             )
             facts.insert(1, ("Patches", f"{grid}; {fate}"))
-        if result.defocus_scale is not None:
+        if result.defocus_scale is not None and not result.instrument:  # saved by 0.1.0
             facts.append(("Defocus scale", f"{float(result.defocus_scale):.3f}"))
         for label, values in (("Flux", result.flux), ("Background", result.background)):
             if values is not None:

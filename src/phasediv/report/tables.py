@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from phasediv.io.text import printable
+from phasediv.report.instrument import calibration, findings
 from phasediv.report.summary import Summary
+from phasediv.report.verdict import patterns, verdict
 
 _WIDTH = 100
 
@@ -22,6 +24,16 @@ def aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = ()) -> str:
         ).rstrip()
         for row in cells
     )
+
+
+def _wrapped(words: str, indent: int = 0) -> str:
+    """Lines that never part a value from its error, or break an option."""
+    bound = printable(words).replace(" ± ", "\xa0±\xa0").replace(" %", "\xa0%")
+    first, later = " " * indent, " " * 2 * indent
+    lines = textwrap.fill(
+        bound, _WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
+    )
+    return lines.replace("\xa0", " ")
 
 
 def mode_rows(summary: Summary) -> list[list[str]]:
@@ -53,7 +65,7 @@ def modes_title(summary: Summary) -> str:
 
 
 def result_text(summary: Summary) -> str:
-    """The table of modes, the totals and the verdict."""
+    """The table of modes, the totals, what was found of the instrument, and the verdict."""
     median = " (median)" if summary.several else ""
     totals = [
         [f"RMS wavefront error{median}", f"{summary.rms} ({summary.rms_in_other_units})"],
@@ -64,11 +76,12 @@ def result_text(summary: Summary) -> str:
         totals.append(
             ["Found less true", f"{distance:.3f} {summary.table.measure}, expected {summary.uncertainty}"]
         )
-    paragraphs = [f"{summary.headline}. {summary.verdict}", summary.sign_note]
-    return "\n\n".join(
-        [
-            f"{modes_title(summary)}\n{aligned(mode_rows(summary), left=[1])}",
-            aligned([*totals, *summary.facts()], left=[0, 1]),
-            "\n".join(textwrap.fill(paragraph, _WIDTH) for paragraph in paragraphs if paragraph),
-        ]
-    )
+    paragraphs = [f"{summary.headline}. {verdict(summary)}", patterns(summary), summary.sign_note]
+    found = [_wrapped(sentence, indent=2) for sentence in findings(summary.result)]
+    blocks = [
+        f"{modes_title(summary)}\n{aligned(mode_rows(summary), left=[1])}",
+        aligned([*totals, *summary.facts()], left=[0, 1]),
+        "\n".join([calibration(summary.result), *found]),
+        "\n".join(_wrapped(paragraph) for paragraph in paragraphs if paragraph),
+    ]
+    return "\n\n".join(block for block in blocks if block)

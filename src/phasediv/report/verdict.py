@@ -1,0 +1,70 @@
+"""Why a result can or cannot be trusted, and what to try, in whole sentences."""
+
+from phasediv.report.summary import Summary
+from phasediv.solver.result import Doubt
+
+_ABOVE_NOISE = 1.5  # misfit from which the residual is worth a remark
+
+_ADVICE = {
+    Doubt.NO_SIGNAL: "Choose a region with more detail, or expose longer.",
+    Doubt.NOT_CONVERGED: "Check the optics and the diversity, or start from an earlier result.",
+    Doubt.AMBIGUOUS: "Add a channel with another diversity, or use a larger defocus.",
+    Doubt.MASKED: "Shorten the exposure, or choose another region.",
+    Doubt.UNCERTAIN: "Use a larger region or more light.",
+    Doubt.SWAPPED: "Check the order of the files. If the instrument truly is that far out of focus, state the"
+    " diversity from its true focus.",
+    Doubt.MISALIGNED: "Solve again without --aligned, so that the shift and the gain are fitted.",
+}
+
+
+def ranked(doubts: Doubt) -> list[Doubt]:
+    """The user's slips come first, since they explain whatever else went wrong."""
+    return sorted(doubts, key=lambda doubt: doubt not in Doubt.SWAPPED | Doubt.MISALIGNED)
+
+
+def verdict(summary: Summary) -> str:
+    """What follows the headline."""
+    misfit = float(summary.result.misfit)
+    excess = f"The residual has {misfit:,.1f} times the power of the photon noise"
+    if summary.reliable and summary.result.terms is None:  # Version 0.1.0 promised less.
+        return f"The fit converged, and its residual is {misfit:.2f} times the noise power."
+    if summary.reliable:
+        words = "The error bars can be believed and are small enough to use, and no rival answer was found."
+        return words if misfit < _ABOVE_NOISE else f"{words} {excess}; the error bars allow for that."
+    doubts = summary.doubts
+    sentences = []
+    for doubt in ranked(doubts):
+        if doubt is Doubt.RESIDUAL and Doubt.UNCERTAIN not in doubts:
+            sentences.append(
+                "Some frames fit worse than the rest. Look at them for clouds, shake or a scene that changed."
+                if summary.frames
+                else f"{excess}. {_lacking(summary)}"
+            )
+        elif doubt is Doubt.UNCERTAIN and Doubt.RESIDUAL in doubts:
+            cause = "The residual stands above the photon noise" if summary.several else excess
+            sentences.append(
+                f"{cause}, which makes the error bars too wide to be useful. {_lacking(summary)}"
+            )
+        elif doubt is not Doubt.RESIDUAL:
+            sentences.append(f"{doubt.words[:1].upper()}{doubt.words[1:]}. {_ADVICE[doubt]}")
+    return " ".join(sentences)
+
+
+def _lacking(summary: Summary) -> str:
+    """What to try where the residual is to blame."""
+    result = summary.result
+    advice = ["Check the optics, the dark and the flat field"]
+    if result.settings.get("fixed"):
+        advice.append("free the terms that you fixed")
+    if result.position is not None:
+        advice.append("look for a second source nearby")
+    elif summary.field is None:
+        advice.append("try patches (--patch) in case the wavefront changes across the field")
+    return f"The images hold something that the model lacks. {'; '.join(advice)}."
+
+
+def patterns(summary: Summary) -> str:
+    """The fringes and filtered noise in the residual, or nothing."""
+    spectrum = summary.spectrum
+    found = [*spectrum.fringes, *spectrum.filtering] if spectrum else []
+    return f"The spectrum shows {'; and '.join(found)}." if found else ""
