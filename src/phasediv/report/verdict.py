@@ -26,7 +26,8 @@ def verdict(summary: Summary) -> str:
     """What follows the headline."""
     misfit = float(summary.result.misfit)
     excess = f"The residual has {misfit:,.1f} times the power of the photon noise"
-    if summary.reliable and summary.result.terms is None:  # Version 0.1.0 promised less.
+    old = summary.result.terms is None  # Version 0.1.0 promised less, and doubted any high residual.
+    if summary.reliable and old:
         return f"The fit converged, and its residual is {misfit:.2f} times the noise power."
     if summary.reliable:
         words = "The error bars can be believed and are small enough to use, and no rival answer was found."
@@ -37,7 +38,7 @@ def verdict(summary: Summary) -> str:
         if doubt is Doubt.RESIDUAL and Doubt.UNCERTAIN not in doubts:
             sentences.append(
                 "Some frames fit worse than the rest. Look at them for clouds, shake or a scene that changed."
-                if summary.frames
+                if summary.frames and not old
                 else f"{excess}. {_lacking(summary)}"
             )
         elif doubt is Doubt.UNCERTAIN and Doubt.RESIDUAL in doubts:
