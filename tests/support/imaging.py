@@ -183,7 +183,7 @@ def extended(
     if isinstance(scene, str):
         scene = make_scene(scene, tuple((shape + 2 * reach) * oversampling), seed, oversampling)
     offsets = np.arange(-reach * oversampling, reach * oversampling + 1) / oversampling
-    blur = _convolver(scene)
+    blur = convolver(scene)
 
     def image(phases, down, along):
         kernel = instrument.psf(phases, offsets - down, offsets - along)
@@ -220,7 +220,7 @@ def point(
     def image(phases, down, along):
         fine = instrument.psf(phases, rows - down, columns - along)
         if diameter:
-            fine = _convolver(fine)(_source(diameter * oversampling / 2, margin, sphere))
+            fine = convolver(fine)(source(diameter * oversampling / 2, margin, sphere))
         return _bin(fine, oversampling)
 
     return expose(_each_image(image, wavefront, diversity, shift), photons, seed=seed, **detector)
@@ -251,14 +251,14 @@ def _each_image(image, wavefront, diversity, shift):
     return images if burst else images[0]
 
 
-def _source(radius, margin, sphere, parts=8):
+def source(radius, margin, sphere, parts=8):
     side = 2 * margin + 1
     depth = np.maximum(map_of(lambda x, y: radius**2 - (x**2 + y**2) * (side / 2) ** 2, side * parts), 0)
     source = _bin(np.sqrt(depth) if sphere else 1.0 * (depth > 0), parts)
     return source / source.sum()
 
 
-def _convolver(array):
+def convolver(array):
     """A function that convolves the array with a kernel and keeps the part that no edge has touched."""
     padded = [next_fast_len(side, real=True) for side in array.shape]
     spectrum = rfft2(array, padded)

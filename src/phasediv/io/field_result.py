@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from phasediv.solver.result import Array, Result
 
 # The arrays of a result that have a value for each wavefront, and for each problem.
-BY_WAVEFRONT = ("coefficients", "sigma", "covariance", "reliable", "flags", "shift")
-BY_PROBLEM = ("history", "iterations", "misfit", "gain", "noise", "masked", "defocus_scale")
+BY_WAVEFRONT = ("coefficients", "sigma", "covariance", "reliable", "flags", "shift", "fine")
+BY_PROBLEM = ("history", "iterations", "misfit", "gain", "noise", "masked", "terms")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -89,9 +89,18 @@ def pooled(values: dict[str, Any], counted: NDArray[np.bool_], axes: tuple[int, 
 
     problems = np.asarray(counted.any(axis=tuple(range(values["misfit"].ndim, counted.ndim))))
     means: dict[str, Any] = {
-        name: mean(values[name], counted) for name in ("coefficients", "covariance", "shift")
+        name: mean(values[name], counted)
+        for name in ("coefficients", "covariance", "shift", "fine")
+        if values.get(name) is not None
     }
-    means |= {name: mean(values[name], problems) for name in BY_PROBLEM if values.get(name) is not None}
+    means |= {
+        name: mean(values[name], problems)
+        for name in (*BY_PROBLEM, "defocus_scale", "amplitude")
+        if values.get(name) is not None
+    }
+    if values.get("terms") is not None:  # a term that few patches have freed stays as it was stated
+        terms = np.where(problems[..., None, None], values["terms"], np.nan)
+        means["terms"] = np.nanmedian(terms, axes).astype(np.float32)
     bits = 1 << np.arange(16)
     flags = (mean(values["flags"][..., None] & bits > 0, counted) > 0.5) @ bits
     return means | {

@@ -12,7 +12,7 @@ from phasediv.errors import InputError
 from phasediv.io.field_result import BY_WAVEFRONT, FieldResult
 from phasediv.optics import Optics
 from phasediv.optics.values import as_number, as_shape
-from phasediv.pipeline.joint import fit_jointly
+from phasediv.pipeline.consensus import fit_jointly
 from phasediv.pipeline.mosaic import Canvas
 from phasediv.pipeline.neighbours import Values, borrow, strays, usual
 from phasediv.pipeline.patch_fits import PatchFits, patch_setup
@@ -22,12 +22,11 @@ from phasediv.solver.arguments import as_memory
 from phasediv.solver.request import Camera, Request
 from phasediv.solver.result import Doubt, Result
 from phasediv.solver.runtime.batch import Progress
-from phasediv.solver.trust.verdict import HIGHEST_MISFIT
+from phasediv.solver.trust.verdict import HIGH_MISFIT
 
 OVERLAP = 0.3
 _MOST_OVERLAP = 0.75
 _RETRIES = 3
-_SETTINGS = ("scene", "aligned", "burst", "fit_defocus_scale")
 
 
 def solve_field(
@@ -47,7 +46,10 @@ def solve_field(
     mask: Any = None,
     saturation: float | None = None,
     start: Any = None,
+    fixed: Any = (),
+    instrument: Any = None,
     fit_defocus_scale: bool = False,
+    fit_amplitude: bool = False,
     image: bool = True,
     memory: int | None = None,
     progress: Progress | None = None,
@@ -85,7 +87,8 @@ def solve_field(
         raise InputError("cameras goes with burst=True")
     request = Request.of(
         [Camera(images, optics, diversity, mask, saturation), *cameras], bool(burst), modes, device, None,
-        aligned=aligned, fit_defocus_scale=fit_defocus_scale, image=image,
+        aligned=aligned, fixed=fixed, instrument=instrument, fit_defocus_scale=fit_defocus_scale,
+        fit_amplitude=fit_amplitude, image=image,
     )  # fmt: skip
     tiling, budget = _tiling(request, patch, overlap), as_memory(memory)
     setup = patch_setup(request.setup, tiling.patch)
@@ -96,7 +99,12 @@ def solve_field(
             if progress is not None:
                 progress(before + done, request.count * len(tiling))
 
-        fits = PatchFits(setup, _canvases(request, place, tiling), budget)
+        fits = PatchFits(
+            setup,
+            _canvases(request, place, tiling),
+            budget,
+            None if request.stated is None else request.stated[place],
+        )
         _fit_each(fits, None if starts is None else starts[place], advance)
         outputs.add(place, fits, _share(fits) if shared else _borrow(fits))
     return outputs.result(tiling, bool(shared))
@@ -108,21 +116,20 @@ def _fit_each(fits: PatchFits, start: NDArray[Any] | None, progress: Callable[[i
     fits.fit(np.flatnonzero(untried), start, progress=progress)
     suspect, expected = strays(values, fits.tiling, basis)
     # Where the model falls short everywhere, a lower misfit does not mark the right minimum.
-    for _ in range(_RETRIES if usual(values["misfit"], values, basis) <= HIGHEST_MISFIT else 0):
+    for _ in range(_RETRIES if usual(values["misfit"], values, basis) <= HIGH_MISFIT else 0):
         patches = np.flatnonzero(suspect.any(axis=1) & untried)
         untried[patches] = False
         if not fits.fit(patches, expected[patches], only_better=True):
             break
         suspect, expected = strays(values, fits.tiling, basis)
-    values["flags"][suspect & (values["flags"] & Doubt.RESIDUAL > 0)] |= Doubt.AMBIGUOUS.value
+    values["flags"][suspect & (values["misfit"] > HIGH_MISFIT)[:, None]] |= Doubt.AMBIGUOUS.value
 
 
 def _borrow(fits: PatchFits) -> Values:
     borrowed = borrow(fits.values, fits.tiling, fits.setup)
     if fits.setup.image:
-        patches, coefficients = np.flatnonzero(borrowed.any(axis=1)), fits.values["coefficients"]
-        fits.impose(patches, coefficients[patches])
-        fits.fill_in(coefficients)
+        fits.impose(np.flatnonzero(borrowed.any(axis=1)))
+        fits.fill_in()
     values = fits.values | {"borrowed": borrowed}
     del values["contrast"]
     return {name: array.reshape(*fits.tiling.grid, *array.shape[1:]) for name, array in values.items()}
@@ -131,7 +138,7 @@ def _borrow(fits: PatchFits) -> Values:
 def _share(fits: PatchFits) -> Values:
     values, counted = fit_jointly(fits)
     if fits.setup.image:
-        fits.fill_in(np.broadcast_to(values["coefficients"], fits.values["coefficients"].shape))
+        fits.fill_in()
     return values | {"borrowed": np.tile(~counted.reshape(*fits.tiling.grid, 1), fits.setup.frames)}
 
 
@@ -215,21 +222,15 @@ class _Outputs:
             if not setup.burst and name in (*BY_WAVEFRONT, "borrowed"):
                 array = array.squeeze(len(request.leading) + (0 if shared and name != "borrowed" else 2))
             arrays[name] = request.device.asarray(array) if request.resident else array
-        if not setup.fit_defocus_scale:
-            del arrays["defocus_scale"]
         if self._residuals is not None:
             arrays |= {
                 "image": self._mosaics[0],
                 "camera_images": tuple(self._mosaics[1:]),
                 "residuals": self._residuals if setup.burst else self._residuals[..., 0, :, :, :],
             }
-        return FieldResult(
+        return request.described(
+            FieldResult,
             **arrays,
-            optics=setup.views[0].optics,
-            diversity=setup.views[0].diversity,
-            basis=setup.basis,
-            device=request.device.name,
-            settings={name: getattr(setup, name) for name in _SETTINGS},
             patch=tiling.patch,
             tops=tuple(tiling.down.starts.tolist()),
             lefts=tuple(tiling.across.starts.tolist()),

@@ -93,7 +93,8 @@ def borrow(values: Values, tiling: Tiling, setup: Setup) -> NDArray[np.bool_]:
     wanting = np.where(wanting.all(axis=0), flags & Doubt.NO_SIGNAL > 0, wanting)
     wanting &= ~wanting.all(axis=0)
     for frame in np.flatnonzero(wanting.any(axis=0)):
-        own = {name: values[name][:, frame] for name in ("coefficients", "covariance", "sigma")}
+        own = {name: values[name][:, frame] for name in ("coefficients", "covariance", "sigma", "fine")}
+        own |= {"terms": values["terms"]} if wanting.shape[1] == 1 else {}
         _interpolate(own, wanting[:, frame], tiling.centres, setup.basis, _DONORS if signed else 1)
     return np.asarray(wanting)
 
@@ -119,4 +120,6 @@ def _interpolate(
         drift = np.outer(distance[:, 0] ** 2, np.mean(slopes**2, axis=0))
         error += drift[:, :, None] * np.eye(drift.shape[1])
     coefficients[wanting], covariance[wanting] = mean, error
+    for name in own.keys() & {"fine", "terms"}:
+        own[name][wanting] = np.einsum("nd,nd...->n...", weights, own[name][donors[nearest]])
     own["sigma"][wanting] = np.sqrt(np.diagonal(error, axis1=1, axis2=2))

@@ -1,7 +1,6 @@
 """The fits of one field's patches, which can be made, and made again, a few at a time."""
 
 import math
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,20 +12,18 @@ from phasediv.device import Array, to_host
 from phasediv.errors import InputError
 from phasediv.io.field_result import BY_PROBLEM, BY_WAVEFRONT
 from phasediv.optics import Diversity
-from phasediv.pipeline.likelihood import Slopes, slopes_at
 from phasediv.pipeline.mosaic import Canvas, Indices, contrast_of
 from phasediv.solver.request import Request
 from phasediv.solver.runtime.batch import Progress, solve_all
 from phasediv.solver.runtime.outputs import camera_field
 from phasediv.solver.setup import Setup
-from phasediv.solver.terms.layout import parameters_of
+from phasediv.solver.stated import with_found
+from phasediv.solver.terms.layout import layout_of
+from phasediv.solver.terms.term import SEARCH
 
 _USUAL_BYTES = 2**31  # for the cut patches and their results
 _LEAST_GPU_BATCH = 16
 _CLEARLY_LOWER = 0.998  # of a misfit; two runs to one minimum differ by less
-
-# One batch fills the device. Fields on other threads wait for it, and meanwhile cut and blend their own.
-_TURN = threading.RLock()
 
 
 class _Batch(NamedTuple):
@@ -54,8 +51,10 @@ class PatchFits:
         Wavefronts always have a frame axis.
     """
 
-    def __init__(self, setup: Setup, canvases: Sequence[Canvas], memory: int | None) -> None:
-        self.setup = setup  # of one patch
+    def __init__(
+        self, setup: Setup, canvases: Sequence[Canvas], memory: int | None, stated: NDArray[Any] | None
+    ) -> None:
+        self.setup, self.stated = setup, stated  # of one patch
         self.canvases, self.device, self.tiling = canvases, canvases[0].device, canvases[0].tiling
         self.values: dict[str, NDArray[Any]] = {}
         self._room = _USUAL_BYTES if memory is None else memory // 3
@@ -76,7 +75,12 @@ class PatchFits:
             def advance(done: int, total: int, batch: _Batch = batch) -> None:
                 progress(int(batch.places[done - 1]) + 1)
 
-            request = self._request(self.setup, batch.patches, None if start is None else start[batch.places])
+            request = self._request(
+                self.setup,
+                batch.patches,
+                None if start is None else self._radians(start[batch.places]),
+                self.stated,
+            )
             found, wanted = self._solved(request, advance), batch.real
             if only_better:
                 wanted &= to_host(found["misfit"]) < _CLEARLY_LOWER * self.values["misfit"][batch.patches]
@@ -85,48 +89,63 @@ class PatchFits:
             taken += int(wanted.sum())
         return taken
 
-    def impose(self, patches: Indices, coefficients: NDArray[Any]) -> None:
-        """Restore `patches` anew, each with its row of known `coefficients`."""
-        known = replace(self.setup, fit_modes=False)
+    def impose(self, patches: Indices) -> None:
+        """Restore `patches` anew, each with the wavefront and the instrument that `values` now holds for it."""
+        setup, values = replace(self.setup, fit_modes=False, always=frozenset()), self.values
+        known, stated = with_found(setup, self.setup, values["terms"][patches], values["fine"][patches])
         # With nothing left to fit, nothing is measured either.
-        refitted = ("misfit", "shift", "gain") if parameters_of(known).free.any() else ()
+        refitted = ("misfit", "shift", "gain") if layout_of(known).columns(SEARCH) > len(setup.basis) else ()
         for batch in self._batches(patches):
-            request = self._request(known, batch.patches, coefficients[batch.places])
-            found = self._solved(request)
-            self._take(found, refitted, batch.patches, batch.real)
+            radians = self._radians(values["coefficients"][batch.patches])
+            request = self._request(
+                known, batch.patches, radians, None if stated is None else stated[batch.places]
+            )
+            self._take(self._solved(request), refitted, batch.patches, batch.real)
 
-    def slopes(self, patches: Indices, coefficients: NDArray[Any]) -> Iterator[tuple[Indices, Slopes]]:
-        """The likelihoods of a few of `patches` at a time, at one (frame, J) wavefront for all."""
-        known = replace(self.setup, fit_modes=False, image=False)
+    def slopes(
+        self, patches: Indices, setup: Setup, radians: NDArray[Any], stated: NDArray[Any]
+    ) -> Iterator[dict[str, Array]]:
+        """Those of a few of `patches` at a time, at one wavefront and one instrument for all."""
         for batch in self._batches(patches):
-            everywhere = np.broadcast_to(coefficients, (len(batch.patches), *coefficients.shape))
-            with _TURN:
-                found = slopes_at(self._request(known, batch.patches, everywhere), self._memory)
-            yield batch.patches[batch.real], Slopes(*(part[batch.real] for part in found))
+            found = self._solved(self._request(setup, batch.patches, radians, stated))
+            yield {name: found[name][: batch.real.sum()] for name in ("gradient", "normal")}
 
-    def fill_in(self, coefficients: NDArray[Any]) -> None:
+    def fill_in(self) -> None:
         """Restore from the first image alone what the others have moved away from."""
         for canvas, view in zip(self.canvases, self.setup.views, strict=True):
-            lone = replace(view, diversity=Diversity(view.diversity.channels[:1]))
-            setup = Setup((lone,), 1, False, self.setup.basis, fit_modes=False)
+            lone, ratio = (
+                replace(view, diversity=Diversity(view.diversity.channels[:1])),
+                self.setup.phase_ratio(view),
+            )
             for batch in self._batches(canvas.incomplete):
-                known = self._radians(coefficients[batch.patches, :1] * self.setup.phase_ratio(view))
-                images = canvas.cut(batch.patches, first_only=True)
-                request = Request(setup, self.device, images.shape[:1], [images], [None], known)
-                alone = self._solved(request)["image"]
-                canvas.fill_in(alone, np.where(batch.real, batch.patches, -1))
+                coefficients, terms, fine = (
+                    self.values[name][batch.patches] for name in ("coefficients", "terms", "fine")
+                )
+                setup = Setup((lone,), 1, False, self.setup.basis, fit_modes=False)
+                setup, stated = with_found(setup, self.setup, terms, fine * ratio)
+                images, radians = (
+                    canvas.cut(batch.patches, first_only=True),
+                    self._radians(coefficients[:, :1] * ratio),
+                )
+                alone = self._solved(
+                    Request(setup, self.device, images.shape[:1], [images], [None], radians, stated)
+                )
+                canvas.fill_in(alone["image"], np.where(batch.real, batch.patches, -1))
 
     def _solved(self, request: Request, progress: Progress | None = None) -> dict[str, Array]:
         try:
-            with _TURN:
-                return solve_all(request, self._memory, progress)
+            return solve_all(request, self._memory, progress)
         except InputError as error:
             raise InputError("in patches of {} × {}: {}".format(*self.tiling.patch, error)) from error
 
-    def _request(self, setup: Setup, patches: Indices, start: NDArray[Any] | None) -> Request:
-        images = [canvas.cut(patches) for canvas in self.canvases]
-        radians = None if start is None else self._radians(start)
-        return Request(setup, self.device, (len(patches),), images, [None] * len(images), radians)
+    def _request(
+        self, setup: Setup, patches: Indices, radians: NDArray[Any] | None, stated: NDArray[Any] | None
+    ) -> Request:
+        """`radians` and `stated` are for each patch, or for all."""
+        images, count = [canvas.cut(patches) for canvas in self.canvases], len(patches)
+        radians = None if radians is None else np.broadcast_to(radians, (count, *radians.shape[-2:]))
+        stated = None if stated is None else np.broadcast_to(stated, (count, *stated.shape[-3:]))
+        return Request(setup, self.device, (count,), images, [None] * len(images), radians, stated)
 
     def _radians(self, coefficients: NDArray[Any]) -> NDArray[np.float32]:
         return np.asarray(coefficients * self.setup.basis.rms, np.float32)

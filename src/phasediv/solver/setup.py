@@ -1,6 +1,8 @@
 """Everything that a plan depends on, as one hashable value."""
 
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 from phasediv.optics import Basis, Diversity, Optics
 from phasediv.optics.grid import disc_quadrature
@@ -23,6 +25,13 @@ class View:
         return len(self.diversity)
 
 
+class Slopes(NamedTuple):
+    """The cost's gradient along the columns of a level of the model, with or without its curvature."""
+
+    level: int
+    curvature: bool
+
+
 @dataclass(frozen=True)
 class Setup:
     """One kind of problem. The first view sets the wavelength at which radians are counted.
@@ -31,8 +40,8 @@ class Setup:
     ----------
     fixed, always, stated
         The names of terms that are never freed, that are freed without a test, and that come with values.
-    slopes_at : int, optional
-        With known modes: the level of the model whose gradient and curvature are wanted as results.
+    slopes : Slopes, optional
+        With known modes: the gradient that is wanted as a result.
     """
 
     views: tuple[View, ...]
@@ -47,24 +56,27 @@ class Setup:
     stated: frozenset[str] = frozenset()
     source_diameter: float = 0.0
     image: bool = True
-    slopes_at: int | None = None
+    slopes: Slopes | None = None
 
     @property
     def diverse(self) -> bool:
         """Whether any camera has channels that differ."""
-        return any(view.diversity.distinct for view in self.views)
+        return any(_differences(view.diversity)[0] for view in self.views)
 
     @property
     def signed(self) -> bool:
         """Whether any differ by an even phase, without which a wavefront and its twin −φ(−x) fit alike."""
-        x, y, weights = disc_quadrature(16)
-        for view in self.views:
-            even = (view.diversity.evaluate(x, y) + view.diversity.evaluate(-x, -y)) / 2
-            if ((even - even[0]) ** 2 @ weights).max() > _NOTHING**2:
-                return True
-        return False
+        return any(_differences(view.diversity)[1] for view in self.views)
 
     def phase_ratio(self, view: View) -> float:
         """Radians in this view for one radian in the first."""
         first, own = self.views[0].optics.wavelength, view.optics.wavelength
         return 1.0 if first is None or own is None else first / own
+
+
+@lru_cache(maxsize=32)
+def _differences(diversity: Diversity) -> tuple[bool, bool]:
+    """Whether its channels differ at all, and by an even phase. Each call of a solver parses its diversity anew."""
+    x, y, weights = disc_quadrature(16)
+    even = (diversity.evaluate(x, y) + diversity.evaluate(-x, -y)) / 2
+    return diversity.distinct, bool(((even - even[0]) ** 2 @ weights).max() > _NOTHING**2)

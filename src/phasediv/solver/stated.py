@@ -15,6 +15,7 @@ from phasediv.solver.instrument import Instrument, propagated
 from phasediv.solver.result import Result, public
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms import REPORTED
+from phasediv.solver.terms.fine_modes import FINE
 from phasediv.solver.terms.layout import NONE, layout_of
 from phasediv.solver.terms.term import Floats, Scales
 
@@ -99,3 +100,29 @@ def with_stated(
         places = np.where(columns == NONE, len(layout), columns).ravel()
         table[..., places] = np.stack([parameters, errors], len(leading)).reshape(*leading, 2, 1, -1)
     return setup, table[..., :-1]
+
+
+def with_found(
+    setup: Setup, source: Setup, terms: NDArray[Any], fine: NDArray[Any]
+) -> tuple[Setup, NDArray[np.float32] | None]:
+    """The same, from what solves of `source` found: (problem, 3, C) terms and (problem, frame, 3, J) fine modes.
+
+    A term of the channels holds only where the two setups have the same ones.
+    """
+    found, first = {}, 0
+    for name, columns in layout_of(source).instrument.items():
+        values, first = terms[:, 0, first : first + columns.size], first + columns.size
+        if values.any() and (columns.ndim == 1 or setup.views == source.views):
+            found[name] = values[:, None]
+    found |= {FINE: fine[:, : setup.frames, 0]} if fine[..., 0, :].any() else {}
+    setup = replace(setup, stated=frozenset(found))
+    layout = layout_of(setup)
+    table = np.zeros((len(terms), 2, setup.frames, len(layout) + 1), np.float32)
+    for name, values in found.items():
+        columns = (
+            np.array(layout.fine_columns[: values.shape[-1]])
+            if name == FINE
+            else layout.instrument[name].ravel()
+        )
+        table[:, 0][..., np.where(columns == NONE, len(layout), columns)] = values
+    return setup, table[..., :-1] if found else None

@@ -16,6 +16,8 @@ from phasediv.solver.terms.term import DETAIL, SEARCH, Formula, Own, Stage
 DATA_COST, RESIDUAL_POWER, NOISE_POWER = 0, 1, 2
 # The values of `Unknowns.status`: no effect; at its stated value; fitted for as long as the data ask; fitted.
 NEUTRAL, HELD, FREE, ALWAYS = 0, 1, 2, 3
+# `Fit.report`, which the host reads, counts the problems at each level and then holds these.
+CORRECTED, DESCENDING, REPEATED = DETAIL + 1, DETAIL + 2, DETAIL + 3
 
 
 class Unknowns(NamedTuple):
@@ -162,6 +164,7 @@ class Fit:
         )
         self.everyone = space.table(np.arange(space.capacity), np.int32)
         self.slots = space.array(DETAIL + 1, dtype=np.int32).reshape(DETAIL + 1, space.capacity)
+        self.report = space.table(np.full(REPEATED + 1, -1), np.int32)
         self.strips = max(strips_of(view.shape) for view in setup.views)
 
     def image_columns(self, view: int, level: int = SEARCH) -> Array:

@@ -194,7 +194,15 @@ def _note_doubts(problem: int, frame: int, levels: Array, pixels: float, doubts:
     )
 
 
-def _unlike_pairs(view: View) -> list[tuple[int, int]]:
+@map_kernel
+def _count_bad(problem: int, levels: Array, masked: Array) -> None:
+    total = 0
+    for image in range(levels.shape[1]):
+        total += int(levels[problem, image, BAD])
+    masked[problem] = total
+
+
+def unlike_pairs(view: View) -> list[tuple[int, int]]:
     """The channels that must differ. Among several, two on either side of a flawless focus need not."""
     phases = view.diversity.evaluate(*disc_quadrature(4)[:2])
     products = phases @ phases.T
@@ -237,9 +245,9 @@ class Pixels:
         has been replaced.
     """
 
-    def __init__(self, space: Workspace, view: View, frames: int) -> None:
-        self.space, self.view = space, view
-        self.unlike = _unlike_pairs(view)
+    def __init__(self, space: Workspace, view: View, frames: int, repeated: Array) -> None:
+        self.space, self.view, self.repeated = space, view, repeated
+        self.unlike = unlike_pairs(view)
         self.images = frames * view.channels
         self.raw = space.array(self.images, *view.shape)
         self.mask = space.array(self.images, *view.shape, dtype=np.uint8) if view.masked else None
@@ -248,17 +256,20 @@ class Pixels:
         self.levels = space.array(self.images, 6)
         self.lender = space.array(dtype=np.int32)
 
-    def checks(self, doubts: Array, repeated: Array) -> list[Step]:
-        """After `steps`. `repeated` is (1,): the place in `unlike` of two channels that hold one image, or −1."""
+    def checks(self, doubts: Array) -> list[Step]:
+        """After `steps`. `repeated` is then the place in `unlike` of two channels that hold one image, or −1."""
         bind, view, pairs = self.space.bind, self.view, self.space.table(self.unlike or [(0, 0)], np.int32)
         return [
             bind(_note_doubts, doubts.shape, self.levels, float(np.prod(view.shape)), doubts),
             *(
-                [bind(_find_repeats, (1,), self.levels, pairs, view.channels, repeated)]
+                [bind(_find_repeats, (1,), self.levels, pairs, view.channels, self.repeated)]
                 if self.unlike
                 else []
             ),
         ]
+
+    def count_bad(self, masked: Array) -> Step:
+        return self.space.bind(_count_bad, masked.shape, self.levels, masked)
 
     def steps(self) -> list[Step]:
         view, bind, count = self.view, self.space.bind, self.space.capacity

@@ -18,8 +18,9 @@ from phasediv.device.cpu import cores
 from phasediv.errors import InputError
 from phasediv.solver.request import Request
 from phasediv.solver.runtime import pool
-from phasediv.solver.runtime.engine import Engine, Footprint, footprint
+from phasediv.solver.runtime.engine import Engine
 from phasediv.solver.runtime.outputs import fields_of
+from phasediv.solver.runtime.plan import Footprint, footprint
 from phasediv.solver.setup import Setup
 
 Progress = Callable[[int, int], object]

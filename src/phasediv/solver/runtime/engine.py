@@ -1,24 +1,17 @@
-"""One setup, planned for a fixed number of problems: its memory, and its steps as graphs."""
+"""A plan, with the way of the images into it and of the results out of it."""
 
-import itertools
-import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.device import Array, Device, Step, resolve_device
-from phasediv.errors import InputError
-from phasediv.solver.model.workspace import Workspace
-from phasediv.solver.runtime.stages import CORRECTED, DESCENDING, REPEATED, Phase, Solver, Stages
+from phasediv.device import Array, Device, resolve_device
+from phasediv.solver.runtime.plan import Plan
+from phasediv.solver.scenes.extended.scene import ExtendedScene
+from phasediv.solver.scenes.point.scene import PointScene
 from phasediv.solver.setup import Setup
-from phasediv.solver.terms.term import DETAIL, SEARCH
 
-_SHRINK = 0.8  # between the batch sizes that are planned
-_SMALLEST_GPU_BYTES = 32 * 2**20  # below this a step takes the time of its launches, whatever its size
-_LEAST_COLD_STEPS = 4
 _STAGED_BYTES = 2 * 2**20  # below it the driver's own staging is quicker
 
 
@@ -38,122 +31,23 @@ class Inputs(NamedTuple):
     stated: Array | None
 
 
-class Footprint(NamedTuple):
-    """An engine takes at most `fixed` + `each` · capacity bytes.
-
-    The last level takes far more for each problem than the others, so it has one slot for `crowd` problems.
-    """
-
-    fixed: int
-    each: int
-    crowd: int
-
-
-@lru_cache(maxsize=32)
-def footprint(setup: Setup, device: Device) -> Footprint:
-    space, finest = (Workspace(resolve_device("cpu"), 0) for _ in range(2))
-    stages = Stages(space, setup)
-    for level in stages.fit.layout.levels:
-        Solver(stages, level, finest if level == DETAIL else space)
-
-    def each(space: Workspace) -> int:
-        # Each of the planned batch sizes has FFT plans of its own.
-        workspace = sum(device.fft_workspace(shape) * count for shape, count in space.transformed.items())
-        return space.problem_bytes + math.ceil(workspace / (1 - _SHRINK))
-
-    crowd = max(math.ceil(each(finest) / each(space)), 1)
-    return Footprint(
-        space.table_bytes + finest.table_bytes + each(finest), each(space) + each(finest) // crowd, crowd
-    )
-
-
-class Engine:
-    """Solves up to `capacity` problems at a time, on the current stream, for one thread at a time.
-
-    Problems that leave a level drop out: the rest move to the first slots, and a smaller plan takes over.
-    Levels and plans are made when they are first needed.
-    """
-
+class Engine(Plan):
     def __init__(self, setup: Setup, device: Device, capacity: int, threads: int = 1) -> None:
-        self.setup, self.device, self.capacity, self.threads = setup, device, capacity, threads
-        self._stages = stages = Stages(Workspace(device, capacity, threads), setup)
-        self.outputs, self._levels = stages.outputs, stages.fit.layout.levels
-        self._solvers: dict[int, Solver] = {}
-        self._graphs: dict[tuple[Phase, int, int, bool], Step] = {}
-        self._report = device.pinned(stages.report.shape, np.int32)
-        self._fetch_report = device.bind_copy(self._report, stages.report)
-        self._prepare = device.record([*stages.prepare(self._solver(SEARCH)), self._fetch_report])
-        self._carry_over = stages.search.carry_over(self.outputs.arrays["reliable"])
-        self._cold = False
+        super().__init__(setup, device, capacity, threads)
+        self._pixels = [cast(ExtendedScene | PointScene, scene).pixels for scene in self._stages.scenes]
         self._staging: dict[int, NDArray[np.uint8]] = {}
-
-    def plan_all(self) -> None:
-        """Plan now all that would otherwise be planned when it is first needed."""
-        for size in self._sizes(SEARCH):
-            self._graph(Phase.SEARCH, SEARCH, size)
-        for level, corrected in itertools.product(self._levels[1:], (False, True)):
-            self._graph(Phase.FINISH, level, 0, corrected)
-            self._graph(Phase.DEAL, level)
-            phases = (Phase.REVIEW, Phase.DESCENT, *[Phase.SCREEN] * (level != DETAIL))
-            for phase, size in itertools.product(phases, self._sizes(level)):
-                self._graph(phase, level, size, corrected)
 
     def load(self, inputs: Inputs) -> None:
         """Slots beyond the given problems are blanked, so that they end at once."""
         device, count = self.device, len(inputs.images[0])
-        for scene, images, mask in zip(self._stages.scenes, inputs.images, inputs.masks, strict=True):
-            raw = scene.pixels.raw
-            device.copy_into(raw[:count].reshape(images.shape), self._staged(scene.pixels.raw, images))
+        for pixels, images, mask in zip(self._pixels, inputs.images, inputs.masks, strict=True):
+            raw = pixels.raw
+            device.copy_into(raw[:count].reshape(images.shape), self._staged(pixels.raw, images))
             if count < self.capacity:
                 raw[count:].fill(0)
-            if mask is not None and scene.pixels.mask is not None:
-                device.copy_into(scene.pixels.mask[:count].reshape(images.shape), mask)
-        start = self._stages.search.beginning.start
-        if inputs.stated is not None:
-            device.copy_into(self._stages.search.beginning.stated[:count], inputs.stated)
-        if inputs.start is not None:
-            device.copy_into(start[:count], inputs.start)
-        elif not self._cold:
-            start.fill(np.nan)
-        self._cold = inputs.start is None
-
-    def run(self, from_last: bool = False) -> None:
-        """Fill `outputs`; the last of the work may still be queued on return.
-
-        With `from_last`, each problem starts from its last answer, if that was reliable.
-        """
-        if from_last:
-            self._carry_over()
-            self._cold = False
-        self._prepare()
-        if self._cold and self.device.name == "gpu":
-            for _ in range(_LEAST_COLD_STEPS):  # no problem ends sooner, so there is no need to look
-                self._graph(Phase.SEARCH, SEARCH, self.capacity)()
-        self.device.synchronize()
-        self._refuse_repeats()
-        while self._report[SEARCH]:
-            self._run(Phase.SEARCH, SEARCH, self._size(SEARCH))
-        last = SEARCH
-        for level in self._levels[1:]:
-            last = level if self._report[level] else last
-            self._calibrate(level)
-        self._graph(Phase.FINISH, last, 0, bool(self._report[CORRECTED]))()
-
-    def _calibrate(self, level: int) -> None:
-        screening = level != DETAIL or self.setup.slopes_at is not None
-        while self._report[level]:
-            size = self._size(level)
-            self._run(Phase.SCREEN if screening else Phase.REVIEW, level, size)
-            if not screening:
-                while self._report[DESCENDING]:
-                    self._run(Phase.DESCENT, level, size)
-                self._run(Phase.DEAL, level, 0)
-            screening = self.setup.slopes_at is not None
-
-    def _run(self, phase: Phase, level: int, size: int) -> None:
-        corrected = phase not in (Phase.SEARCH, Phase.DEAL) and bool(self._report[CORRECTED])
-        self._graph(phase, level, size, corrected)()
-        self.device.synchronize()
+            if mask is not None and pixels.mask is not None:
+                device.copy_into(pixels.mask[:count].reshape(images.shape), mask)
+        self.begin_from(inputs.start, inputs.stated)
 
     def results_on_host(self) -> NDArray[np.uint8]:
         """`outputs.block`, valid until the next run."""
@@ -177,52 +71,3 @@ class Engine:
         staged = self._pinned_like(target)[: images.size * dtype.itemsize].view(dtype).reshape(images.shape)
         resolve_device("cpu").copy_into(staged, images)
         return staged
-
-    def _refuse_repeats(self) -> None:
-        if (pair := int(self._report[REPEATED])) >= 0:
-            first, second = self._stages.scenes[0].pixels.unlike[pair]
-            raise InputError(
-                f"channels {first + 1} and {second + 1} hold the same image, though their diversities differ;"
-                " was one file given twice?"
-            )
-
-    def _solver(self, level: int) -> Solver:
-        if level not in self._solvers:
-            space = self._stages.fit.space
-            if level == DETAIL:
-                slots = max(self.capacity // footprint(self.setup, self.device).crowd, 1)
-                space = Workspace(self.device, slots, self.threads)
-            self._solvers[level] = Solver(self._stages, level, space)
-        return self._solvers[level]
-
-    def _sizes(self, level: int) -> list[int]:
-        """The batch sizes that are planned, smallest first."""
-        _, each, crowd = footprint(self.setup, self.device)
-        smallest = (
-            1
-            if self.device.name == "cpu"
-            else _SMALLEST_GPU_BYTES // (each * (crowd if level == DETAIL else 1))
-        )
-        return _shrinking(self._solver(level).level.space.capacity, max(smallest, 1))
-
-    def _size(self, level: int) -> int:
-        """The least that holds the problems at a level, or else the largest."""
-        sizes = self._sizes(level)
-        return next((size for size in sizes if size >= self._report[level]), sizes[-1])
-
-    def _graph(self, phase: Phase, level: int, size: int = 0, corrected: bool = False) -> Step:
-        key = (phase, level, size, corrected)
-        if key not in self._graphs:
-            steps = self._solver(level).steps(phase, size, corrected)
-            self._graphs[key] = self.device.record(
-                steps if phase is Phase.FINISH else [*steps, self._fetch_report]
-            )
-        return self._graphs[key]
-
-
-@lru_cache(maxsize=64)
-def _shrinking(largest: int, smallest: int) -> list[int]:
-    sizes = [largest]
-    while sizes[0] > smallest:
-        sizes.insert(0, max(int(sizes[0] * _SHRINK), 1))
-    return sizes

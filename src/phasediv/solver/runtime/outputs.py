@@ -45,10 +45,10 @@ def fields_of(setup: Setup) -> dict[str, Field]:
         "terms": Field((3, len(layout.instrument_columns))),
         "fine": Field((frames, 3, len(layout.fine_columns)), by_frame=True),
     }
-    if setup.slopes_at is not None:
-        columns = layout.columns(setup.slopes_at)
+    if setup.slopes is not None:
+        columns = layout.columns(setup.slopes.level)
         fields["gradient"] = Field((len(setup.views), frames, columns))
-        fields["normal"] = Field((len(layout.free), columns, columns))
+        fields["normal"] = Field((len(layout.free) * setup.slopes.curvature, columns, columns))
     if setup.scene == "point":
         fields |= {
             "flux": Field((channels,)),

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from phasediv.device import Device
-from phasediv.solver.runtime.engine import Engine, footprint
+from phasediv.solver.runtime.engine import Engine
+from phasediv.solver.runtime.plan import footprint
 from phasediv.solver.setup import Setup
 
-_MOST_KINDS = 4
+_MOST_KINDS = 8
 
 _lock = threading.Lock()
 _idle: list[Engine] = []  # oldest first
@@ -39,14 +40,16 @@ def idle_bytes(device: Device) -> int:
 
 
 def make_room(kind: Kind, workers: int, budget: int) -> None:
-    """Drop the oldest engines of other kinds, until those left and this call's own fit the budget."""
-    room = budget - workers * kind.size
+    """Drop idle engines, other kinds and the oldest first, until those left and this call's own fit the budget.
+
+    Further engines of this kind may belong to a thread that is between two calls like this one.
+    """
     with _lock:
         alike = [engine for engine in _idle if Kind.of(engine) == kind]
-        others = [engine for engine in _idle if engine not in alike]
+        others = [engine for engine in _idle if engine not in alike] + alike[workers:]
         while others and (
-            sum(Kind.of(engine).size for engine in others) > room
-            or len(set(map(Kind.of, others))) >= _MOST_KINDS
+            sum(Kind.of(engine).size for engine in others) > budget - workers * kind.size
+            or len(set(map(Kind.of, others)) | {kind}) > _MOST_KINDS
         ):
             del others[0]
         _idle[:] = others + alike[:workers]

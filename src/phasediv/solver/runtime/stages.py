@@ -1,16 +1,17 @@
 """Every array of a plan, and the order of its steps. Making them launches nothing, so it also measures a plan."""
 
+from collections.abc import Callable
 from enum import Enum, auto
 
 import numpy as np
 
-from phasediv.device import Array, Step, team_kernel
+from phasediv.device import Array, Step, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.model import search_state as at
-from phasediv.solver.model.fit import Evaluation, Fit, Level
+from phasediv.solver.model.fit import CORRECTED, Evaluation, Fit, Level
 from phasediv.solver.model.workspace import Workspace
-from phasediv.solver.prepare.pixels import BAD
 from phasediv.solver.runtime.outputs import Outputs
+from phasediv.solver.scenes import Scene
 from phasediv.solver.scenes.extended.scene import ExtendedScene
 from phasediv.solver.scenes.point.scene import PointScene
 from phasediv.solver.search.coupling import Coupling
@@ -22,8 +23,8 @@ from phasediv.solver.trust.errors import ErrorBars
 from phasediv.solver.trust.verdict import Verdict
 
 _LISTING_LANES = 256
-# `Stages.report` counts the problems at each level, and then holds these.
-CORRECTED, DESCENDING, REPEATED = DETAIL + 1, DETAIL + 2, DETAIL + 3
+
+MakeScene = Callable[[Fit, int], Scene]
 
 
 class Phase(Enum):
@@ -68,7 +69,7 @@ def _export(slot: int, found: Evaluation, state: Array, gradient: Array, normal:
     problem = found.active[slot]
     if problem < 0:
         return
-    count = normal.shape[2]
+    count = gradient.shape[3]
     for row, p in m.spread(gradient.shape[1] * gradient.shape[2], count):
         view, frame = row // gradient.shape[2], row % gradient.shape[2]
         gradient[problem, view, frame, p] = found.gradient[slot, view, frame, p]
@@ -78,36 +79,27 @@ def _export(slot: int, found: Evaluation, state: Array, gradient: Array, normal:
         state[problem, at.LEVEL] = at.DONE
 
 
-@team_kernel
-def _record(
-    problem: int, state: Array, trail: Array, levels: Array, out: tuple[Array, Array, Array, Array]
-) -> None:
-    history, iterations, misfit, masked = out
-    last, bad = int(state[problem, at.BEST_STEPS]) - 1, 0.0
-    for step in range(m.lane(), history.shape[1], m.lanes()):
-        history[problem, step] = trail[problem, min(step, last)] if last >= 0 else 0.0
-    for image in range(m.lane(), levels.shape[1], m.lanes()):
-        bad += levels[problem, image, BAD]
-    bad = m.team_sum(bad)
-    if m.lane() == 0:
+@map_kernel
+def _record(problem: int, step: int, state: Array, trail: Array, out: tuple[Array, Array, Array]) -> None:
+    history, iterations, misfit = out
+    last = int(state[problem, at.BEST_STEPS]) - 1
+    history[problem, step] = trail[problem, min(step, last)] if last >= 0 else 0.0
+    if step == 0:
         iterations[problem], misfit[problem] = int(state[problem, at.STEPS]), state[problem, at.BEST_MISFIT]
-        masked[problem] = int(bad)
 
 
 class Stages:
     """What all levels share."""
 
-    def __init__(self, space: Workspace, setup: Setup) -> None:
+    def __init__(self, space: Workspace, setup: Setup, scene: MakeScene | None = None) -> None:
         self.fit, self.outputs = Fit(space, setup), Outputs(space, setup)
-        kind = PointScene if setup.scene == "point" else ExtendedScene
+        kind: MakeScene = scene or (PointScene if setup.scene == "point" else ExtendedScene)
         self.scenes = [kind(self.fit, index) for index in range(len(setup.views))]
         self.search = Search(self.fit)
-        self.report = space.table(np.full(REPEATED + 1, -1), np.int32)
 
     def prepare(self, first: "Solver") -> list[Step]:
         return [
             *(step for scene in self.scenes for step in scene.prepare()),
-            *self.scenes[0].pixels.checks(self.fit.unknowns.doubts, self.report[REPEATED:]),
             self.search.reset(),
             *(step for model in first.models for step in model.begin()),
             self.deal_slots(),
@@ -116,15 +108,16 @@ class Stages:
     def deal_slots(self) -> Step:
         fit = self.fit
         return fit.space.bind(
-            _deal_slots, (DETAIL + 1,), fit.unknowns.state, fit.slots, self.report, lanes=_LISTING_LANES
+            _deal_slots, (DETAIL + 1,), fit.unknowns.state, fit.slots, fit.report, lanes=_LISTING_LANES
         )
 
     def finish(self, last: "Solver", corrected: bool) -> list[Step]:
         fit, out = self.fit, self.outputs.arrays
-        found = (fit.unknowns.state, self.search.trail.best_history, self.scenes[0].pixels.levels)
-        records = tuple(out[name] for name in ("history", "iterations", "misfit", "masked"))
+        records = tuple(out[name] for name in ("history", "iterations", "misfit"))
         return [
-            fit.space.bind(_record, (fit.space.capacity,), *found, records, lanes=32),
+            fit.space.bind(
+                _record, out["history"].shape, fit.unknowns.state, self.search.trail.best_history, records
+            ),
             *(step for model in last.models for step in model.finish(out, corrected)),
         ]
 
@@ -143,14 +136,15 @@ class Solver:
         if number != SEARCH:
             out = stages.outputs.arrays
             self.verdict = Verdict(ErrorBars(self.optimiser.evidence, out), stages.search.trail.misfits, out)
-            self.descent = Descent(self.optimiser.newton, stages.search.trail, stages.report[CORRECTED:])
+            self.descent = Descent(self.optimiser.newton, stages.search.trail, stages.fit.report[CORRECTED:])
 
-    def gradient(self, count: int) -> list[Step]:
-        return [step for model in self.models for step in model.objective.steps(count)]
-
-    def curvature(self, count: int) -> list[Step]:
-        steps = [step for model in self.models for step in model.curvature.steps(count)]
-        return steps + self.models[0].whole_curvature(count) + self.coupling.common_block(count)
+    def evaluate(self, count: int, curvature: bool) -> tuple[list[Step], list[Step]]:
+        parts = [model.evaluate(count, curvature) for model in self.models]
+        gradient, matrix = ([step for part in side for step in part] for side in zip(*parts, strict=True))
+        if curvature:
+            matrix += self.models[0].whole_curvature(count)
+            matrix += self.coupling.common_block(count) if self.models[0].coupled else []
+        return gradient, matrix
 
     def steps(self, phase: Phase, count: int, corrected: bool) -> list[Step]:
         """`corrected` says that some problem has a term that acts on its images."""
@@ -162,18 +156,25 @@ class Solver:
             return [deal]
         steps = [step for model in self.models if corrected for step in model.correct(active, count)]
         if phase is Phase.DESCENT:
-            return [*steps, *self.gradient(count), self.optimiser.judge(count), *self.descent.steps(count)]
+            return [
+                *steps,
+                *self.evaluate(count, False)[0],
+                self.optimiser.judge(count),
+                *self.descent.steps(count),
+            ]
         if phase is not Phase.SEARCH:
             steps += [step for model in self.models for step in model.measure(count)]
-        if level.number == level.fit.setup.slopes_at:
-            out = self.stages.outputs.arrays
-            export = level.space.bind(
-                _export, (count,), level.evaluation, level.fit.unknowns.state, out["gradient"], out["normal"]
-            )
-            return [*steps, fork(self.gradient(count), self.curvature(count)), export, deal]
-        inversion = self.optimiser.newton.inversion(active, count, damped=phase is Phase.SEARCH)
-        steps += [fork(self.gradient(count), self.curvature(count) + inversion)]
-        steps += self.optimiser.advance(count, self.coupling.refinement(count))
+        if (slopes := level.fit.setup.slopes) and phase is not Phase.SEARCH:
+            out = [self.stages.outputs.arrays[name] for name in ("gradient", "normal")]
+            export = level.space.bind(_export, (count,), level.evaluation, level.fit.unknowns.state, *out)
+            return [*steps, fork(*self.evaluate(count, slopes.curvature)), export, deal]
+        gradient, curvature = self.evaluate(count, True)
+        steps += [
+            fork(gradient, curvature + self.optimiser.newton.inversion(active, count, phase is Phase.SEARCH))
+        ]
+        steps += self.optimiser.advance(
+            count, self.coupling.refinement(count) if self.models[0].coupled else []
+        )
         if phase is Phase.SEARCH:
             return [*steps, deal]
         return [

@@ -6,8 +6,6 @@ many times the price of a gradient. The steps themselves supply what it lacks.
 
 from typing import NamedTuple
 
-import numpy as np
-
 from phasediv.device import Array, Step, formula, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.model import search_state as at

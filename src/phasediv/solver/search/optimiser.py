@@ -10,10 +10,10 @@ from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import ALWAYS, FREE, HELD, NEUTRAL, Fit, Level, Unknowns
 from phasediv.solver.search.acceptance import judge
-from phasediv.solver.search.review import Rules, conclude_or_go_on
 from phasediv.solver.search.evidence import Evidence
 from phasediv.solver.search.newton import Newton
 from phasediv.solver.search.restarts import Restarts, end_search
+from phasediv.solver.search.review import Rules, conclude_or_go_on
 from phasediv.solver.search.selection import Selection
 from phasediv.solver.search.stepping import move
 from phasediv.solver.search.trail import FIRST_BAND, Trail, begin_run, trail_of

@@ -18,7 +18,7 @@ from phasediv.solver.search.evidence import Tests, evidence_for
 from phasediv.solver.search.matrices import Inverses
 from phasediv.solver.search.newton import Vectors
 from phasediv.solver.search.stepping import propose, take_step
-from phasediv.solver.search.trail import Trail, forget_cost, trail_of
+from phasediv.solver.search.trail import Trail, trail_of
 from phasediv.solver.terms.term import DETAIL, Stage
 
 _PATIENCE, _MOST_ROUNDS = 8, 14  # after the first, a term that goes in and out no longer holds up the end

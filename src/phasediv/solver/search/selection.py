@@ -6,12 +6,12 @@ are weighed again after each. That takes no new evaluation, only a new inverse.
 
 import numpy as np
 
-from phasediv.device import Array, Step, formula, map_kernel, team_kernel
+from phasediv.device import Array, Step, formula, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import FREE, HELD, Columns, Evaluation, Unknowns, is_free
-from phasediv.solver.search.evidence import Evidence, Findings, Tests, evidence_for, is_tested
+from phasediv.solver.search.evidence import Evidence, Tests, evidence_for, is_tested
 from phasediv.solver.search.matrices import Inverses
 from phasediv.solver.search.prior import departure
 from phasediv.solver.search.trail import forget_cost

@@ -43,7 +43,7 @@ class DiversityScale(Term):
         return SEARCH if setup.scene == "point" else self.level
 
     def owners(self, setup: Setup) -> list[Owner]:
-        return [Owner()] if setup.diverse or not setup.fit_modes else []
+        return [Owner()] if setup.diverse or self.name in setup.stated else []
 
     def parameters(self, setup: Setup) -> list[Parameter]:
         return [Parameter("factor", 0.12)]

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from phasediv.errors import InputError
 from phasediv.optics import PupilGrid
-from phasediv.solver.model.grids import fast_side, quick_side, reach_of
 from phasediv.solver import tuned
+from phasediv.solver.model.grids import fast_side, quick_side, reach_of
 from phasediv.solver.setup import Setup, View
+from phasediv.solver.terms.fine_modes import FINE
 from phasediv.solver.terms.layout import layout_of
 from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH
 
@@ -82,7 +83,7 @@ def geometry_of(setup: Setup, view: View) -> Geometry:
         sampling,
         padded,
         (rows, columns),
-        (pupil(samples), finer, finer),
+        (finer if FINE in setup.stated else pupil(samples), finer, finer),
         tuple(map(curvature, orders)),
         field=field,
         margin=tuned.MARGIN * min(sampling * max(2, reach / 2), side / 16),

@@ -2,7 +2,7 @@
 
 from phasediv.device import Array, Step, team_kernel
 from phasediv.device import maths as m
-from phasediv.solver.model.fit import Fit, Level
+from phasediv.solver.model.fit import REPEATED, Fit, Level
 from phasediv.solver.prepare.pixels import UNIT, Pixels
 from phasediv.solver.prepare.registration import Placing, Registration
 from phasediv.solver.prepare.spectra import Spectra
@@ -52,7 +52,7 @@ class ExtendedScene:
     def __init__(self, fit: Fit, index: int) -> None:
         setup, view = fit.setup, fit.setup.views[index]
         self.fit, self.index, self.geometry = fit, index, geometry_of(setup, view)
-        self.pixels = Pixels(fit.space, view, setup.frames)
+        self.pixels = Pixels(fit.space, view, setup.frames, fit.report[REPEATED:])
         self.registration = Registration(self.pixels, setup.frames, setup.aligned)
         self.window = Window(self.registration, self.geometry)
         self.spectra = Spectra(fit, index, self.window, Trend(self.pixels))
@@ -65,10 +65,10 @@ class ExtendedScene:
         placing = self.fit.space.device.fork(
             self.registration.steps() + self.window.steps(), self.spectra.trend.steps()
         )
-        return [*self.pixels.steps(), placing, *self.spectra.steps(), *self.weights.steps()]
+        checks = [] if self.index else self.pixels.checks(self.fit.unknowns.doubts)
+        return [*self.pixels.steps(), *checks, placing, *self.spectra.steps(), *self.weights.steps()]
 
     def nodes(self, level: Level) -> int:
-        """The complex numbers through which this view couples the frames of a burst."""
         return int(nodes_of(self.geometry.curvature[level.number])[0].shape[1])
 
     def model(self, coupling: Coupling, earlier_nodes: int) -> "ExtendedModel":
@@ -78,23 +78,25 @@ class ExtendedScene:
 class ExtendedModel:
     """One level's cost, gradient and curvature."""
 
+    coupled = True
+
     def __init__(self, scene: ExtendedScene, coupling: Coupling, earlier_nodes: int) -> None:
         self.scene, self.level = scene, coupling.newton.level
         self.objective = Objective(self.level, scene.weights, scene.scratch)
         self.curvature = Curvature(self.objective, coupling, earlier_nodes)
 
     def begin(self) -> list[Step]:
-        """At the first level, once the unknowns have their first values."""
         everyone = (self.level.fit.everyone, self.level.space.capacity)
         return self.curvature.gather_signal(*everyone) + self.correct(*everyone)
 
+    def evaluate(self, count: int, curvature: bool) -> tuple[list[Step], list[Step]]:
+        return self.objective.steps(count), self.curvature.steps(count) if curvature else []
+
     def measure(self, count: int) -> list[Step]:
-        """At the start of a review."""
         active = self.level.evaluation.active
         return self.scene.noise.steps(active, count) + self.curvature.gather_signal(active, count)
 
     def whole_curvature(self, count: int) -> list[Step]:
-        """For the first view, once all have added theirs."""
         profiles, columns = self.scene.spectra.profiles, self.curvature.columns
         return [] if self.level.number == SEARCH else [profiles.spread(self.level, columns.profile, count)]
 
@@ -105,6 +107,7 @@ class ExtendedModel:
             images = (out[camera_field(scene.index)], None if scene.index else out["residuals"])
             steps += scene.restoration.steps(self.objective.propagation, *images)
         if scene.index == 0:
+            steps.append(scene.pixels.count_bad(out["masked"]))
             found = (fit.unknowns.x, scene.columns, scene.registration.placing, scene.spectra.noise.level)
             described = (out["shift"], out["gain"], out["noise"])
             steps.append(
@@ -115,7 +118,6 @@ class ExtendedModel:
         return steps
 
     def correct(self, problems: Array, count: int) -> list[Step]:
-        """Brings the images up to date with the terms that act on them."""
         return correct_images(
             self.objective.corrections, self.scene.spectra, self.scene.scratch.padded, problems, count
         )

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from phasediv.device import Array, Step, map_kernel
 from phasediv.device import maths as m
-from phasediv.solver.model.fit import Fit, Inlined, Level, Unknowns
+from phasediv.solver.model.fit import REPEATED, Fit, Inlined, Level, Unknowns
 from phasediv.solver.model.formulas import part
 from phasediv.solver.prepare.cutouts import Cutouts, Source
 from phasediv.solver.prepare.finder import LEVEL, NOISE, Finder
@@ -93,14 +93,19 @@ class PointScene:
     """What all levels share."""
 
     def __init__(self, fit: Fit, index: int) -> None:
-        self.fit, self.pixels = fit, Pixels(fit.space, fit.setup.views[index], 1)
+        self.fit, self.pixels = fit, Pixels(fit.space, fit.setup.views[index], 1, fit.report[REPEATED:])
         self.finder = Finder(self.pixels, geometry_of(fit.setup))
         self.cutouts = Cutouts(fit, self.finder)
         self.noise, self.planes = ResidualNoise(self.cutouts), Planes.of(self.cutouts)
         self.columns = fit.image_columns(0, DETAIL)
 
     def prepare(self) -> list[Step]:
-        return [*self.pixels.steps(), *self.finder.steps(self.fit.unknowns.signal), *self.cutouts.steps()]
+        return [
+            *self.pixels.steps(),
+            *self.pixels.checks(self.fit.unknowns.doubts),
+            *self.finder.steps(self.fit.unknowns.signal),
+            *self.cutouts.steps(),
+        ]
 
     def nodes(self, level: Level) -> int:
         return 0
@@ -112,6 +117,8 @@ class PointScene:
 class PointModel:
     """One level's cost, gradient and curvature."""
 
+    coupled = False
+
     def __init__(self, scene: PointScene, level: Level) -> None:
         self.scene, self.level = scene, level
         self.objective = Objective(level, scene.cutouts, scene.planes)
@@ -119,6 +126,9 @@ class PointModel:
 
     def begin(self) -> list[Step]:
         return []
+
+    def evaluate(self, count: int, curvature: bool) -> tuple[list[Step], list[Step]]:
+        return self.objective.steps(count), self.curvature.steps(count) if curvature else []
 
     def measure(self, count: int) -> list[Step]:
         return self.scene.noise.steps(self.level.evaluation.active, count)
@@ -145,6 +155,7 @@ class PointModel:
                 scene.finder.geometry.sampling,
                 described,
             ),
+            scene.pixels.count_bad(out["masked"]),
             bind(_relate, out["flux"].shape, described),
         ]
         if fit.setup.image:
