@@ -51,11 +51,17 @@ def cell_shares(
 class Binning:
     """target = rows · source · columnsᵀ, for two matrices that are mostly zeros."""
 
-    def __init__(self, space: Workspace, rows: NDArray[np.float64], columns: NDArray[np.float64]) -> None:
+    def __init__(
+        self,
+        space: Workspace,
+        rows: NDArray[np.float64],
+        columns: NDArray[np.float64],
+        dtype: type = np.float32,
+    ) -> None:
         self.space = space
         self.rows, self.columns = self._taps(rows), self._taps(columns)
-        self.halfway = space.array(len(rows), columns.shape[1])
-        self.target = space.array(len(rows), len(columns))
+        self.halfway = space.array(len(rows), columns.shape[1], dtype=dtype)
+        self.target = space.array(len(rows), len(columns), dtype=dtype)
 
     def steps(self, problems: Array, count: int, source: Array) -> list[Step]:
         bind, halfway, target = self.space.bind, self.halfway, self.target

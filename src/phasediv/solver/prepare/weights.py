@@ -126,14 +126,16 @@ class _Weighed(NamedTuple):
         The weighted power that stands above the noise.
     squares : (strip,)
         Partial sums of the squared weights.
-    residual : (rows, columns)
-        The weighted residual's power, summed over images. The objective fills it in where there is weight.
+    residual, slopes : (rows, columns), complex
+        The objective fills these in where there is weight: the cost's packed slope along the first two transfer
+        functions; and as real and imaginary parts, the weighted residual's power in all images and that slope's.
     """
 
     weights: Array
     signal: Array
     squares: Array
     residual: Array
+    slopes: Array
 
 
 @team_kernel
@@ -177,10 +179,8 @@ def _weigh(
             )
             total += 2.0 * weight * weight
             if weight == 0.0:
-                out.residual[problem, y, x], out.residual[problem, mirror(y, height), mirror(x, width)] = (
-                    0.0,
-                    0.0,
-                )
+                for plane in (out.residual[problem], out.slopes[problem]):
+                    plane[y, x], plane[mirror(y, height), mirror(x, width)] = 0j, 0j
     total = m.team_sum(total)
     if m.lane() == 0:
         out.squares[problem, strip] = total
@@ -242,7 +242,7 @@ class Weights:
             space.array(*half),
             space.array(rows, columns),
             space.array(strips_of(half)),
-            space.array(rows, columns),
+            *(space.array(rows, columns, dtype=np.complex64) for _ in range(2)),
         )
         self._scene = _Scene(
             spectra.trend.terms, spectra.noise.level, spectra.noise.contrast, spectra.edge_variance

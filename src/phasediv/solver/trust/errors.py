@@ -15,6 +15,7 @@ from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import FREE, Unknowns
 from phasediv.solver.search.evidence import Evidence, Findings, Tests, block_of, evidence_for, is_tested
 from phasediv.solver.search.matrices import Inverses
+from phasediv.solver.terms.term import DETAIL
 
 _MOST_TERMS = 32
 
@@ -60,6 +61,7 @@ def _write_wavefront(
     tests: Tests,
     found: Findings,
     units: Units,
+    detail: bool,
     out: Wavefronts,
 ) -> None:
     chances = m.scratch(_MOST_TERMS)
@@ -77,7 +79,7 @@ def _write_wavefront(
         size += x[i] * x[j] * units.overlap[i, j]
         noise += (inverse[last, i, j] + (inverse[frame, i, j] if last > 0 else 0.0)) * units.overlap[i, j]
     size = abs(m.team_sum(size))
-    widening = 1.0 + tuned.MODEL_BIAS**2 * size / max(m.team_sum(noise), 1e-20)
+    widening = (tuned.BENT**2 if detail else 1.0) + tuned.MODEL_BIAS**2 * size / max(m.team_sum(noise), 1e-20)
     for i, j in m.spread(modes, modes):
         value = widening * (
             inverse[last, i, j]
@@ -163,7 +165,7 @@ class ErrorBars:
     def steps(self, count: int) -> list[Step]:
         evidence, inverses, level = self.evidence, self.evidence.newton.inverses, self.evidence.newton.level
         fit, bind, ended = level.fit, level.space.bind, (level.evaluation.active, level.fit.unknowns)
-        found = (inverses, evidence.tests, evidence.findings, self.units)
+        found = (inverses, evidence.tests, evidence.findings, self.units, level.number == DETAIL)
         variances = (inverses.inverse, evidence.tests, evidence.findings.variance)
         return [
             bind(_write_wavefront, (count, fit.setup.frames), *ended, *found, self.wavefronts, lanes=128),

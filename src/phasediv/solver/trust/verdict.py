@@ -7,6 +7,7 @@ import numpy as np
 from phasediv.device import Array, Step, formula, map_kernel
 from phasediv.optics import Zernike
 from phasediv.optics.grid import disc_quadrature, without_plane
+from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import FREE, Fit, Unknowns
 from phasediv.solver.result import Doubt
@@ -86,7 +87,9 @@ def _doubts(state: Array, misfit: float, single: bool, too_wide: bool) -> int:
     stray = not single and stands_out(misfit, state[at.MISFIT])
     found = _RESIDUAL if stray or (too_wide and not misfit <= HIGH_MISFIT) else 0
     found += _UNCERTAIN if too_wide else 0
-    found += _AMBIGUOUS if single and (alone or state[at.RIVAL_LEAD] < _CLEAR_LEAD) else 0
+    # The search compared its runs under the stated instrument. Where that was far off, the comparison says nothing.
+    compared = state[at.FIRST_MISFIT] < tuned.SUSPECT_MISFIT * state[at.MISFIT]
+    found += _AMBIGUOUS if single and compared and (alone or state[at.RIVAL_LEAD] < _CLEAR_LEAD) else 0
     return found + (_NOT_CONVERGED if state[at.CONVERGED] == 0.0 else 0)
 
 

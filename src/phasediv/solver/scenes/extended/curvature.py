@@ -66,10 +66,10 @@ class _Nodes(NamedTuple):
 
 
 class _Signal(NamedTuple):
-    """By problem: the weighted power at each node, the weight of each cell, and the window's mean square."""
+    """By problem: the weighted power at each node, the weight of each frequency, and the window's mean square."""
 
     power: Array
-    weight: Array
+    weights: Array
     fill: Array
     pixels: float
 
@@ -189,9 +189,9 @@ def _make_rows(
             )
             change = change * (size * nodes.factors[slot, first + k, n])
         elif columns.acting[p, k] > 0.0:
-            middle = signal.weight.shape[1] // 2
+            # A slope's light lies in the first frequencies, where the weights rise steeply.
             level = (
-                signal.weight[problem, middle, middle] * m.sqrt(signal.pixels * signal.fill[problem])
+                signal.weights[problem, 1, 1] * m.sqrt(signal.pixels * signal.fill[problem])
                 if n == 0
                 else 0.0
             )
@@ -226,7 +226,7 @@ class Curvature:
         self.binning = Binning(fit.space, rows[: self.grid.shape[0] // 2 + 1], columns)
         pupils, count = self.derivatives.pupils, table.shape[1]
         self.signal = _Signal(
-            self.binning.target, weights.cells.weight, spectra.noise.fill, float(np.prod(geometry.padded))
+            self.binning.target, weights.weighed.weights, spectra.noise.fill, float(np.prod(geometry.padded))
         )
         self.nodes = _Nodes(
             space.table(places, np.int32),

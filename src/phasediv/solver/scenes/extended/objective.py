@@ -84,7 +84,13 @@ class _Planes(NamedTuple):
 
 @map_kernel
 def _at_frequencies(
-    slot: int, y: int, x: int, active: Array, data: _Weighting, planes: _Planes, power: Array
+    slot: int,
+    y: int,
+    x: int,
+    active: Array,
+    data: _Weighting,
+    planes: _Planes,
+    power: tuple[Array, Array] | None,
 ) -> None:
     """Writes the weighted residuals.
 
@@ -126,7 +132,12 @@ def _at_frequencies(
             total += 0.5 * (m.abs2(slope[0]) + m.abs2(slope[1]))
         residual[pair, y, x], residual[pair, v, u] = here * weight, there * weight
     if power is not None and data.state[problem, at.BAND] >= at.FULL_BAND:
-        power[problem, y, column], power[problem, in_images[2], in_images[3]] = total, total
+        (here, there), (powers, slopes) = _both(residual, 0, place), (power[0][problem], power[1][problem])
+        slopes[y, column], slopes[in_images[2], in_images[3]] = here, there
+        powers[y, column], powers[in_images[2], in_images[3]] = (
+            m.cplx(total, m.abs2(here)),
+            m.cplx(total, m.abs2(there)),
+        )
 
 
 @map_kernel
@@ -219,7 +230,7 @@ class Objective:
             space.bind(_window, strips, found, spectra.window.working, *layout, planes.residual),
             space.transform(planes.residual, count),
             *self._along_corrections(count, data),
-            space.bind(_at_frequencies, half, found.active, data, planes, weights.weighed.residual),
+            space.bind(_at_frequencies, half, found.active, data, planes, weights.weighed[3:]),
             *propagation.backward(planes.residual, count),
         ]
 

@@ -2,9 +2,14 @@
 
 Whatever the model cannot fit, be it a scene that changed, fringes or filtering, then counts as noise where
 it lies. It sets the weights, and through them the error bars and the evidence for each term.
+
+An error in a transfer function is the same at all frequencies of a cell, so it does not average out as noise
+does. How far the residual adds up over a cell, its coherence, multiplies the noise.
 """
 
 from typing import NamedTuple
+
+import numpy as np
 
 from phasediv.device import Array, Step, formula, team_kernel
 from phasediv.device import maths as m
@@ -19,93 +24,148 @@ _FAINTEST = (
     0.05  # of a cell's first share of signal: the least that it keeps, so that it can be measured again
 )
 _INTERPOLATED = 0.125  # of a cell's mean weight that comes from each neighbour
+_CHANCE = 1.2  # a measured power over the true one
+_AROUND = 2  # cells over which the coherence is averaged
 
 
 class _Measures(NamedTuple):
-    """(problem, cell, cell): the weighted residual's mean power, and room to work."""
+    """(problem, cell, cell).
+
+    Attributes
+    ----------
+    residual, slopes
+        The means of those of `Weights.weighed`.
+    expected, found
+        Each cell's share of signal, and that times its residual over a good fit's.
+    coherent
+        Its share of signal times its coherence.
+    excess
+        Around it: the residual over a good fit's.
+    """
 
     residual: Array
-    squared: Array
+    slopes: Array
+    expected: Array
+    found: Array
+    coherent: Array
     excess: Array
 
 
-@formula
-def _neighbour(y: int, x: int, i: int, j: int, side: int, share: float) -> tuple[int, int, float]:
-    weight = (share if i else 1.0 - 2.0 * share) * (share if j else 1.0 - 2.0 * share)
-    return min(max(y + i, 0), side - 1), min(max(x + j, 0), side - 1), weight
+class _Sizes(NamedTuple):
+    """The window's mean fourth power by problem, the frequencies in a cell, and `Weights.threshold`."""
+
+    window: Array
+    channels: int
+    frequencies: float
+    threshold: float
 
 
 @formula
-def _excess(problem: int, y: int, x: int, cells: Cells, measures: _Measures, unit: float) -> float:
-    """The residual around a cell, over what a good fit leaves."""
-    found, expected = _DOUBTFUL, _DOUBTFUL
-    for i in range(-1, 2):
-        for j in range(-1, 2):
-            v, u, weight = _neighbour(y, x, i, j, cells.weight.shape[1], SMOOTHING)
-            weight *= cells.variance[problem, v, u]
-            found += weight * measures.residual[problem, v, u] * unit / cells.usual[problem, v, u]
-            expected += weight * measures.squared[problem, v, u]
-    return found / expected
+def _around(cells: Array, y: int, x: int, reach: int, share: float) -> float:
+    """A sum over the neighbours, with `share` to each side, or with equal weights for none."""
+    total, last = 0.0, cells.shape[0] - 1
+    for i in m.unrolled(2 * reach + 1):
+        for j in m.unrolled(2 * reach + 1):
+            weight = (
+                (1.0 - 2.0 * share if i == reach else share) * (1.0 - 2.0 * share if j == reach else share)
+                if share
+                else 1.0
+            )
+            total += weight * cells[min(max(y + i - reach, 0), last), min(max(x + j - reach, 0), last)]
+    return total
+
+
+@formula
+def _measure_cell(
+    problem: int, y: int, x: int, cells: Cells, measures: _Measures, unit: float, frequencies: float
+) -> None:
+    squared, powers = (
+        _around(cells.weight[problem], y, x, 1, _INTERPOLATED) ** 2,
+        measures.residual[problem, y, x],
+    )
+    share = min(squared * cells.variance[problem, y, x], 1.0) if powers.imag > 0.0 else 0.0
+    # The window leaks into cells that have next to no weight, but no residual exceeds the images.
+    noise = min(powers.real * unit / max(squared, 1e-30), 2.0 * cells.power[problem, y, x])
+    measures.expected[problem, y, x], measures.found[problem, y, x] = (
+        share,
+        share * noise / cells.usual[problem, y, x],
+    )
+    measures.coherent[problem, y, x] = (
+        share * frequencies * m.abs2(measures.slopes[problem, y, x]) / max(powers.imag, 1e-30)
+    )
 
 
 @team_kernel
 def _reweigh(
-    slot: int,
-    problems: Array,
-    cells: Cells,
-    measures: _Measures,
-    window: Array,
-    unknowns: Unknowns,
-    channels: int,
-    threshold: float,
+    slot: int, problems: Array, cells: Cells, measures: _Measures, sizes: _Sizes, unknowns: Unknowns
 ) -> None:
     problem, side, lit = problems[slot], cells.weight.shape[1], 0.0
     if problem < 0:
         return
-    for y, x in m.spread(side, side):
-        mean = 0.0
-        for i in range(-1, 2):
-            for j in range(-1, 2):
-                v, u, weight = _neighbour(y, x, i, j, side, _INTERPOLATED)
-                mean += weight * cells.weight[problem, v, u]
-        measures.squared[problem, y, x] = mean * mean
     for frame in range(m.lane(), unknowns.signal.shape[1], m.lanes()):
         lit += unknowns.signal[problem, frame]
     # The scene takes up one image's worth of the noise.
-    unit, found, usual = 1.0 / (window[problem] * max(channels * m.team_sum(lit) - 1.0, 1.0)), 0.0, 0.0
+    unit = 1.0 / (sizes.window[problem] * max(sizes.channels * m.team_sum(lit) - 1.0, 1.0))
     for y, x in m.spread(side, side):
-        measures.excess[problem, y, x] = _excess(problem, y, x, cells, measures, unit)
-        found += cells.first[problem, y, x] * cells.usual[problem, y, x] * measures.excess[problem, y, x]
-        usual += cells.first[problem, y, x] * cells.usual[problem, y, x]
-    misfit = m.team_sum(found) / max(m.team_sum(usual), 1e-20)
+        _measure_cell(problem, y, x, cells, measures, unit, sizes.frequencies)
+    m.barrier()
+    expected, found, usual = measures.expected[problem], 0.0, 0.0
     for y, x in m.spread(side, side):
-        excess, power = measures.excess[problem, y, x], max(cells.power[problem, y, x], 1e-10)
-        variance = max(cells.usual[problem, y, x] * max(excess, tuned.LEAST_NOISE), 1.0)
-        variance *= unknowns.state[problem, at.DISPERSION]
-        noise = 1.0 + max(cells.usual[problem, y, x] * (excess - _CHANCE), 0.0)
-        squared = (
-            max(1.0 - threshold * noise / power, _FAINTEST * max(1.0 - threshold / power, 0.0)) / variance
-        )
-        cells.variance[problem, y, x], cells.noise[problem, y, x] = variance, min(noise, power)
-        cells.weight[problem, y, x] = m.sqrt(squared)
-        cells.expected[problem, y, x] = squared * cells.usual[problem, y, x] * excess / max(misfit, 1e-20)
-
-
-_CHANCE = 1.2
+        counted = cells.first[problem, y, x] * cells.usual[problem, y, x]
+        if counted > 0.0:
+            excess = (_around(measures.found[problem], y, x, 1, SMOOTHING) + _DOUBTFUL) / (
+                _around(expected, y, x, 1, SMOOTHING) + _DOUBTFUL
+            )
+            measures.excess[problem, y, x], found, usual = excess, found + counted * excess, usual + counted
+    misfit = max(m.team_sum(found), 1e-20) / max(m.team_sum(usual), 1e-20)
+    for y, x in m.spread(side, side):
+        if cells.first[problem, y, x] > 0.0:
+            power, usual, measured = (
+                cells.power[problem, y, x],
+                cells.usual[problem, y, x],
+                measures.excess[problem, y, x] * cells.usual[problem, y, x],
+            )
+            coherence = (_around(measures.coherent[problem], y, x, _AROUND, 0.0) + 1.0) / (
+                _around(expected, y, x, _AROUND, 0.0) + 1.0
+            )
+            variance = max(measured, 1.0 + tuned.LEAST_NOISE * (usual - 1.0))
+            variance += (tuned.KAPPA - 1.0) * (min(variance, usual) - 1.0)
+            variance *= (
+                max(tuned.COHERENT * coherence, 1.0) ** tuned.COHERENT_POWER
+                * unknowns.state[problem, at.DISPERSION]
+            )
+            noise = 1.0 + max(measured - _CHANCE * usual, 0.0)
+            squared = (
+                max(1.0 - sizes.threshold * noise / power, _FAINTEST * (1.0 - sizes.threshold / power))
+                / variance
+            )
+            cells.variance[problem, y, x], cells.noise[problem, y, x] = variance, min(noise, power)
+            cells.weight[problem, y, x], cells.expected[problem, y, x] = (
+                m.sqrt(squared),
+                squared * measured / misfit,
+            )
 
 
 class ResidualNoise:
     def __init__(self, weights: Weights) -> None:
-        space, shape = weights.spectra.fit.space, weights.cells.power.shape[1:]
-        self.weights, self.binning = weights, Binning(space, *weights.means(0.0))
-        self.measures = _Measures(self.binning.target, *(space.array(*shape) for _ in range(2)))
+        spectra, space, band = weights.spectra, weights.spectra.fit.space, weights.band
+        self.weights = weights
+        self.binnings = [Binning(space, *weights.means(0.0), dtype=np.complex64) for _ in range(2)]
+        work = (space.array(*weights.cells.power.shape[1:]) for _ in range(4))
+        self.measures = _Measures(*(binning.target for binning in self.binnings), *work)
+        channels, frequencies = (
+            spectra.fit.setup.views[spectra.index].channels,
+            band.cell**2 / (band.down * band.across),
+        )
+        self.sizes = _Sizes(spectra.profiles.fourth_power, channels, frequencies, weights.threshold)
 
     def steps(self, problems: Array, count: int) -> list[Step]:
-        weights, spectra = self.weights, self.weights.spectra
-        fit, channels = spectra.fit, spectra.fit.setup.views[spectra.index].channels
-        given = (spectra.profiles.fourth_power, fit.unknowns, channels, weights.threshold)
+        weights, fit, (residual, slopes) = self.weights, self.weights.spectra.fit, self.binnings
         return [
-            *self.binning.steps(problems, count, weights.weighed.residual),
-            fit.space.bind(_reweigh, (count,), problems, weights.cells, self.measures, *given),
+            *residual.steps(problems, count, weights.weighed.residual),
+            *slopes.steps(problems, count, weights.weighed.slopes),
+            fit.space.bind(
+                _reweigh, (count,), problems, weights.cells, self.measures, self.sizes, fit.unknowns
+            ),
             weights.from_cells(problems, count),
         ]
