@@ -166,3 +166,25 @@ def test_random_wavefronts_have_the_size_asked_for(modes):
     x, y, weights = disc_quadrature(32)
     np.testing.assert_allclose((draws @ as_basis(modes).evaluate(x, y)) ** 2 @ weights, 0.49, rtol=1e-3)
     np.testing.assert_allclose(draws[0], random_wavefront(modes, 0.7, seed=3))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_karhunen_loeve_modes_keep_their_places_however_the_processor_rounds(seed, monkeypatch):
+    x, y = np.random.default_rng(0).uniform(-0.7, 0.7, (2, 40))
+    here, exact, random = KarhunenLoeve(500).evaluate(x, y), np.linalg.eigh, np.random.default_rng(seed)
+
+    def rounded(matrix):
+        variances, vectors = exact(matrix)
+        return variances * (1 + random.normal(0, 1e-12, len(matrix))), vectors * random.choice([-1, 1])
+
+    monkeypatch.setattr(np.linalg, "eigh", rounded)
+    np.testing.assert_allclose(KarhunenLoeve(500).evaluate(x, y), here, atol=1e-9)
+
+
+def test_karhunen_loeve_modes_of_equal_variance_lie_as_stored_results_have_them():
+    angle = np.arange(64) * 2 * np.pi / 64
+    folds = abs(np.fft.rfft(KarhunenLoeve(44).evaluate(0.9 * np.cos(angle), 0.9 * np.sin(angle)))).argmax(
+        axis=1
+    )
+    tied = [fold for fold in folds if fold < 4]
+    assert tied == [2, 2, 0, 1, 1, 3, 3, 0, 2, 2, 1, 1, 3, 3, 0, 2, 2, 3, 3, 1, 1, 0, 2, 2]

@@ -22,6 +22,11 @@ FIRST_MODE = 4  # piston, tip and tilt do not blur an image
 _HIGHEST_ORDER = 30  # the last radial order that MAX_MODES holds in full
 _RINGS = 48  # of the quadrature that projects modes on Zernike polynomials
 _BULK, _WHOLE = 0.9, 0.99  # shares of a mode's power that set its order and the length of its series
+# Each Karhunen-Loève mode with |m| = 2 or 3 has the very variance of one with |m| − 2, and rounding would
+# order the two differently on each processor. The higher |m| leads, except in these ties, counted from the
+# strongest. Stored coefficients depend on this table.
+_LOWER_FIRST = {2: (1, 2, 3, 4, 7), 3: (0, 1, 3, 5)}
+_TIE = 1e-6  # above the rounding of a variance, and below any true gap between two
 
 
 class Basis(ByContent, ABC):
@@ -223,10 +228,13 @@ class KarhunenLoeve(Basis):
             skipped = int(fold < 2)  # piston, tip and tilt
             orders = range(fold + 2 * skipped, fold + 2 * terms, 2)
             variances, vectors = np.linalg.eigh(zernike.kolmogorov_covariance(orders, fold))
-            for variance, vector in zip(variances, vectors.T, strict=True):
+            for rank, (variance, vector) in enumerate(zip(variances[::-1], vectors.T[::-1], strict=True)):
                 series = np.r_[np.zeros(skipped), vector * np.sign(vector[abs(vector).argmax()])]
-                modes += [_Eigenmode(variance, m, series) for m in sorted({-fold, fold})]
-        return sorted(modes, key=lambda mode: -mode.variance)[: self.count]
+                lead = 0 if fold not in _LOWER_FIRST else -_TIE if rank in _LOWER_FIRST[fold] else _TIE
+                modes += [
+                    (variance * (1 + lead), _Eigenmode(variance, m, series)) for m in sorted({-fold, fold})
+                ]
+        return [mode for _, mode in sorted(modes, key=lambda entry: -entry[0])[: self.count]]
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
