@@ -1,6 +1,9 @@
 """Transfers, ownership, budgets, other libraries' arrays and other streams."""
 
 import gc
+import os
+import subprocess
+import sys
 import tracemalloc
 import weakref
 
@@ -181,3 +184,50 @@ def test_a_user_may_record_a_kernel_in_a_graph_of_their_own(gpu):
     values.fill(4)
     graph.launch()
     assert to_host(out).tolist() == [4, 4, 4]
+
+
+def test_a_pinned_array_may_be_changed_once_upload_returns(gpu):
+    source, delay = gpu.pinned(4096, np.float32), gpu.zeros(1, np.float32)
+    source[:] = 1
+    slowly_fill.bind(gpu, (1,), delay, 0.0, 5_000_000)()
+    buffer = kernels.upload(source, device=gpu)
+    source[:] = 2
+    assert (kernels.download(buffer) == 1).all()
+
+
+@pytest.mark.parametrize("non_blocking", [True, False])
+def test_an_array_may_die_during_another_librarys_capture(gpu, non_blocking):
+    runtime, delay = gpu.xp.cuda.runtime, gpu.zeros(1, np.float32)
+    values, target = gpu.xp.ones(4096, np.float32), gpu.xp.ones(4, np.float32)
+    slowly_fill.bind(gpu, (1,), delay, 0.0, 5_000_000)()
+    result = kernels.mean(values, 0)
+    foreign = gpu.xp.cuda.Stream(non_blocking=non_blocking)  # never CuPy's current stream
+    foreign.begin_capture(runtime.streamCaptureModeGlobal)
+    runtime.memsetAsync(target.data.ptr, 0, target.nbytes, foreign.ptr)
+    del values
+    foreign.end_capture().launch(foreign)
+    foreign.synchronize()
+    assert result.get() == 1 and not target.any()
+
+
+def test_an_array_may_die_while_another_gpu_is_current(gpu):
+    if gpu.xp.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("one GPU")
+    side, delay = gpu.xp.cuda.Stream(non_blocking=True), gpu.zeros(1, np.float32)
+    with side:
+        values = gpu.xp.ones(4096, np.float32)
+    slowly_fill.bind(gpu, (1,), delay, 0.0, 5_000_000)()
+    result = kernels.mean(values, 0)
+    with gpu.xp.cuda.Device(1 - min(gpu.index, 1)) as other:
+        del values
+        assert gpu.xp.cuda.runtime.getDevice() == other.id
+    with side:
+        gpu.xp.full(4096, 5, np.float32)
+    assert result.get() == 1
+
+
+def test_the_order_holds_on_per_thread_default_streams(gpu):
+    chosen = ["-k", "being_written_on_another_stream or not_reused_by_its_stream"]
+    env = os.environ | {"CUPY_CUDA_PER_THREAD_DEFAULT_STREAM": "1"}
+    done = subprocess.run([sys.executable, "-m", "pytest", __file__, *chosen], env=env, capture_output=True)
+    assert b" 2 passed" in done.stdout, done.stdout.decode()

@@ -75,6 +75,8 @@ def gpu_problem() -> str | None:
         from phasediv.device.gpu import probe
 
         probe()
+    except DeviceError as error:
+        return str(error)
     except (ImportError, OSError, RuntimeError) as error:
         reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
         return f"CuPy or a CUDA library is missing or does not start ({reason}). Run {_INSTALL}"

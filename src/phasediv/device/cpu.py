@@ -92,13 +92,9 @@ class Cpu(Device):
         pass
 
     def free_memory(self) -> int:
-        import psutil
+        from phasediv.device import host_memory
 
-        available = int(psutil.virtual_memory().available)
-        # In a container or a cluster job, the group's limit is what counts.
-        limit = Path("/sys/fs/cgroup/memory.max")
-        if limit.exists() and (text := limit.read_text().strip()).isdigit():
-            available = min(available, int(text) - int(psutil.Process().memory_info().rss))
+        available = host_memory.available()
         if (budget := _BUDGET.get()) is not None:
             available = min(available, budget.limit - budget.used_bytes())
         return max(available, 0)

@@ -18,9 +18,9 @@ _SMALLER = "use a smaller batch, free other arrays or raise the budget"
 _RESTART = "a kernel in this process failed and CUDA cannot recover; restart the process"
 # The runtime and the driver use the same numbers.
 _ADVICE = {
-    2: _SMALLER,
+    2: f"{_SMALLER}, and see nvidia-smi for other processes",
     35: "the NVIDIA driver is older than this CUDA; update it, or install the extra for an older CUDA",
-    46: "another process holds the GPU exclusively; see nvidia-smi",
+    46: 'another process holds the GPU exclusively; see nvidia-smi, or use device="cpu"',
     214: "the GPU's memory is faulty; see nvidia-smi -q -d ECC",
     702: "the display's watchdog stopped a kernel; use a smaller batch or a GPU that drives no display",
     **dict.fromkeys((700, 710, 714, 715, 716, 717, 718, 719), _RESTART),

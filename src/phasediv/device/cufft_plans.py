@@ -38,12 +38,9 @@ class Plans:
     def lease(self, array: Array) -> Lease:
         """The plan for a batch of images. Its workspace comes from the memory pool, like any array."""
         # The last user's work may still be queued, so a plan is only reused on the same stream.
-        form = (
-            math.prod(array.shape[:-2]),
-            array.shape[-2:],
-            array.dtype,
-            cupy.cuda.get_current_stream().ptr,
-        )
+        stream = cupy.cuda.get_current_stream().ptr
+        thread = threading.get_ident() if stream == cupy.cuda.runtime.streamPerThread else None
+        form = (math.prod(array.shape[:-2]), array.shape[-2:], array.dtype, stream, thread)
         with self._lock:
             lease = self._leases.get((array.data.ptr, form))
             if lease is None:

@@ -18,7 +18,8 @@ from phasediv.device.base import Allocator, Array, Device, Shape, Step, Usage, n
 from phasediv.device.cuda_errors import CUDA_ERRORS, explain, explained
 from phasediv.device.foreign import is_gpu_array, plain
 from phasediv.device.lending import Fence, Loan
-from phasediv.device.streams import CAPTURE_LOCK, Fork, Graph, Stream
+from phasediv.device.streams import CAPTURE_LOCK, DEFAULT_STREAMS, Fork, Graph, Stream
+from phasediv.errors import DeviceError
 
 if TYPE_CHECKING:
     from phasediv.device.arguments import Layout
@@ -33,13 +34,28 @@ _LARGEST_SHARED = 2 * 2**20
 
 def probe() -> None:
     """Raise what CuPy raises if it cannot reach a GPU, its compiler or its transforms."""
-    from cupy.cuda import cufft, nvrtc
+    from cupy.cuda import cufft
 
     runtime.getDeviceCount()
-    nvrtc.getVersion()
     cufft.getVersion()
+    target_of(runtime.getDeviceProperties(runtime.getDevice()))
 
 
+def target_of(properties: dict[str, Any]) -> tuple[str, bool]:
+    """The architecture to compile for, and whether as PTX: the driver translates that for a newer card."""
+    from cupy.cuda import nvrtc
+
+    card, known = 10 * properties["major"] + properties["minor"], nvrtc.getSupportedArchs()
+    if card < min(known):
+        raise DeviceError(
+            f"CUDA {nvrtc.getVersion()[0]} cannot compile for this GPU (sm_{card}). From sm_50 to sm_72, "
+            "uninstall CuPy and run pip install '.[cuda12]' in your clone of phasediv"
+        )
+    nearest = max(each for each in known if each <= card)
+    return f"sm_{nearest}", nearest != card
+
+
+@explained
 def current_gpu() -> "Gpu":
     """The GPU that is current in this thread."""
     return _gpu(runtime.getDevice())
@@ -53,10 +69,10 @@ def _gpu(index: int) -> "Gpu":
 def adopt(array: Any) -> Array:
     """A GPU array of any library as a CuPy array on the same memory, ordered after its producer."""
     adopted = array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(plain(array))
-    fence, on_default_stream = current_gpu().fence, not get_current_stream().ptr
-    if on_default_stream:
+    fence, stream = current_gpu().fence, get_current_stream().ptr
+    if on_default_stream := stream in DEFAULT_STREAMS:
         with CAPTURE_LOCK:
-            fence.follow_all()
+            fence.follow_all(stream)
     if on_default_stream or adopted is not array:
         fence.guard(adopted)
     return adopted
@@ -65,6 +81,17 @@ def adopt(array: Any) -> Array:
 @explained
 def download(array: Any) -> np.ndarray:
     return np.asarray(adopt(array).get())
+
+
+class _Usage:
+    """A budget's pool, without the memory that is only held for work under way."""
+
+    def __init__(self, pool: Any, fence: Fence) -> None:
+        self._pool, self._fence = pool, fence
+
+    def used_bytes(self) -> int:
+        self._fence.release(wait=True)
+        return int(self._pool.used_bytes())
 
 
 class Gpu(Device):
@@ -84,12 +111,13 @@ class Gpu(Device):
         self._idle_streams: list[Any] = []
 
     def _allocating(self, allocate: Callable[..., T], *arguments: Any) -> T:
-        """Call a function that takes memory, giving up idle FFT plans before failing for want of it."""
+        """Call a function that takes memory, giving up what lies idle before failing for want of it."""
         try:
             try:
                 return allocate(*arguments)
             except cupy.cuda.memory.OutOfMemoryError:
                 self.plans.clear()
+                self.fence.release(wait=True)
                 return allocate(*arguments)
         except CUDA_ERRORS as error:
             raise explain(error) from None
@@ -168,9 +196,11 @@ class Gpu(Device):
     @explained
     def synchronize(self) -> None:
         get_current_stream().synchronize()
+        self.fence.release()
 
     @explained
     def free_memory(self) -> int:
+        self.fence.release(wait=True)
         pool = getattr(cupy.cuda.get_allocator(), "__self__", cupy.get_default_memory_pool())
         free = runtime.memGetInfo()[0] + pool.free_bytes()
         if limit := pool.get_limit():
@@ -183,11 +213,12 @@ class Gpu(Device):
         pool.set_limit(size=limit)
         try:
             with cupy.cuda.using_allocator(pool.malloc):
-                yield pool
+                yield _Usage(pool, self.fence)
         except CUDA_ERRORS as error:
             raise explain(error) from None
         finally:
             self.plans.clear()
+            self.fence.release(wait=True)
             pool.free_all_blocks()
 
     @explained
@@ -260,7 +291,8 @@ class Gpu(Device):
         from phasediv.device.compiler import for_gpu
 
         module = cupy.cuda.function.Module()
-        module.load(for_gpu.build(program, self.architecture))
+        architecture, ptx = target_of(self.properties)
+        module.load(for_gpu.build(program, architecture, ptx=ptx))
         return _launcher(module.get_function(for_gpu.entry_name(program)), program.target.lanes, self.index)
 
 

@@ -9,6 +9,14 @@ import cupy
 from phasediv.device.base import Step, in_order
 from phasediv.device.cuda_errors import CUDA_ERRORS, explain
 
+# CUPY_CUDA_PER_THREAD_DEFAULT_STREAM=1 makes the last of these CuPy's default.
+DEFAULT_STREAMS = (0, cupy.cuda.runtime.streamLegacy, cupy.cuda.runtime.streamPerThread)
+
+
+def for_any_thread(stream: Any) -> Any:
+    """The per-thread default is another stream in each thread. The legacy one is in order with them all."""
+    return cupy.cuda.Stream.null if stream.ptr == cupy.cuda.runtime.streamPerThread else stream
+
 
 def follow(waiting: Any, leading: Any) -> None:
     """Make one stream's further work wait for what another has queued so far."""
@@ -24,7 +32,7 @@ class Stream:
 
     def __init__(self, index: int, idle: list[Any]) -> None:
         self._index, self._idle = index, idle
-        self._creator = cupy.cuda.get_current_stream()
+        self._creator = for_any_thread(cupy.cuda.get_current_stream())
         try:
             self._stream = idle.pop()
         except IndexError:

@@ -68,9 +68,11 @@ def upload(array: Any, dtype: DTypeLike | None = None, device: str | Device = "a
     device
         "auto", "cpu" or "gpu".
     """
-    source = _as_array(array)
-    buffer = allocate(source.shape, _convertible(source.dtype, dtype), device)
-    resolve_device(device).copy_into(buffer.array, source)
+    source, chosen = _as_array(array), resolve_device(device)
+    buffer = allocate(source.shape, _convertible(source.dtype, dtype), chosen)
+    chosen.copy_into(buffer.array, source)
+    if not is_gpu_array(source):  # It may be pinned, and would then be read after the call has returned.
+        chosen.synchronize()
     return buffer
 
 

@@ -6,8 +6,10 @@ binding alone loads the cached object files.
 
 import ctypes
 import functools
+import os
 import threading
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from phasediv.device import cache
+from phasediv.device.compiler.primitives import C_FUNCTIONS
 from phasediv.device.compiler.program import Program
 
 # ctypes releases the interpreter lock for the length of the call.
@@ -47,11 +50,37 @@ def assembly(program: Program) -> str:
     return str(_machine().emit_assembly(_module(program)))
 
 
+def _generator() -> tuple[Any, ...]:
+    """All that shapes the code besides the program: these sources, Numba and its settings, and the target."""
+    numba = Path(getattr(find_spec("numba"), "origin", ""))
+    sources = (__file__, Path(__file__).with_name("through_numba.py"), numba.with_name("_version.py"))
+    # Batch systems give each job its own folders and threads, which the code does not depend on.
+    names = {name for name in os.environ if name.startswith("NUMBA_")} - {
+        "NUMBA_CACHE_DIR",
+        "NUMBA_NUM_THREADS",
+    }
+    settings = [(name, os.environ[name]) for name in sorted(names)]
+    file = Path(".numba_config.yaml")
+    target = (llvmlite.__version__, llvm.get_process_triple(), processor())
+    return cache.fingerprint(*map(str, sources)), settings, file.is_file() and file.read_bytes(), target
+
+
+def _stands_alone(module: Any) -> bool:
+    """Unoptimised code calls Numba's helpers, which a process that loads it from the cache lacks."""
+    called = {each.name for each in module.functions if each.is_declaration}
+    return all(
+        name.startswith("llvm.") or name.lstrip("_").removesuffix("f") in C_FUNCTIONS for name in called
+    )
+
+
 def load(program: Program) -> Callable[[bytes], int]:
     """The program as a function of its packed arguments."""
-    generator = cache.fingerprint(__file__, str(Path(__file__).with_name("through_numba.py")))
-    key = repr((program.identity, generator, llvmlite.__version__, llvm.get_process_triple(), processor()))
-    code = cache.fetch("cpu", key, lambda: _machine().emit_object(_module(program)))
+    key = repr((program.identity, _generator()))
+    if (code := cache.read("cpu", key)) is None:
+        module = _module(program)
+        portable, code = _stands_alone(module), _machine().emit_object(module)
+        if portable:
+            cache.write("cpu", key, code)
     with _LOCK:
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))

@@ -1,6 +1,7 @@
 """Compiles a lowered program with Numba. All use of Numba is in this file."""
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ _SCALARS = {
     Kind.SINGLE: (types.float32, "float"),
     Kind.DOUBLE: (types.float64, "double"),
 }
+_WINDOWS = sys.platform == "win32"
 Emitter = Callable[..., Any]
 
 
@@ -44,7 +46,9 @@ def _calling(name: str, returns: Any = None) -> Emitter:
         if name.startswith("llvm."):
             symbol = f"{name}.{kind.intrinsic_name}"
         else:
-            symbol = name + "f" * isinstance(kind, ir.FloatType)
+            # Windows' C library has hypotf only in its header, as a call to _hypotf.
+            prefix = "_" * (_WINDOWS and name == "hypot")
+            symbol = prefix + name + "f" * isinstance(kind, ir.FloatType)
         signature = ir.FunctionType(returns or kind, [value.type for value in values])
         return builder.call(cgutils.get_or_insert_function(builder.module, signature, symbol), values)
 

@@ -1,0 +1,156 @@
+"""Other people's machines: their settings, cards, libraries and memory limits."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+
+from phasediv import DeviceError
+from phasediv.device import choice, host_memory, map_kernel, resolve_device
+
+GIB = 2**30
+SCRIPT = """
+import sys, numpy as np
+from phasediv.device import map_kernel, resolve_device
+@map_kernel
+def size(i, z, out):
+    out[i] = abs(z[i])
+out = np.zeros(3, "f4")
+size.bind(resolve_device("cpu"), (3,), np.full(3, 3 + 4j, "c8"), out)()
+print(out.sum(), "numba" in sys.modules)
+"""
+
+
+def test_numbas_settings_never_spoil_a_later_run(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+
+    def run(**settings):
+        env = os.environ | settings | {"PHASEDIV_CACHE": str(tmp_path / "cache")}
+        return subprocess.check_output(
+            [sys.executable, "script.py"], text=True, env=env, cwd=tmp_path
+        ).split()
+
+    assert run(NUMBA_OPT="0")[0] == run(NUMBA_OPT="0")[0] == "15.0"
+    assert run() == ["15.0", "True"]
+    assert run(NUMBA_NUM_THREADS="1") == ["15.0", "False"]
+    assert run(NUMBA_LOOP_VECTORIZE="0") == ["15.0", "True"]
+
+
+def test_windows_links_the_hypot_that_it_has(tmp_path):
+    script = SCRIPT.partition("size.bind")[0] + (
+        "from phasediv.device.compiler import through_numba; through_numba._WINDOWS = True\n"
+        "print(size.assembly((3,), np.zeros(3, 'c8'), out))"
+    )
+    (tmp_path / "script.py").write_text(
+        script
+    )  # A process of its own: the symbol would spoil Numba's linker.
+    assert "_hypotf" in subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True)
+
+
+@pytest.fixture
+def limits(tmp_path, monkeypatch):
+    """Write a machine's control groups, and give what the CPU then has free."""
+    monkeypatch.setattr(host_memory, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(host_memory, "_GROUPS", tmp_path)
+    for name in [name for name in os.environ if name.startswith("SLURM_")]:
+        monkeypatch.delenv(name)
+
+    def limits(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n")
+        return resolve_device("cpu").free_memory()
+
+    return limits
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "membership": "0::/slurm/job_7/step_0",
+            "slurm/job_7/step_0/memory.max": "max",
+            "slurm/job_7/memory.max": 5000,
+            "slurm/job_7/memory.stat": "anon 900\nfile 4000\nshmem 100",
+        },
+        {
+            "membership": "5:cpu,cpuacct:/other\n4:memory:/slurm/job_7\n0::/",
+            "memory/memory.limit_in_bytes": 2**63 - 4096,
+            "memory/memory.stat": "total_rss 9000",
+            "memory/slurm/job_7/memory.limit_in_bytes": 5000,
+            "memory/slurm/job_7/memory.stat": "total_cache 4000\ntotal_rss 1000",
+        },
+        {
+            "membership": "4:memory:/docker/3f9a",
+            "memory/memory.limit_in_bytes": 5000,
+            "memory/memory.stat": "total_rss 1000",
+        },
+    ],
+    ids=["a job under version 2", "a job under version 1", "a container"],
+)
+def test_a_control_group_limits_the_free_memory(limits, files):
+    assert limits(files) == 4000
+
+
+@pytest.mark.parametrize("asked", [{"MEM_PER_NODE": 4}, {"MEM_PER_CPU": 2, "CPUS_ON_NODE": 2}])
+def test_slurm_limits_the_free_memory_without_control_groups(limits, monkeypatch, asked):
+    for name, value in asked.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value if name.startswith("CPUS") else value * 1024))
+    assert limits({}) <= max(4 * GIB - psutil.Process().memory_info().rss // 2, 0)
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """CuPy with a made-up card, and an NVRTC that knows sm_75 to sm_90."""
+    pytest.importorskip("cupy")
+    from phasediv.device import gpu
+
+    def card(major, minor):
+        properties = {"major": major, "minor": minor}
+        for name, answer in {"getDeviceCount": 1, "getDevice": 99, "getDeviceProperties": properties}.items():
+            monkeypatch.setattr(gpu.runtime, name, lambda *_, answer=answer: answer)
+        return gpu, properties
+
+    monkeypatch.setattr("cupy.cuda.nvrtc.getSupportedArchs", lambda: (75, 80, 86, 90))
+    return card
+
+
+def test_a_card_that_cuda_has_dropped_is_passed_over_and_the_extra_is_named(card, monkeypatch):
+    gpu, properties = card(7, 0)
+    monkeypatch.setattr(choice, "driver_library", lambda: type("Driver", (), {"cuInit": lambda _: 0}))
+    monkeypatch.setattr(gpu, "probe", lambda: gpu.target_of(properties))
+    monkeypatch.setattr(choice, "gpu_problem", choice.gpu_problem.__wrapped__)
+    assert resolve_device("auto").name == "cpu"
+    with pytest.raises(DeviceError, match=r"sm_70.*\[cuda12\]"):
+        resolve_device("gpu")
+
+
+def test_a_card_newer_than_the_compiler_gets_ptx(card):
+    gpu, properties = card(12, 0)
+    assert gpu.target_of(properties) == ("sm_90", True)
+    assert gpu.target_of({"major": 8, "minor": 6}) == ("sm_86", False)
+
+
+def test_a_busy_gpu_is_explained(card, monkeypatch):
+    gpu, _ = card(9, 0)
+
+    def busy(index):
+        raise gpu.runtime.CUDARuntimeError(46)
+
+    monkeypatch.setattr(gpu, "Gpu", busy)
+    with pytest.raises(DeviceError, match="another process holds the GPU"):
+        gpu.current_gpu()
+
+
+def test_a_kernel_runs_from_ptx(gpu, monkeypatch):
+    @map_kernel
+    def count(i, out):
+        out[i] = i
+
+    monkeypatch.setattr("phasediv.device.gpu.target_of", lambda _: ("sm_75", True))
+    out = gpu.zeros(3, np.float32)
+    count.bind(gpu, (3,), out)()
+    assert out.tolist() == [0, 1, 2]
