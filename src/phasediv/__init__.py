@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         to_noll,
     )
     from phasediv.pipeline.field import solve_field
+    from phasediv.pipeline.measurement import Measurement, read_measurement, read_optics
     from phasediv.report.figure import plot_result
     from phasediv.report.markup import result_html
     from phasediv.solver.api import restore, solve, solve_burst
@@ -49,6 +50,7 @@ __all__ = [
     "FieldResult",
     "InputError",
     "KarhunenLoeve",
+    "Measurement",
     "Optics",
     "PhasedivError",
     "Result",
@@ -65,6 +67,8 @@ __all__ = [
     "psf",
     "random_wavefront",
     "read",
+    "read_measurement",
+    "read_optics",
     "release_plans",
     "restore",
     "result_html",
@@ -111,6 +115,9 @@ _HOMES: dict[str, str] = {
     "Sensor": "solver.sensor",
     "Result": "solver.result",
     "read": "io.reading",
+    "Measurement": "pipeline.measurement",
+    "read_measurement": "pipeline.measurement",
+    "read_optics": "pipeline.measurement",
 }
 
 

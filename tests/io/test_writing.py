@@ -95,3 +95,37 @@ def test_a_file_name_stays_text_in_a_fits_header(tmp_path):
         hdus.verify("exception")
         assert hdus[0].data.max() == 1
         assert hdus[0].header["HISTORY"][0].startswith(r"\xc5's\nEND")
+
+
+def rewritten(tmp_path, hdus, key=slice(None), pick=""):
+    """The header of a part of a FITS file, which Astropy must accept."""
+    fits.HDUList(hdus).writeto(tmp_path / "in.fits", overwrite=True)
+    cut_and_write(f"{tmp_path / 'in.fits'}{pick}", key, tmp_path / "out.fits", "fits")
+    with fits.open(tmp_path / "out.fits") as written:
+        written.verify("exception")
+        wcs.WCS(written[0].header, written, fix=False).wcs_pix2world([[0, 0]], 0)
+        return written[0].header
+
+
+@pytest.mark.parametrize("inherit", [True, False])
+def test_an_extension_passes_on_what_it_inherits(tmp_path, inherit):
+    primary = fits.PrimaryHDU(header=fits.Header({"DATE-OBS": "2024-05-06", "OBJECT": "field"}))
+    image = fits.ImageHDU(np.ones((4, 5)), fits.Header({"INHERIT": inherit, "OBJECT": "star"}))
+    header = rewritten(tmp_path, [primary, image])
+    assert header["OBJECT"] == "star" and ("DATE-OBS" in header) == inherit
+
+
+def test_coordinates_that_cannot_be_carried_over_are_left_out(tmp_path):
+    tabled = {"CTYPE1": "HPLN-TAB", "CTYPE2": "HPLT-TAB", "PS1_0": "WCS-TAB", "PS2_0": "WCS-TAB", "PV1_3": 1}
+    plain = {"CTYPE1A": "X", "CTYPE2A": "Y", "CRPIX1A": 3.0}
+    header = rewritten(tmp_path, [fits.PrimaryHDU(np.ones((4, 5)), fits.Header(tabled | plain))])
+    assert "TAB" not in repr(header) and plain.keys() <= set(header)
+    slit = fits.Header({"CTYPE1": "WAVE", "CTYPE2": "HPLT-TAN", "CTYPE3": "HPLN-TAN"})
+    assert "CTYPE2" not in rewritten(tmp_path, [fits.PrimaryHDU(np.ones((3, 4, 5)), slit)], 1)
+
+
+def test_sections_stay_only_while_they_are_true(tmp_path):
+    image = fits.PrimaryHDU(np.ones((2, 40, 50)), fits.Header({"DATASEC": "[3:48,1:40]", "SECTOR": "north"}))
+    assert rewritten(tmp_path, [image], 0)["DATASEC"] == "[3:48,1:40]"
+    header = rewritten(tmp_path, [image], (0, slice(0, 20)))
+    assert "DATASEC" not in header and header["SECTOR"] == "north"

@@ -85,6 +85,34 @@ def test_the_dark_is_not_taken_off_a_finished_flat(load):
         load(RAW, dark=DARKS, flat=RESPONSE * 50)
 
 
+@pytest.mark.parametrize("pattern", [0, 30])
+def test_a_master_flat_is_judged_by_the_darks_trace_in_it_or_asked_about(load, pattern):
+    random, shape = np.random.default_rng(1), (96, 96)
+    offset, response = random.normal(500, pattern, shape), random.normal(1, 0.02, shape)
+    raw, dark = random.integers(900, 3000, (2, *shape)).astype(np.uint16), random.normal(offset, 20)
+
+    def assert_divided_by(flat, given, **options):
+        expected = (raw - dark) / flat * flat.mean()
+        np.testing.assert_allclose(load(raw, dark=dark, flat=given, **options)[:, 0], expected, rtol=1e-5)
+
+    lit = 3000 * response + offset
+    assert_divided_by(lit - dark, lit - dark)
+    if pattern:
+        assert_divided_by(lit - dark, lit)
+    for doubtful in [lit - offset] + [lit] * (not pattern):
+        with pytest.raises(InputError, match=r"cannot tell .* --flat-dark none"):
+            load(raw, dark=dark, flat=doubtful)
+        assert_divided_by(doubtful, doubtful, flat_dark="none")
+
+
+def test_a_flat_whose_header_says_that_it_is_finished(load, tmp_path):
+    from astropy.io import fits
+
+    fits.writeto(tmp_path / "flat.fits", 2000 * RESPONSE, fits.Header({"CALSTAT": "BD"}))
+    images = load(RAW, dark=DARKS, flat=str(tmp_path / "flat.fits"))
+    np.testing.assert_allclose(images, (RAW - DARK) / RESPONSE, rtol=1e-6)
+
+
 def test_masked_and_dead_pixels_become_nan(load):
     mask, flat, dark = np.zeros(SHAPE, bool), RESPONSE.copy(), DARK.copy()
     mask[1, 2], flat[3, 4], flat[5, 6], dark[7, 8] = True, 0, np.nan, np.inf

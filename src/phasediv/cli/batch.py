@@ -67,8 +67,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from phasediv.cli import inputs
+    from dataclasses import replace
+
+    from phasediv.cli import inputs, outputs
     from phasediv.pipeline.series.catalogue import catalogue_of
+    from phasediv.pipeline.series.claim import claimed
     from phasediv.pipeline.series.runner import work_through
     from phasediv.pipeline.series.table import SeriesTable
     from phasediv.report.progress import progress_bar
@@ -78,17 +81,18 @@ def run(arguments: Namespace) -> int:
     request = inputs.request_from(arguments)
     catalogue = catalogue_of(request, burst=arguments.burst, average=arguments.average, group=arguments.group)
     job, failures = _job(arguments, catalogue), {}
-    with job.ledger.claimed(
-        job.settings() | {"group": arguments.group}, request.paths(), arguments.overwrite
-    ):
-        finished = job.ledger.finished(catalogue)
-        if not finished.all():
-            with _crew(arguments, job) as crew, progress_bar("Solving") as progress:
-                failures = work_through(catalogue, ~finished, crew, progress)
+    settings = job.settings() | {"group": arguments.group}
+    with claimed(job.ledger, settings, catalogue, arguments.overwrite) as (working, audit):
+        outputs.tell_origins([catalogue.model], arguments.json)
+        if not audit.done.all():
+            with _crew(arguments, replace(job, ledger=working)) as crew, progress_bar("Solving") as progress:
+                failures = work_through(catalogue, ~audit.done, crew, progress)
         if len(failures) == len(catalogue):
             raise InputError(f"no item could be read: {failures[0]}")
-        table = SeriesTable(catalogue, job.ledger, failures, arguments.burst, arguments.order, arguments.unit)
-        return _deliver(table, request.subject, int(finished.sum()), arguments.json)
+        working.retire(audit, failures)
+        table = SeriesTable(catalogue, working, failures, arguments.burst, arguments.order, arguments.unit)
+        _write(table, request.subject)
+    return _report(replace(table, ledger=job.ledger), int(audit.done.sum()), arguments.json)
 
 
 def _require_consistent(arguments: Namespace) -> None:
@@ -110,6 +114,7 @@ def _job(arguments: Namespace, catalogue: "Catalogue") -> "Job":
     from phasediv.pipeline.series.ledger import Ledger
     from phasediv.pipeline.series.reader import Recipe
     from phasediv.pipeline.series.worker import Job
+    from phasediv.pipeline.solving import require_room
 
     model = catalogue.model
     fit = inputs.fit_options(arguments, model.optics)
@@ -121,6 +126,8 @@ def _job(arguments: Namespace, catalogue: "Catalogue") -> "Job":
         None if arguments.no_images else arguments.format or matching_format(model.placement.metadata)
     )
     ledger = Ledger((arguments.output or Path(_FOLDER)).expanduser().absolute(), image_format)
+    if arguments.scheduler is None and arguments.workers is None:  # A cluster's devices are its own.
+        require_room(model, catalogue[0].frames if arguments.burst else None, device=arguments.device, **fit)
     memory = fit.pop("memory")
     return Job(
         Recipe.of(catalogue, arguments.average), ledger, arguments.burst, fit, arguments.device, memory
@@ -140,18 +147,24 @@ def _crew(arguments: Namespace, job: "Job") -> AbstractContextManager["Crew"]:
     return on_cluster(job, workers=arguments.workers, address=arguments.scheduler, waiting=waiting)
 
 
-def _deliver(table: "SeriesTable", subject: str, resumed: int, as_json: bool) -> int:
+def _write(table: "SeriesTable", subject: str) -> None:
     from phasediv.io.atomic import write_files
-    from phasediv.io.text import printable, to_json
-    from phasediv.report.series import series_figure, series_text, tally
+    from phasediv.io.text import printable
+    from phasediv.report.series import series_figure
 
-    ledger, reasons = table.ledger, list(dict.fromkeys(table.failures.values()))
+    write_files({table.ledger.table: table.write}, overwrite=True)
+    assert table.trend is not None
+    write_files({table.ledger.plot: series_figure(table.trend, printable(subject)).png()}, overwrite=True)
+
+
+def _report(table: "SeriesTable", resumed: int, as_json: bool) -> int:
+    from phasediv.io.text import printable, to_json
+    from phasediv.report.series import series_text, tally
+
+    ledger, trend, reasons = table.ledger, table.trend, list(dict.fromkeys(table.failures.values()))
     for reason in reasons[:_MOST_SHOWN] + [f"more; see {ledger.table}"] * (len(reasons) > _MOST_SHOWN):
         print(printable(f"phasediv: skipped: {reason}"), file=sys.stderr)
-    write_files({ledger.table: table.write}, overwrite=True)
-    trend = table.trend
     assert trend is not None
-    write_files({ledger.plot: series_figure(trend, printable(subject)).png()}, overwrite=True)
     if as_json:
         print(to_json(_document(table, resumed)))
     else:
@@ -181,5 +194,6 @@ def _document(table: "SeriesTable", resumed: int) -> dict[str, Any]:
             name: each[:-1]
             for name, each in zip(("mean", "scatter", "sigma"), table.trend.overall(), strict=True)
         },
+        "from_file": list(map(str, table.catalogue.model.taken)),
         "files": [str(table.ledger.table), str(table.ledger.plot)],
     }

@@ -30,22 +30,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _chart_path(arguments: argparse.Namespace) -> Path | None:
-    from phasediv.cli.outputs import unused
-    from phasediv.io.atomic import require_writable
+    from phasediv.io.atomic import require_folder, require_writable
 
-    path: Path | None = arguments.chart
-    if path is None and not arguments.json:
-        path = _DEFAULT_CHART if arguments.overwrite else unused(_DEFAULT_CHART)
+    path: Path | None = arguments.chart or (None if arguments.json else _DEFAULT_CHART)
     if path is not None:
         if path.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise InputError(f"--chart takes a file name that ends in .png, .svg or .pdf, not {path}")
-        require_writable([path], arguments.overwrite)
+        require_folder(path)
+        require_writable([path] if arguments.chart else [], arguments.overwrite)
     return path
 
 
 def run(arguments: argparse.Namespace) -> int:
     from phasediv.device import resolve_device
-    from phasediv.io.atomic import write_files
+    from phasediv.io.atomic import write_anew, write_files
     from phasediv.io.text import to_json
     from phasediv.kernels import benchmark
     from phasediv.kernels.workloads import KERNELS, workloads
@@ -71,7 +69,10 @@ def run(arguments: argparse.Namespace) -> int:
         print(benchmark_text(model, copy, timings))
     if chart is not None:
         image = benchmark_chart(model, copy, timings, chart.suffix[1:].lower())
-        write_files({chart: image}, overwrite=arguments.overwrite)
+        if arguments.chart or arguments.overwrite:
+            write_files({chart: image}, overwrite=arguments.overwrite)
+        else:
+            chart = write_anew(chart, image)
         if not arguments.json:
             print(f"Wrote {chart}")
     return exit_codes.OK

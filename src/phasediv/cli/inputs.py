@@ -10,7 +10,7 @@ import numpy as np
 from phasediv.errors import InputError
 from phasediv.io.instrument import OPTICS_KEYS, Settings, overridden, read_instrument
 from phasediv.io.result_file import load_result
-from phasediv.io.settings import basis_from, byte_count, diversity_entries, is_single_channel, number
+from phasediv.io.settings import basis_from, byte_count, channel_count, diversity_entries, number
 from phasediv.optics import Basis, Optics, parse_extent
 from phasediv.pipeline.observation import Request
 
@@ -37,8 +37,8 @@ def further_cameras(arguments: Namespace, main: Request) -> list[Request]:
                 "--camera takes an instrument file and then the images, as in --camera red.toml red.fits"
             )
         request = _request(arguments, names, overridden(shared, read_instrument(Path(instrument))))
-        if is_single_channel(diversity_entries(request.settings)):
-            request = replace(request, channel_axis=None, frame_axis=None)
+        if channel_count(diversity_entries(request.settings)) == 1:
+            request = replace(request, channel_axis=None, frame_axis=None, select=())
         requests.append(request)
     return requests
 
@@ -80,7 +80,8 @@ def fit_options(arguments: Namespace, optics: Optics) -> dict[str, Any]:
 
 
 def _request(arguments: Namespace, names: list[str], settings: Settings) -> Request:
-    return Request(tuple(names), settings, arguments.channel_axis, arguments.frame_axis, arguments.region)
+    axes = (arguments.channel_axis, arguments.frame_axis)
+    return Request(tuple(names), settings, *axes, arguments.region, tuple(arguments.select))
 
 
 def _start(name: str, basis: Basis) -> Any:

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from phasediv.cli import exit_codes
 from phasediv.errors import PhasedivError
+from phasediv.io.protection import protecting_inputs
 
 # name: (module in this package, one-line help). A module has `add_arguments(parser)` and
 # `run(arguments)`; its docstring describes it, and its `EXAMPLES`, if any, close its --help.
@@ -108,7 +109,8 @@ def _dispatch(words: list[str]) -> int:
             )
             module.add_arguments(parser)
             _add_traceback(parser)
-            return int(module.run(parser.parse_strictly(words[len(parts) :])))
+            with protecting_inputs():
+                return int(module.run(parser.parse_strictly(words[len(parts) :])))
     return _overview(words)
 
 

@@ -36,17 +36,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from phasediv.cli.outputs import require_inputs_kept
     from phasediv.io.atomic import require_writable, write_files
-    from phasediv.io.reading import open_cube, paths_of
+    from phasediv.io.reading import open_cube
     from phasediv.io.settings import byte_count
+    from phasediv.io.sources import in_natural_order
     from phasediv.io.text import printable, to_json
     from phasediv.pipeline import means
     from phasediv.report import means as display
     from phasediv.report.progress import progress_bar
 
     block = means.BLOCK_BYTES if arguments.memory is None else byte_count(arguments.memory)
-    with open_cube(*arguments.files) as cube:
+    with open_cube(*in_natural_order(arguments.files)) as cube:
         axes = means.choose_axes(cube, arguments.axis, arguments.frame)
         kept = cube.ndim - len(axes)
         writers = {}
@@ -54,7 +54,6 @@ def run(arguments: Namespace) -> int:
             writers[arguments.output] = display.file_writer(arguments.output, kept)
         if arguments.plot:
             writers[arguments.plot] = display.plot_writer(arguments.plot, kept)
-        require_inputs_kept(writers, paths_of(arguments.files))
         require_writable(writers, arguments.overwrite)
         with progress_bar("Averaging") as progress:
             choices = {"skip_nan": not arguments.keep_nan, "block_bytes": block, "progress": progress}

@@ -7,7 +7,8 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 FILE_HELP = (
-    "FITS, TIFF, MATLAB, HDF5, ENVI, NumPy or PNG; data.mat:name or data.fits:2 picks one array; "
+    "FITS, TIFF, MATLAB, HDF5, ENVI, NumPy, PNG, SER, ND2, CZI, LIF, MRC, DeltaVision or OME-Zarr; "
+    "data.mat:name or data.fits:2 picks one array; "
     "a folder or a quoted pattern is a stack of frames"
 )
 
@@ -25,6 +26,13 @@ def add_images(parser: ArgumentParser) -> None:
         help="the axis of the channels: a number from 0, last, or a name such as z",
     )
     add("--frame-axis", metavar="AXIS", help="the axis of the frames, where it is not evident")
+    add(
+        "--select",
+        action="append",
+        default=[],
+        metavar="AXIS=INDEX",
+        help="keep one index of an axis, counted from 0, as in channel=1 or time=0; repeat it for more",
+    )
     add("--region", metavar="ROWS,COLUMNS", help="the part to use, counted from 0: 348:604,348:604")
     add("--average", action="store_true", help="average each channel's repeated frames")
 
@@ -34,7 +42,8 @@ def add_optics(parser: ArgumentParser) -> None:
     add = parser.add_argument_group(
         "optics",
         "Give --wavelength and --pixel with --diameter (telescope), --na (microscope) or --f-number\n"
-        "(camera); or just --sampling. Lengths and angles need their units.",
+        "(camera); or just --sampling. Lengths and angles need their units. What you leave out is\n"
+        "taken from the images' files, where they state it.",
     ).add_argument
     add("--wavelength", metavar="LENGTH", help="such as 525nm, 0.525um or 5250A")
     add(
@@ -91,7 +100,7 @@ def add_calibration(parser: ArgumentParser) -> None:
         "--flat-dark",
         action="append",
         metavar="FILE",
-        help="subtracted from the flat, or none (default: --dark, unless the flat's mean is already 1)",
+        help="subtracted from the flat, or none (default: --dark, if the flat is seen to hold it)",
     )
     add("--mask", action="append", metavar="FILE", help="bad pixels: any value but 0 leaves a pixel out")
     add("--saturation", metavar="COUNTS", help="raw counts at which a pixel is left out (default: detected)")
@@ -158,7 +167,9 @@ def add_output(parser: ArgumentParser, default: str, resumed: bool = False) -> N
     """The folder of results, and how they are expressed. Work in one that is `resumed` goes on by default."""
     usual = default if resumed else f"a new folder, {default}; with --json, nowhere"
     replacing = (
-        "discard what is finished, and begin again" if resumed else "replace files that are already there"
+        "begin again, and replace what is there once done"
+        if resumed
+        else "replace files that are already there"
     )
     add = parser.add_argument_group("output").add_argument
     add(

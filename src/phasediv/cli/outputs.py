@@ -1,68 +1,82 @@
 """The folder that a solve writes, and what it prints."""
 
+import sys
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from phasediv.cli import exit_codes
-from phasediv.errors import InputError
-from phasediv.io.atomic import Content, require_writable, write_files
+from phasediv.io import keywords
+from phasediv.io.atomic import Content, require_folder, require_writable, write_anew, write_files
 from phasediv.io.coefficients import CONVENTIONS, coefficients_csv, result_document
-from phasediv.io.images import SUFFIXES, Placement, matching_format, write_image
+from phasediv.io.images import Placement, matching_format, write_image
+from phasediv.io.output_names import DOCUMENTS, IMAGES, SUFFIXES, written_by_solve
+from phasediv.io.protection import require_inputs_kept
 from phasediv.io.result_file import write_result
 from phasediv.io.text import printable, to_json
+from phasediv.pipeline.observation import Observation
 from phasediv.report.summary import Summary
 from phasediv.report.tables import result_text
-
-_DOCUMENTS = ("coefficients.csv", "coefficients.json", "result.npz", "summary.png", "report.html")
-_IMAGES = ("restored", "wavefront", "psf")
 
 
 @dataclass(frozen=True)
 class Destination:
-    """Where a solve's files go."""
+    """Where a solve's files go. A folder that is `numbered` is only the first name to try."""
 
     folder: Path
     image_format: str
     overwrite: bool
+    numbered: bool
 
-    def image(self, name: str) -> Path:
-        return self.folder / f"{name}{SUFFIXES[self.image_format]}"
+    def image(self, name: str) -> str:
+        return f"{name}{SUFFIXES[self.image_format]}"
 
-
-def unused(path: Path) -> Path:
-    """`path`, or the first of path-2, path-3, ... that does not exist."""
-    numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
-    return next(each for each in numbered if not each.exists()) if path.exists() else path
-
-
-def require_inputs_kept(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """Even --overwrite does not replace a file that the command reads."""
-    existing = [path for path in outputs if path.exists()]
-    for source in inputs if existing else ():
-        if any(path.samefile(source) for path in existing):
-            raise InputError(f"{source} is an input, and would be overwritten; choose another --output")
+    def write(self, files: dict[str, Content]) -> Path:
+        """Give the folder, which then holds the files of this run alone."""
+        if self.numbered:
+            return write_anew(self.folder, files)
+        paths = {self.folder / name: content for name, content in files.items()}
+        earlier = written_by_solve(self.folder) if self.overwrite else set()
+        write_files(paths, overwrite=self.overwrite)
+        for path in earlier - paths.keys():
+            path.unlink(missing_ok=True)
+        return self.folder
 
 
 def plan_destination(
-    arguments: Namespace, default: str, placement: Placement | None = None, inputs: Iterable[Path] = ()
+    arguments: Namespace, default: str, placement: Placement | None = None
 ) -> Destination | None:
     """Where to write, checked before the work is done; None if nothing is to be written."""
     if arguments.output is None and arguments.json:
         return None
-    folder = arguments.output or (Path(default) if arguments.overwrite else unused(Path(default)))
+    folder = (arguments.output or Path(default)).expanduser()
     image_format = arguments.format or (matching_format(placement.metadata) if placement else "fits")
-    destination = Destination(folder.expanduser(), image_format, arguments.overwrite)
-    paths = [*(destination.folder / name for name in _DOCUMENTS), *map(destination.image, _IMAGES)]
-    require_inputs_kept(paths, inputs)
-    require_writable(paths, arguments.overwrite)
+    numbered = arguments.output is None and not arguments.overwrite
+    destination = Destination(folder, image_format, arguments.overwrite, numbered)
+    if numbered:
+        require_folder(folder)
+        return destination
+    images = [name for name in IMAGES if name != "amplitude" or getattr(arguments, "fit_amplitude", False)]
+    require_inputs_kept(written_by_solve(folder))
+    require_writable(
+        [folder / name for name in (*DOCUMENTS, *map(destination.image, images))], arguments.overwrite
+    )
     return destination
+
+
+def tell_origins(cameras: Sequence[Observation], as_json: bool) -> None:
+    """Print what was taken from the files. What they dispute goes to standard error, even beside JSON."""
+    for camera in cameras:
+        for line in camera.disagreements:
+            print(printable(f"phasediv: note: {line}"), file=sys.stderr)
+        if camera.taken and not as_json:
+            lines = [f"Taken from {camera.request.subject}:", *(f"  {each}" for each in camera.taken)]
+            print(*map(printable, lines), sep="\n", end="\n\n")
 
 
 def deliver(
@@ -71,64 +85,70 @@ def deliver(
     destination: Destination | None,
     *,
     as_json: bool,
-    placements: Sequence[Placement | None] = (),
+    cameras: Sequence[Observation] = (),
 ) -> int:
-    """Write the files, print the outcome and return the exit status. `placements` has an entry a camera."""
+    """Write the files, print the outcome and return the exit status."""
     document = result_document(summary.whole, summary.whole_table)
     if summary.truth is not None:
         document["truth"] = summary.truth
-    files: dict[Path, Content] = {}
+    names, folder = list[str](), Path()
     if destination is not None:
-        files = _images(summary, subject, destination, placements) | _documents(
-            summary, subject, destination, document
-        )
-        write_files(files, overwrite=destination.overwrite)
+        images = _images(summary, subject, destination, cameras)
+        names = [*images, *DOCUMENTS]
+        folder = destination.write(images | _documents(summary, subject, document | {"files": names}))
+    tell_origins(cameras, as_json)
     if as_json:
-        print(to_json(document | {"files": [str(path) for path in files]}))
+        print(to_json(document | {"files": [str(folder / name) for name in names]}))
     else:
         print(result_text(summary))
-        if destination is not None:
-            print(printable(f"Wrote {', '.join(path.name for path in files)}").join("\n\n"), end="")
-            print(printable(f"Open {destination.folder / 'report.html'}"))
+        if names:
+            print(f"\nWrote {', '.join(names)}", printable(f"Open {folder / 'report.html'}"), sep="\n")
     return exit_codes.OK if summary.reliable else exit_codes.UNRELIABLE
 
 
 def _images(
-    summary: Summary, subject: str, destination: Destination, placements: Sequence[Placement | None]
-) -> dict[Path, Content]:
-    result, table = summary.result, summary.table
+    summary: Summary, subject: str, destination: Destination, cameras: Sequence[Observation]
+) -> dict[str, Content]:
+    result, table, (verdict,) = summary.result, summary.table, keywords.verdicts(summary.whole)
     notes = [f"phasediv: {subject}", f"{summary.headline}; wavefront error {summary.rms} RMS"]
-    files: dict[Path, Content] = {}
+    files: dict[str, Content] = {}
 
-    def add(name: str, image: Any, remarks: Sequence[str], **options: Any) -> None:
+    def add(
+        name: str, image: Any, remarks: Sequence[str], optics: Any = result.optics, **options: Any
+    ) -> None:
         if image is not None:
             files[destination.image(name)] = partial(
                 write_image,
                 image=np.asarray(image, np.float32),
                 image_format=destination.image_format,
                 notes=[*notes, *remarks],
+                keywords=[*verdict, *keywords.light(optics)],
+                grid=options.pop("grid", keywords.image_grid(optics)),
                 **options,
             )
 
-    for camera, image in enumerate((result.image, *result.camera_images)):
-        placement = placements[camera] if camera < len(placements) else None
-        add(
-            f"restored-camera{camera + 1}" if camera else "restored",
-            image,
-            ["Restored image"],
-            placement=placement,
-        )
+    seen = [{"placement": camera.placement, "optics": camera.optics} for camera in cameras] or [{}]
+    for index, (image, through) in enumerate(zip((result.image, *result.camera_images), seen, strict=False)):
+        add(f"restored-camera{index + 1}" if index else "restored", image, ["Restored image"], **through)
+    add("residuals", result.residuals, ["Each channel's image less its model, in counts."], **seen[0])
     notes += ["The wavefront is the mean over the field."] * bool(summary.patches)
-    pupil_plane = "The map spans the pupil's diameter."
-    add("wavefront", result.wavefront() / table.radians, [pupil_plane, CONVENTIONS], unit=table.phase_unit)
-    add("psf", result.psf(), ["Each pixel's share of the light, without diversity or pixel response."])
-    add("amplitude", result.amplitude, ["The fitted amplitude.", pupil_plane])
+    wavefront, psf, spans = (
+        result.wavefront() / table.radians,
+        result.psf(),
+        "The map spans the pupil's diameter.",
+    )
+    across = keywords.pupil_grid(result.optics, wavefront.shape[-1])
+    add("wavefront", wavefront, [spans, CONVENTIONS], unit=table.phase_unit, grid=across)
+    centred = keywords.image_grid(result.optics, psf.shape[-1] // 2)
+    share = "Each pixel's share of the light, without diversity or pixel response."
+    add("psf", psf, [share], unit="pixel-1", grid=centred)
+    if result.amplitude is not None:
+        across = keywords.pupil_grid(result.optics, result.amplitude.shape[-1])
+        add("amplitude", result.amplitude, ["The fitted amplitude.", spans], grid=across)
     return files
 
 
-def _documents(
-    summary: Summary, subject: str, destination: Destination, document: dict[str, Any]
-) -> dict[Path, Content]:
+def _documents(summary: Summary, subject: str, document: dict[str, Any]) -> dict[str, Content]:
     # Matplotlib takes half a second to import, so a run that writes nothing never does.
     from phasediv.report.figure import summary_figure
     from phasediv.report.page import report_page
@@ -142,4 +162,4 @@ def _documents(
         summary_figure(pictures).png(),
         report_page(pictures, subject).encode(),
     )
-    return {destination.folder / name: content for name, content in zip(_DOCUMENTS, contents, strict=True)}
+    return dict(zip(DOCUMENTS, contents, strict=True))

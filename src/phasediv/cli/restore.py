@@ -42,7 +42,9 @@ def run(arguments: Namespace) -> int:
     import phasediv
     from phasediv.cli import inputs, outputs
     from phasediv.io import images as image_files
-    from phasediv.io.atomic import require_writable, write_files
+    from phasediv.io import keywords
+    from phasediv.io.atomic import require_folder, require_writable, write_anew, write_files
+    from phasediv.io.output_names import SUFFIXES
     from phasediv.io.text import printable
     from phasediv.pipeline.observation import open_observation
     from phasediv.pipeline.restoring import restore_observation
@@ -51,15 +53,13 @@ def run(arguments: Namespace) -> int:
     result = phasediv.load_result(arguments.result)
     request = inputs.request_from(arguments)
     with open_observation(request, burst=True, like=result) as observation:
-        default = Path(
-            f"restored{image_files.SUFFIXES[image_files.matching_format(observation.placement.metadata)]}"
-        )
-        path = arguments.output or outputs.unused(default)
+        suffix = SUFFIXES[image_files.matching_format(observation.placement.metadata)]
+        path = arguments.output or Path(f"restored{suffix}")
         image_format = image_files.format_of(path)
         if image_format is None:
             raise phasediv.InputError(f"--output takes a file name that ends in .fits or .tif, not {path}")
-        outputs.require_inputs_kept([path], request.paths())
-        require_writable([path], arguments.overwrite)
+        require_folder(path)
+        require_writable([path] if arguments.output else [], arguments.overwrite)
         with progress_bar("Restoring") as progress:
             choices = {"device": arguments.device, "average": arguments.average, "aligned": arguments.aligned}
             image = restore_observation(observation, result, progress=progress, **choices)
@@ -69,9 +69,15 @@ def run(arguments: Namespace) -> int:
         image=image,
         image_format=image_format,
         placement=observation.placement,
+        grid=keywords.image_grid(result.optics),
+        keywords=[*keywords.verdicts(result)[0], *keywords.light(result.optics)],
         notes=notes,
     )
-    write_files({path: writer}, overwrite=arguments.overwrite)
+    if arguments.output:
+        write_files({path: writer}, overwrite=arguments.overwrite)
+    else:
+        path = write_anew(path, writer)
+    outputs.tell_origins([observation], as_json=False)
     reliable = bool(np.all(result.reliable))
     print(printable(f"Wrote {path}" + ("" if reliable else ", with a wavefront that is not reliable")))
     return exit_codes.OK if reliable else exit_codes.UNRELIABLE

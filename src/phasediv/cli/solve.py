@@ -12,6 +12,8 @@ EXAMPLES = """examples:
   a bead, in a stack of planes 300 nm apart:
     phasediv solve stack.tif --scene point --wavelength 520nm --na 0.85 --pixel 130nm \\
         --focus-step 300nm --modes 22
+  the same in a microscope's own file, which states the optics:
+    phasediv solve bead.nd2 --scene point
   a MATLAB array (row, column, image), with a mirror's modes as the diversity:
     phasediv solve data.mat:imgs --wavelength 532nm --na 1.2 --index 1.33 --pixel 80nm \\
         --diversity "0, {4: -1.364, 5: -2.411}"
@@ -45,6 +47,7 @@ def run(arguments: Namespace) -> int:
     from phasediv.cli import inputs, outputs
     from phasediv.optics.units import radians_per
     from phasediv.pipeline.observation import Observation, open_observation
+    from phasediv.pipeline.solving import require_room, solve_as_asked
     from phasediv.report.progress import progress_bar
     from phasediv.report.summary import Summary
 
@@ -58,14 +61,13 @@ def run(arguments: Namespace) -> int:
             main.require_single_frames("--average for repeated frames, or --burst for a wavefront each")
         fit = inputs.fit_options(arguments, main.optics)
         radians_per(arguments.unit, main.optics.wavelength, "--unit")
-        read = [path for each in requests for path in each.paths()]
-        destination = outputs.plan_destination(arguments, _FOLDER, main.placement, read)
+        destination = outputs.plan_destination(arguments, _FOLDER, main.placement)
+        require_room(main, main.frame_count if arguments.burst else None, device=arguments.device, **fit)
         with progress_bar("Reading") as progress:
             load = Observation.burst if arguments.burst else Observation.mean
             loaded = [load(camera, arguments.device, progress) for camera in cameras]
 
     import phasediv
-    from phasediv.pipeline.solving import solve_as_asked
 
     if arguments.burst:
         further = zip(loaded[1:], cameras[1:], strict=True)
@@ -79,7 +81,4 @@ def run(arguments: Namespace) -> int:
     result = replace(result, settings={**result.settings, **main.record(), "calibration": calibration})
     origin = "lower" if main.placement.metadata.format == "FITS" else "upper"
     summary = Summary.of(result, images, order=arguments.order, unit=arguments.unit, origin=origin)
-    placements = [camera.placement for camera in cameras]
-    return outputs.deliver(
-        summary, request.subject, destination, as_json=arguments.json, placements=placements
-    )
+    return outputs.deliver(summary, request.subject, destination, as_json=arguments.json, cameras=cameras)

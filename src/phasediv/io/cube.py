@@ -1,6 +1,6 @@
 """An array that stays in its file until a part of it is asked for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
@@ -15,6 +15,8 @@ Box = tuple[slice, ...]  # One slice an axis, each with a start and a stop and n
 Fetch = Callable[[Box], NDArray[Any]]
 
 ROW, COLUMN = "row", "column"
+# By the letters that OME and the microscopes' libraries use.
+AXIS_NAMES = {"Y": ROW, "X": COLUMN, "Z": "z", "T": "time", "C": "channel", "S": "colour", "E": "band"}
 
 
 class Axis(NamedTuple):
@@ -43,6 +45,18 @@ class Grid(NamedTuple):
     unit: str = "pixel"
 
 
+class Statement(NamedTuple):
+    """One thing that a file says about the optics, such as ("pixel", "130 nm", "OME PhysicalSizeX")."""
+
+    key: str  # as in an instrument file
+    value: str
+    origin: str
+    channel: int | None = None  # where it holds for one of the file's channels alone
+
+    def __str__(self) -> str:
+        return f"{self.key.replace('_', ' ').replace('na', 'NA')} {self.value} from {self.origin}"
+
+
 @dataclass(frozen=True)
 class Metadata:
     """What a file says about its array."""
@@ -52,6 +66,8 @@ class Metadata:
     grid: Grid = field(default_factory=Grid)
     wavelengths: Callable[[], Wavelengths | None] = lambda: None
     files: frozenset[Path] = frozenset()  # Resolved; only where the array is spread over several.
+    stated: Callable[[], Iterable[Statement]] = tuple  # Placeholders included. Ask while the file is open.
+    mosaic: str | None = None  # The filters of a raw colour frame, such as "RGGB".
 
 
 @dataclass(frozen=True)
@@ -105,6 +121,21 @@ class Cube:
             fetch=lambda box: self.fetch(tuple(box[index] for index in inverse)).transpose(order),
         )
 
+    def flipped(self, axis: int) -> Self:
+        """The same array with one axis reversed."""
+        length = self.axes[axis].length
+
+        def fetch(box: Box) -> NDArray[Any]:
+            mirrored = slice(length - box[axis].stop, length - box[axis].start)
+            return np.flip(self.fetch((*box[:axis], mirrored, *box[axis + 1 :])), axis)
+
+        return replace(self, fetch=fetch)
+
+    def stating(self, kept: Callable[[Statement], bool]) -> Self:
+        """The same array, with only those of its file's statements that hold for it."""
+        stated = self.metadata.stated
+        return replace(self, metadata=replace(self.metadata, stated=lambda: filter(kept, stated())))
+
     def view(self) -> NDArray[Any]:
         """The values, perhaps as a read-only map of the file in the file's own byte order."""
         require_memory(self.name, self.shape, self.dtype)
@@ -124,10 +155,11 @@ class Cube:
     def find_axis(self, text: str, option: str) -> int:
         """The position of the axis that a user calls `text`: a number, a declared name, first or last."""
         word = text.strip().lower()
-        word = {"first": "0", "last": "-1", "y": ROW, "x": COLUMN, "t": "time", "c": "channel"}.get(
-            word, word
-        )
         names = [axis.name for axis in self.axes]
+        if word not in names:
+            word = {"first": "0", "last": "-1", "color": "colour"}.get(word) or AXIS_NAMES.get(
+                word.upper(), word
+            )
         if word and word in names:
             return names.index(word)
         if word.removeprefix("-").isdecimal() and -self.ndim <= int(word) < self.ndim:

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phasediv.io.cube import Axis, Grid, Metadata
-
-SUFFIXES = {"fits": ".fits", "tiff": ".tif"}
+from phasediv.io.formats.fits_optics import CELESTIAL
+from phasediv.io.keywords import Keyword
+from phasediv.io.text import printable
 
 # Cards that describe how the input was stored, or that point at extensions which are not copied.
 _STALE_CARD = re.compile(
@@ -18,6 +19,7 @@ _STALE_CARD = re.compile(
     r"|(CPDIS|CPERR|CQDIS|DP|DQ|D2IM|D2IMDIS|D2IMERR)\d(\..*)?"
 )
 _AXIS_CARD = re.compile(r"(CTYPE|CUNIT|CRVAL|CRPIX|CDELT|CROTA|CNAME|CRDER|CSYER|LTV)(\d+)([A-Z]?)")
+_SECTION = re.compile(r"\s*\[[\d\s]+:[\d\s]+(,[\d\s]+:[\d\s]+)*\]\s*")  # as DATASEC holds
 _MATRIX_CARD = re.compile(r"(PC|CD|LTM|PV|PS)(\d+)_(\d+)([A-Z]?)")
 
 
@@ -46,18 +48,29 @@ def write_image(
     image_format: str,
     *,
     placement: Placement | None = None,
+    grid: Grid | None = None,
     unit: str | None = None,
+    keywords: Sequence[Keyword] = (),
     notes: Sequence[str] = (),
 ) -> None:
-    """Write `image` as "fits" or "tiff". `notes` become HISTORY cards, or ImageJ's Info."""
-    if image_format == "fits":
-        _write_fits(stream, image, placement, unit, notes)
-    else:
-        _write_tiff(stream, image, placement, [*notes, *([f"unit of the values: {unit}"] if unit else [])])
+    """Write `image` as "fits" or "tiff".
+
+    `grid` is its scale where the input has none of its own to carry over. `keywords` and `notes` become
+    cards, or ImageJ's Info.
+    """
+    if unit:
+        keywords = [Keyword("BUNIT", unit, ""), *keywords]
+    write = _write_fits if image_format == "fits" else _write_tiff
+    write(stream, image, placement, grid, keywords, notes)
 
 
 def _write_fits(
-    stream: BinaryIO, image: NDArray[Any], placement: Placement | None, unit: str | None, notes: Sequence[str]
+    stream: BinaryIO,
+    image: NDArray[Any],
+    placement: Placement | None,
+    grid: Grid | None,
+    keywords: Sequence[Keyword],
+    notes: Sequence[str],
 ) -> None:
     from astropy.io import fits
 
@@ -66,12 +79,16 @@ def _write_fits(
     image = image.astype(image.dtype.newbyteorder(">"))  # Astropy's own swap would hold up other threads.
     with quietly():
         header = fits.Header()
+        if placement is not None and placement.metadata.header is not None:
+            header = _inherited(placement.metadata.header, placement.axes)
+        systems = set(map(_system_of, header)) - {None}
+        if " " not in systems and (grid or systems):  # Astropy reads no others without the main one.
+            header.update(_scale_cards(grid or Grid()))
         if placement is not None:
-            if placement.metadata.header is not None:
-                header = _inherited(placement.metadata.header, placement.axes)
             _move_reference_pixels(header, placement.axes)
-        if unit:
-            header["BUNIT"] = unit
+        # The input's WAVEUNIT also holds for its other wavelengths.
+        theirs = ("WAVELNTH", "WAVEUNIT") if "WAVELNTH" in header or "WAVEUNIT" in header else ()
+        header.update([each for each in keywords if each.name not in theirs])
         for note in notes:
             # FITS allows printable ASCII only. Escapes keep any name readable and on its own card.
             header.add_history(note.encode("unicode_escape").decode("ascii"))
@@ -79,6 +96,17 @@ def _write_fits(
         hdu.verify("silentfix+ignore")
         hdu.header.tostring()  # Cards have their say when first formatted. The pixels need no lock.
     hdu.writeto(stream, output_verify="ignore")
+
+
+def _scale_cards(grid: Grid) -> dict[str, Any]:
+    """Plain offsets. FITS has no unit for λ/D or a pupil's radius, so only CNAME tells those."""
+    cards: dict[str, Any] = {}
+    for number, step, origin in zip((1, 2), grid.step[::-1], grid.origin[::-1], strict=True):
+        cards |= {f"CTYPE{number}": "XY"[number - 1], f"CRPIX{number}": origin + 1.0, f"CRVAL{number}": 0.0}
+        cards |= {f"CDELT{number}": step, f"CNAME{number}": f"{'xy'[number - 1]} in {grid.unit}"}
+        if grid.unit in ("m", "um", "arcsec"):
+            cards[f"CUNIT{number}"] = grid.unit
+    return cards
 
 
 def _inherited(original: Any, axes: Sequence[Axis]) -> Any:
@@ -91,6 +119,9 @@ def _inherited(original: Any, axes: Sequence[Axis]) -> Any:
         for position, axis in enumerate(axes)
         if axis.number is not None
     }
+    whole = [(axis.number, axis.length) for axis in reversed(axes)] == [
+        (original["NAXIS"] - number, original[f"NAXIS{number}"]) for number in range(1, len(axes) + 1)
+    ]
     header = fits.Header()
     for card in original.copy(strip=True).cards:
         keyword = _renumbered(card.keyword, numbers)
@@ -98,11 +129,29 @@ def _inherited(original: Any, axes: Sequence[Axis]) -> Any:
             continue
         try:
             card.verify("silentfix+exception")
+            if not whole and "SEC" in keyword and _SECTION.fullmatch(str(card.value)):
+                continue
             kept = card if keyword == card.keyword else fits.Card(keyword, card.value, card.comment)
             header.append(kept, end=True)
         except (fits.VerifyError, ValueError):
             continue  # A card that breaks the standard would make the whole output unreadable.
+    broken = _broken_systems(header)
+    for keyword in {keyword for keyword in header if _system_of(keyword) in broken}:
+        header.remove(keyword, remove_all=True)
     return header
+
+
+def _system_of(keyword: str) -> str | None:
+    """The letter of the coordinate system that a card belongs to, with a space for the main one."""
+    found = _AXIS_CARD.fullmatch(keyword) or _MATRIX_CARD.fullmatch(keyword)
+    return None if found is None or found[1].startswith("LT") else found.groups()[-1] or " "
+
+
+def _broken_systems(header: Any) -> set[str | None]:
+    """Those that look up a table, which is not copied, or that have lost one of a pair of sky axes."""
+    types = [(_system_of(keyword), str(header[keyword])) for keyword in header if keyword.startswith("CTYPE")]
+    sky = [system for system, kind in types if CELESTIAL.fullmatch(kind)]
+    return {system for system, kind in types if system and (kind.endswith("-TAB") or sky.count(system) == 1)}
 
 
 def _renumbered(keyword: str, numbers: dict[int, int]) -> str | None:
@@ -128,11 +177,19 @@ def _move_reference_pixels(header: Any, axes: Sequence[Axis]) -> None:
 
 
 def _write_tiff(
-    stream: BinaryIO, image: NDArray[Any], placement: Placement | None, notes: Sequence[str]
+    stream: BinaryIO,
+    image: NDArray[Any],
+    placement: Placement | None,
+    grid: Grid | None,
+    keywords: Sequence[Keyword],
+    notes: Sequence[str],
 ) -> None:
     import tifffile
 
-    grid = placement.metadata.grid if placement else Grid()
+    own = placement.metadata.grid if placement else Grid()
+    # Inches are a printer's, and say nothing of the optics.
+    grid = own if grid is None or own.unit not in ("pixel", "inch") else grid
+    lines = [*(f"{name} = {value}" for name, value, _ in keywords), *notes]
     top, left = (axis.start for axis in placement.axes[-2:]) if placement else (0, 0)
     unit = grid.unit.replace("µ", "u").replace("μ", "u").encode("unicode_escape").decode("ascii")
     metadata = {
@@ -140,7 +197,7 @@ def _write_tiff(
         "unit": unit,
         "xorigin": grid.origin[1] - left,
         "yorigin": grid.origin[0] - top,
-        "Info": "\n".join(note.encode(errors="replace").decode() for note in notes),
+        "Info": "\n".join(printable(line) for line in lines),
     }
     tifffile.imwrite(
         stream,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from phasediv.errors import InputError
+from phasediv.io.protection import note_inputs
 
 Settings = dict[str, Any]
 
@@ -63,6 +64,7 @@ def locate(name: str, origin: object = None) -> str:
 
 def read_instrument(path: Path) -> Settings:
     """The settings in an instrument file, by the names in `KEYS`."""
+    note_inputs([path])
     try:
         with path.open("rb") as stream:
             data = stream.read(_MAX_BYTES + 1)

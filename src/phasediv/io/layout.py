@@ -12,6 +12,7 @@ from phasediv import limits
 from phasediv.errors import InputError
 from phasediv.io.cube import Cube, shape_text, stack
 from phasediv.io.reading import find_sources, one_a_set, open_cube
+from phasediv.io.sources import in_natural_order
 
 Region = tuple[slice, slice]
 
@@ -25,6 +26,8 @@ class Layout:
     channel_axis: str | None = None
     frame_axis: str | None = None
     single_channel: bool = False  # Every plane is a frame of one channel.
+    even: bool = False  # The channels are planes at even steps, so the numbers in their names order them.
+    select: tuple[str, ...] = ()  # Entries such as "channel=1": keep one index of an axis.
 
 
 @contextmanager
@@ -36,13 +39,23 @@ def open_channels(names: Sequence[str], layout: Layout) -> Iterator[list[Cube]]:
     """
     if len(names) > 1 and len(one_a_set([each for name in names for each in find_sources(name)])) == 1:
         names = names[:1]  # A shell has listed the files of one OME-TIFF set.
+    a_name_a_channel = (layout.channel_axis or "file").strip().lower() == "file" and not layout.single_channel
+    if layout.even or not a_name_a_channel:
+        names = in_natural_order(names, planes=a_name_a_channel)
     with ExitStack() as opened:
         if len(names) > 1 and layout.channel_axis is None and not layout.single_channel:
             _require_channels(len(names), "the list of files")
-            cubes = [opened.enter_context(open_cube(name)) for name in names]
-            channels = [as_frames(cube, _find(cube, layout.frame_axis, "--frame-axis")) for cube in cubes]
+            cubes = [_selected(opened.enter_context(open_cube(name)), layout.select) for name in names]
+            frames = [as_frames(cube, _find(cube, layout.frame_axis, "--frame-axis")) for cube in cubes]
+            channels = list(map(_without_step, frames))
         else:
-            channels = _split(opened.enter_context(open_cube(*names)), layout)
+            channels = _split(_selected(opened.enter_context(open_cube(*names)), layout.select), layout)
+        for channel in channels:
+            if mosaic := channel.metadata.mosaic:
+                raise InputError(
+                    f"{channel.name} is a raw Bayer frame ({mosaic}), whose colour filters would pass for "
+                    "detail; extract one colour as grey levels, whose pixels lie twice as far apart"
+                )
         for other in channels[1:]:
             if other.shape[1:] != channels[0].shape[1:]:
                 raise InputError(
@@ -57,9 +70,10 @@ def as_frames(cube: Cube, named: Sequence[int] = ()) -> Cube:
     image = _image_axes(cube, named)
     others = [index for index in range(cube.ndim) if index not in image]
     for index in others:
-        if cube.axes[index].name == "colour" and index not in named:
+        if cube.axes[index].name == "colour" and cube.shape[index] > 1 and index not in named:
             raise InputError(
-                f"{cube.name} is a colour image; save the colour that you measured in as grey levels"
+                f"{cube.name} is a colour image; save the colour that you measured in as grey levels, "
+                "or for the images themselves add --select colour=1 (0 is red, 1 green and 2 blue)"
             )
     cube = cube.transposed([*others, *image])
     if len(others) == 1:
@@ -96,6 +110,25 @@ def require_image_size(cube: Cube) -> None:
         )
 
 
+def _selected(cube: Cube, entries: Sequence[str]) -> Cube:
+    """With one index kept of some axes. They stay, with a length of 1, so the others keep their numbers."""
+    for entry in entries:
+        name, _, number = entry.partition("=")
+        if not number.strip().isdecimal():
+            raise InputError(f"--select takes an axis and an index from 0, as in channel=1; got {entry!r}")
+        (axis,), index = _find(cube, name, "--select"), int(number)
+        if index >= cube.shape[axis]:
+            raise InputError(f"--select {entry}: indices count from 0, and {cube.name} is {cube.describe()}")
+        cube = cube[(*[slice(None)] * axis, slice(index, index + 1))]
+    chosen = [axis.start for axis in cube.axes if axis.name == "channel" and axis.length == 1]
+    return cube.stating(lambda each: each.channel in (None, *chosen)) if chosen else cube
+
+
+def _without_step(cube: Cube) -> Cube:
+    """A file's z step is the diversity only where its z axis holds the channels."""
+    return cube.stating(lambda each: each.key != "focus_step")
+
+
 def _split(cube: Cube, layout: Layout) -> list[Cube]:
     frames = _find(cube, layout.frame_axis, "--frame-axis")
     channel = _find(cube, layout.channel_axis, "--channel-axis")
@@ -103,6 +136,8 @@ def _split(cube: Cube, layout: Layout) -> list[Cube]:
         raise InputError("--channel-axis and --frame-axis name the same axis")
     if not channel and not layout.single_channel:
         channel = _only_other_axis(cube, frames)
+    if not channel or cube.axes[channel[0]].name != "z":
+        cube = _without_step(cube)
     if not channel:
         return [as_frames(cube, frames)]
     count = cube.shape[channel[0]]
@@ -122,8 +157,12 @@ def _only_other_axis(cube: Cube, frames: list[int]) -> list[int]:
         # A z-stack in several fluorescence channels is as likely as channels in time: only time is certain.
         free = [index for index in free if cube.axes[index].name != "time"]
     if len(free) > 1:
+        other = next(
+            (name for index in free if (name := cube.axes[index].name) not in ("", "z", "file")), None
+        )
         raise InputError(
             f"{cube.name} has axes {cube.describe()}; say which holds the channels with --channel-axis"
+            + (f", or keep one {other} with --select {other}=0" if other else "")
         )
     return free
 

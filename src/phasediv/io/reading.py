@@ -1,49 +1,31 @@
 """Open whatever a user names: a file, one array in a file, a folder or a pattern."""
 
-import glob
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
 from math import prod
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from phasediv import limits
 from phasediv.errors import InputError, PhasedivError
-from phasediv.io.cube import Box, Cube, shape_text, stack
+from phasediv.io.cube import Box, Cube, Statement, shape_text, stack
+from phasediv.io.formats import FORMATS, format_by_name, is_store
 from phasediv.io.formats.common import envi_header
-
-_FITS = (".fits", ".fit", ".fts")
-# Module in `formats`: the format's name, and how its files end.
-_FORMATS = {
-    "fits": ("FITS", (*_FITS, ".fz", *(end + packed for end in _FITS for packed in (".gz", ".bz2")))),
-    "tiff": ("TIFF", (".tif", ".tiff", ".btf", ".tf8")),
-    "matlab": ("MATLAB", (".mat",)),
-    "hdf5": ("HDF5", (".h5", ".hdf5", ".hdf", ".he5", ".nxs")),
-    "envi": ("ENVI", (".hdr",)),
-    "npy": ("NumPy", (".npy", ".npz")),
-    "png": ("PNG", (".png",)),
-}
-
-
-class Source(NamedTuple):
-    """A file, and the array in it that the user picked."""
-
-    path: Path
-    pick: str | None = None
-
-    def __str__(self) -> str:
-        return str(self.path) if self.pick is None else f"{self.path}:{self.pick}"
+from phasediv.io.protection import note_inputs
+from phasediv.io.sources import Source, listed
 
 
 def read(path: str | os.PathLike[str]) -> NDArray[Any]:
-    """Read a FITS, TIFF, MATLAB, HDF5, ENVI, NumPy or PNG file as an array of physical values.
+    """Read an image file as an array of physical values.
+
+    FITS, TIFF, MATLAB, HDF5, ENVI, NumPy, PNG and SER need nothing more. ND2, CZI, LIF, MRC, DeltaVision
+    and OME-Zarr need the ``microscopy`` extra.
 
     Parameters
     ----------
@@ -87,21 +69,13 @@ def open_cube(*names: str | os.PathLike[str]) -> Iterator[Cube]:
 
 
 def find_sources(name: str | os.PathLike[str]) -> list[Source]:
-    """The files that `name` stands for, in natural order (frame2 before frame10)."""
-    text = os.fspath(name)
-    # The whole text first, since file names may hold colons; then each colon as the start of a pick.
-    splits = [(text, None)] + [
-        (text[: colon.start()], text[colon.end() :]) for colon in re.finditer(":", text)
-    ]
-    for stem, pick in splits:
-        if stem and (paths := _matching(Path(stem).expanduser())):
-            return one_a_set([Source(path, pick or None) for path in paths])
-    raise InputError(f"{text}: no such file" if not glob.has_magic(text) else f"{text}: no file matches")
+    """The arrays that `name` stands for, in natural order."""
+    return one_a_set(listed(name))
 
 
 def one_a_set(sources: list[Source]) -> list[Source]:
     """The first of each set of files that are one array: any file of an OME-TIFF set gives all of it."""
-    if len(sources) == 1 or _format_by_name(sources[0].path) != "tiff":
+    if len(sources) == 1 or format_by_name(sources[0].path) != "tiff":
         return sources
     kept: list[Source] = []
     covered: set[Source] = set()
@@ -115,61 +89,54 @@ def one_a_set(sources: list[Source]) -> list[Source]:
     return kept
 
 
-def paths_of(names: Iterable[str]) -> list[Path]:
-    """Every file that `names` stand for."""
-    return [source.path for name in names for source in find_sources(name)]
+def files_of(source: Source) -> list[Path]:
+    """Every file that an array's values depend on, its own first. Only formats that can spread are opened."""
+    path, kind = source.path, _kind_of(source.path)
+    if kind == "zarr":
+        return sorted(each for each in path.rglob("*") if each.is_file())
+    if kind in ("envi", "hdf5") or (kind == "tiff" and ".ome." in path.name.lower()):
+        with suppress(InputError), _open_source(source) as cube:  # Reading it will say what is wrong.
+            return [path, *sorted(cube.metadata.files - {path.resolve()})]
+    return [path]
 
 
-def _matching(path: Path) -> list[Path]:
-    if path.is_dir():
-        files = [each for each in path.iterdir() if not each.name.startswith(".") and _format_by_name(each)]
-        kinds = sorted({_FORMATS[kind][0] for each in files if (kind := _format_by_name(each))})
-        if len(kinds) != 1:
-            held = (
-                f"{' and '.join(kinds)} files; name one kind, as in '{path / '*.tif'}'"
-                if kinds
-                else "no images"
-            )
-            raise InputError(f"the folder {path} holds {held}")
-        return _naturally_sorted(files)
-    if path.exists():
-        return [path]
-    matches = map(Path, glob.glob(str(path)))  # noqa: PTH207 (Path.glob takes no absolute pattern)
-    return _naturally_sorted([each for each in matches if each.is_file()])
-
-
-def _naturally_sorted(paths: Sequence[Path]) -> list[Path]:
-    def key(path: Path) -> list[Any]:
-        parts = re.split(r"(\d+)", str(path).casefold())
-        return [int(part) if index % 2 else part for index, part in enumerate(parts)]
-
-    return sorted(sorted(paths), key=key)
-
-
-def _format_by_name(path: Path) -> str | None:
-    return next((kind for kind, (_, ends) in _FORMATS.items() if path.name.lower().endswith(ends)), None)
+def _kind_of(path: Path) -> str | None:
+    return format_by_name(path) or ("zarr" if is_store(path) else "envi" if envi_header(path) else None)
 
 
 @contextmanager
 def _open_source(source: Source) -> Iterator[Cube]:
-    path = source.path
-    kind = _format_by_name(path) or ("envi" if envi_header(path) else None)
+    path, kind = source.path, _kind_of(source.path)
     if kind is None:
-        known = ", ".join(f"{name} ({ends[0]})" for name, ends in _FORMATS.values())
+        known = ", ".join(f"{each.name} ({each.endings[0]})" for each in FORMATS.values())
         raise InputError(f"{path} is of no known type; phasediv reads {known}")
-    if not path.is_file() or path.stat().st_size == 0:
+    if kind != "zarr" and (not path.is_file() or path.stat().st_size == 0):
         raise InputError(f"{path} is empty")
-    reader = import_module(f"phasediv.io.formats.{kind}")
+    name, _, extra = FORMATS[kind]
     with ExitStack() as opened:
-        with explained(path, _FORMATS[kind][0]):
-            cube: Cube = opened.enter_context(reader.open_file(path, source.pick))
+        with explained(path, name):
+            try:
+                reader = import_module(f"phasediv.io.formats.{kind}")
+                cube: Cube = opened.enter_context(reader.open_file(path, source.pick))
+            except ModuleNotFoundError as error:
+                if extra is None:
+                    raise
+                raise InputError(
+                    f"{path} needs {error.name}: run pip install '.[{extra}]' in your clone of phasediv"
+                ) from error
         _require_usable(str(source), cube)
+        note_inputs(cube.metadata.files)
 
         def fetch(box: Box) -> NDArray[Any]:
-            with explained(path, _FORMATS[kind][0]):
+            with explained(path, name):
                 return np.asarray(cube.fetch(box))
 
-        yield replace(cube, name=str(source), fetch=fetch)
+        def stated() -> list[Statement]:
+            with suppress(Exception):  # Odd metadata must not keep the pixels from a user who has flags.
+                return list(cube.metadata.stated())
+            return []
+
+        yield replace(cube, name=str(source), fetch=fetch, metadata=replace(cube.metadata, stated=stated))
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from phasediv.io.atomic import write_files
 from phasediv.io.cube import require_memory
 from phasediv.io.field_result import FieldResult
 from phasediv.io.formats.npy import member_headers
+from phasediv.io.protection import note_inputs
 from phasediv.io.reading import explained
 from phasediv.optics import Basis, Diversity, Optics
 from phasediv.solver.result import Result
@@ -64,6 +65,7 @@ def load_result(path: str | os.PathLike[str]) -> Result:
     path = Path(path)
     if path.is_dir():
         path /= "result.npz"
+    note_inputs([path])
     with explained(path, "a phasediv result"), zipfile.ZipFile(path) as archive:
         if _DESCRIPTION not in archive.namelist():
             raise InputError(f"{path} is not a phasediv result; `phasediv solve` writes one as result.npz")
@@ -84,6 +86,12 @@ def load_result(path: str | os.PathLike[str]) -> Result:
                 if item.name in stored
             }
         )
+
+
+def saved_settings(path: Path) -> dict[str, Any]:
+    """The settings in a result file, without its arrays."""
+    with explained(path, "a phasediv result"), zipfile.ZipFile(path) as archive:
+        return dict(_unpacked(json.loads(archive.read(_DESCRIPTION))["fields"]["settings"], archive))
 
 
 def _packed(value: Any, name: str, arrays: dict[str, Any]) -> Any:

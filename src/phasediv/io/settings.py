@@ -31,6 +31,12 @@ _DIMENSIONS = {key for _, needed, optional in _KINDS.values() for key in needed 
 _NUMBERS = ("sampling", "na", "index", "f_number", "magnification", "obscuration", "spider_width", "spiders")
 
 
+def dimensions_of(settings: Mapping[str, Any]) -> tuple[str, ...]:
+    """The keys that go with the kind of instrument that the settings describe, if they describe one."""
+    kind = next((key for key in _KINDS if key in settings), None)
+    return () if kind is None else _KINDS[kind][1] + _KINDS[kind][2]
+
+
 def optics_from(settings: Mapping[str, Any]) -> Optics:
     """A telescope, a microscope, a camera or plain sampling, whichever the settings describe."""
     kind = next((key for key in _KINDS if key in settings), None)
@@ -41,9 +47,9 @@ def optics_from(settings: Mapping[str, Any]) -> Optics:
         )
     constructor, needed, optional = _KINDS[kind]
     if missing := [key for key in needed if key not in settings]:
-        raise InputError(f"optics given by {_flag(kind)} also need {' and '.join(map(_flag, missing))}")
+        raise InputError(f"optics given by {flag(kind)} also need {' and '.join(map(flag, missing))}")
     if extra := sorted(_DIMENSIONS & settings.keys() - {*needed, *optional}):
-        raise InputError(f"{_flag(extra[0])} does not go with {_flag(kind)}; leave one of them out")
+        raise InputError(f"{flag(extra[0])} does not go with {flag(kind)}; leave one of them out")
     keys = (*needed, *optional, "obscuration", "spiders", "spider_width", "rotation", "band")
     values: dict[str, Any] = {
         key: number(settings[key], key) if key in _NUMBERS else settings[key]
@@ -60,13 +66,11 @@ def optics_from(settings: Mapping[str, Any]) -> Optics:
 
 
 def diversity_entries(settings: Mapping[str, Any]) -> Any:
-    """The diversity as `as_diversity` takes it, with phase maps read; None for an even focus step."""
-    if "focus_step" in settings:
-        if "defocus" in settings:
-            raise InputError("give --defocus or --focus-step, not both")
-        return None
+    """The diversity as `as_diversity` takes it, with phase maps read; None if it is left to a focus step."""
     if "defocus" not in settings:
-        raise InputError('give the diversity: --defocus "0, 1 wave pv", or --focus-step 300nm for a stack')
+        return None
+    if "focus_step" in settings:
+        raise InputError("give --defocus or --focus-step, not both")
     if "focus_plane" in settings:
         raise InputError("--focus-plane goes with --focus-step")
     written = settings["defocus"]
@@ -81,16 +85,20 @@ def diversity_entries(settings: Mapping[str, Any]) -> Any:
     return [read_map(locate(part, written), "--defocus") if _is_file(part) else part for part in parts]
 
 
-def is_single_channel(entries: Any) -> bool:
-    """Whether `diversity_entries` describes just one channel."""
+def channel_count(entries: Any) -> int | None:
+    """The channels that `diversity_entries` describes; None for an even series, which fits any number."""
     if isinstance(entries, str):
-        return not _OUTSIDE_BRACES.search(entries) and not re.search(r"(?<!peak) to ", as_text(entries))
-    return entries is not None and len(entries) == 1
+        return None if re.search(r"(?<!peak) to ", as_text(entries)) else len(_OUTSIDE_BRACES.split(entries))
+    return None if entries is None else len(entries)
 
 
 def diversity_from(settings: Mapping[str, Any], entries: Any, optics: Optics, channels: int) -> Diversity:
     """The diversity of `channels` images, from `diversity_entries` or from the focus step."""
     if entries is None:
+        if "focus_step" not in settings:
+            raise InputError(
+                'give the diversity: --defocus "0, 1 wave pv", or --focus-step 300nm for a stack'
+            )
         step, unit = split_quantity(settings["focus_step"], "--focus-step", 'a distance such as "300 nm"')
         if not unit:
             raise InputError(
@@ -125,10 +133,10 @@ def number(value: Any, key: str) -> float:
     text = as_text(value)
     percent = key in ("obscuration", "spider_width", "overlap") and text.endswith("%")
     text = re.sub({"f_number": r"^f ?/?", "magnification": r" ?[x×]$"}.get(key, "^"), "", text)
-    amount, unit = split_quantity(text.removesuffix("%").strip() if percent else text, _flag(key), "a number")
+    amount, unit = split_quantity(text.removesuffix("%").strip() if percent else text, flag(key), "a number")
     if unit:
         fraction = " (a fraction of the diameter)" * (key in ("obscuration", "spider_width"))
-        raise InputError(f"{_flag(key)} takes a number with no unit{fraction}, not {str(value)!r}")
+        raise InputError(f"{flag(key)} takes a number with no unit{fraction}, not {str(value)!r}")
     amount /= 100 if percent else 1
     return int(amount) if amount.denominator == 1 else float(amount)
 
@@ -169,5 +177,6 @@ def _is_file(entry: Any) -> bool:
     return isinstance(entry, str) and _FILE_NAME.fullmatch(entry) is not None
 
 
-def _flag(key: str) -> str:
+def flag(key: str) -> str:
+    """The option of the command line for a setting."""
     return f"--{key.replace('_', '-')}"

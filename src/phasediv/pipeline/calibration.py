@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.device import Array, Device, map_kernel
+from phasediv.device import Array, Device, map_kernel, to_host
 from phasediv.device import maths as m
 from phasediv.errors import InputError
-from phasediv.io.cube import shape_text
+from phasediv.io.cube import Cube, shape_text
 from phasediv.io.instrument import locate
 from phasediv.io.layout import Region, as_frames
 from phasediv.io.reading import open_cube
+from phasediv.pipeline.flats import holds_dark
 from phasediv.pipeline.stacking import computable, stack_frames
 
 FILE_KEYS = ("dark", "flat", "flat_dark", "mask")
 
 _DEAD_RESPONSE = 0.02  # of the flat's mean; dividing by less would only amplify noise
-_NORMALISED = 0.1  # how far from 1 the mean of a finished flat may be
 _MOSTLY_MASKED = 0.9
 _PLATEAU = 4  # pixels at the very maximum that can make it a saturation level
 _STRIP = 32  # columns that are turned at a time
@@ -144,12 +144,13 @@ class _Masters:
 
     def __init__(self, shape: tuple[int, ...], device: Device) -> None:
         self.shape, self.device = shape, device
+        self.files: dict[str, Cube] = {}  # closed, once their means are made
         self._means: dict[str, Array] = {}
 
     def mean(self, name: str, option: str) -> Array:
         if name not in self._means:
             with open_cube(name) as cube:
-                frames = as_frames(cube)
+                frames = self.files[name] = as_frames(cube)
                 if frames.shape[1:] != self.shape:
                     raise InputError(
                         f"{option} {name} has frames of {shape_text(frames.shape[1:])}, and the images are "
@@ -202,8 +203,9 @@ def _response(
         finite = values if usable.all() else values[usable]
         return float(finite.mean()) if finite.size else 0.0
 
-    if flat_dark is None and abs(level(frame) - 1) > _NORMALISED:
-        flat_dark = dark
+    if flat_dark is None and dark:
+        raw = holds_dark(masters.files[flat], to_host(frame), to_host(masters.mean(dark, "--dark")))
+        flat_dark = dark if raw else None
     subtracted = None if flat_dark == "none" else flat_dark
     if subtracted:
         frame = frame - masters.mean(subtracted, "--flat-dark")

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +13,13 @@ from phasediv import limits
 from phasediv.device import Array, Device, resolve_device, to_host
 from phasediv.errors import InputError
 from phasediv.io import settings as parsing
-from phasediv.io.cube import Cube, require_memory
+from phasediv.io.cube import Cube, Statement, require_memory
 from phasediv.io.images import Placement
 from phasediv.io.instrument import CALIBRATION_KEYS, DIVERSITY_KEYS, Settings
 from phasediv.io.layout import Layout, Region, open_channels, parse_region, require_image_size
-from phasediv.io.reading import paths_of
+from phasediv.io.reading import find_sources
+from phasediv.io.sources import require_paired, short_name
+from phasediv.io.stated import completed, statements_of
 from phasediv.optics import Diversity, Optics, as_diversity
 from phasediv.pipeline.calibration import (
     FILE_KEYS,
@@ -43,19 +44,27 @@ class Request:
     channel_axis: str | None = None
     frame_axis: str | None = None
     region: str | None = None
+    select: tuple[str, ...] = ()
 
     @property
     def subject(self) -> str:
         """The files in a few words, without their folders."""
-        names = [Path(name).name or name for name in self.names]
-        return ", ".join(names) if len(names) <= 4 else f"{names[0]} to {names[-1]} ({len(names)} files)"
-
-    def paths(self) -> list[Path]:
-        """The files of the images and of their calibration."""
-        extra = [
-            name for key in FILE_KEYS for name in calibration_files(self.settings, key) if name != "none"
+        names = [
+            short_name(name)
+            for name in (self.names if len(self.names) <= 4 else self.names[:: len(self.names) - 1])
         ]
-        return paths_of([*self.names, *extra])
+        return ", ".join(names) if len(self.names) <= 4 else f"{' to '.join(names)} ({len(self.names)} files)"
+
+    def layout(self, entries: Any, burst: bool) -> Layout:
+        """With `burst`, diversity `entries` of one channel make every plane a frame."""
+        count = parsing.channel_count(entries)
+        return Layout(self.channel_axis, self.frame_axis, burst and count == 1, count is None, self.select)
+
+    def note_calibration(self) -> None:
+        """Refuse calibration files that are missing, and have the others known as inputs from now on."""
+        for key in FILE_KEYS:
+            for name in set(calibration_files(self.settings, key)) - {"none"}:
+                find_sources(name)
 
 
 class Loaded(NamedTuple):
@@ -75,6 +84,8 @@ class Observation:
         Each (frame, row, column), cut to the region. Nothing is read until `frames` or `mean` asks.
     frame_shape : (int, int)
         Before the region is cut.
+    taken, disagreements
+        The values that came from the files, and the user's own that the files dispute.
     """
 
     request: Request
@@ -84,6 +95,8 @@ class Observation:
     frame_shape: tuple[int, ...]
     region: Region
     saturation: float | None
+    taken: list[Statement]
+    disagreements: list[str]
     _calibrations: dict[Device, list[Calibration]] = field(default_factory=dict)
 
     @property
@@ -91,12 +104,17 @@ class Observation:
         """The coordinates of the first channel's pixels."""
         return Placement(self.channels[0].metadata, self.channels[0].axes[1:])
 
-    @property
+    @cached_property
     def frame_count(self) -> int:
-        """The number of frames, which every channel must share."""
+        """The number of frames. Every channel must have the same ones."""
         counts = sorted({len(channel) for channel in self.channels})
         if len(counts) > 1:
             raise InputError(f"the channels have from {counts[0]} to {counts[-1]} frames; each needs as many")
+        names = self.request.names
+        if counts[0] > 1 and len(names) == len(self.channels) > 1 and self.request.channel_axis is None:
+            files = [find_sources(name) for name in names]
+            if len(set(map(len, files))) == 1:
+                require_paired(names, files)
         return counts[0]
 
     def require_single_frames(self, advice: str) -> None:
@@ -110,7 +128,15 @@ class Observation:
         request = self.request
         region = ",".join(f"{span.start}:{span.stop}" for span in self.region)
         axes = {"channel_axis": request.channel_axis, "frame_axis": request.frame_axis}
-        return {"files": list(request.names), "region": region, **axes, "saturation": self.saturation}
+        return {
+            "files": list(request.names),
+            "region": region,
+            **axes,
+            "select": list(request.select),
+            "saturation": self.saturation,
+            "from_file": list(map(str, self.taken)),
+            "disagreements": self.disagreements,
+        }
 
     def burst(self, device: str, progress: Progress | None = None) -> Loaded:
         """All the frames, unless they are too many for one burst."""
@@ -197,26 +223,36 @@ def open_observation(
 ) -> Iterator[Observation]:
     """Check a request against its files' headers. No pixel of the images is read.
 
-    With `burst`, a diversity of one entry makes every plane a frame. An earlier result, `like`, supplies
-    the optics, and the diversity unless the request has its own.
+    The files fill in what its settings leave open. With `burst`, a diversity of one entry makes every plane
+    a frame. An earlier result, `like`, supplies the optics, and the diversity unless the request has its own.
     """
     settings = request.settings
-    optics = parsing.optics_from(settings) if like is None else like.optics
     inherited = like is not None and not any(key in settings for key in DIVERSITY_KEYS)
     entries = like.diversity if like is not None and inherited else parsing.diversity_entries(settings)
-    single = burst and parsing.is_single_channel(entries)
     saturation = (
         float(parsing.number(settings["saturation"], "saturation")) if "saturation" in settings else None
     )
-    with open_channels(request.names, Layout(request.channel_axis, request.frame_axis, single)) as whole:
+    layout = request.layout(entries, burst)
+    if inherited and like is not None:  # Distances along the axis are a stack's planes.
+        layout = replace(layout, even=sum(bool(each.axial) for each in like.diversity.channels) > 2)
+    with open_channels(request.names, layout) as whole:
+        request.note_calibration()
         region = parse_region(request.region, whole[0].shape[1:])
         channels = [channel[(slice(None), *region)] for channel in whole]
         require_image_size(channels[0])
+        found = completed(settings, [] if inherited else statements_of(channels), optics=like is None)
+        try:
+            optics = parsing.optics_from(found.settings) if like is None else like.optics
+        except InputError as error:
+            raise found.explain(error) from None
         if inherited:
             diversity = as_diversity(entries, optics, len(channels))
         else:
-            diversity = parsing.diversity_from(settings, entries, optics, len(channels))
-        yield Observation(request, optics, diversity, channels, whole[0].shape[1:], region, saturation)
+            diversity = parsing.diversity_from(found.settings, entries, optics, len(channels))
+        remarks = (found.taken, found.disagreements)
+        yield Observation(
+            request, optics, diversity, channels, whole[0].shape[1:], region, saturation, *remarks
+        )
 
 
 def _frames_at_a_time(frames: Cube) -> int:

@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from spectral.io import envi
 
 from phasediv.errors import InputError
-from phasediv.io.cube import COLUMN, ROW, Box, Cube, Fetch, Metadata, Wavelengths, make_cube
-from phasediv.io.formats.common import envi_header, mapped, quietly, refuse_pick
+from phasediv.io.cube import COLUMN, ROW, Cube, Metadata, Wavelengths, make_cube
+from phasediv.io.formats.common import envi_header, mapped, physical, quietly, refuse_pick
 
 _DATA_SUFFIXES = ("", ".img", ".raw", ".dat", ".bin", ".bsq", ".bil", ".bip", ".hyspex")
 _STORED_ORDER = {"bsq": ("band", ROW, COLUMN), "bil": (ROW, "band", COLUMN), "bip": (ROW, COLUMN, "band")}
@@ -48,8 +47,12 @@ def open_file(path: Path, pick: str | None) -> Iterator[Cube]:
     envi.check_compatibility(header)
     if not prod(shape):
         raise InputError(f"{header_path} describes an empty cube")
-    dtype, fetch = _ignoring(header, stored, mapped(data_path, count("header offset"), shape, stored))
-    metadata = Metadata("ENVI", wavelengths=lambda: _wavelengths(header_path, header, count("bands")))
+    blanks = [float(header["data ignore value"])] if "data ignore value" in header else []
+    dtype, fetch = physical(stored, mapped(data_path, count("header offset"), shape, stored), blanks=blanks)
+    files = frozenset([header_path.resolve(), data_path.resolve()])
+    metadata = Metadata(
+        "ENVI", wavelengths=lambda: _wavelengths(header_path, header, count("bands")), files=files
+    )
     cube = make_cube(str(path), shape, dtype, fetch, metadata, names=names)
     yield cube.transposed([names.index(name) for name in _STORED_ORDER["bip"]])
 
@@ -77,20 +80,6 @@ def _read_header(path: Path) -> dict[str, Any]:
             return {" ".join(key.split()): value for key, value in envi.read_envi_header(str(copy)).items()}
         except envi.EnviHeaderParsingError as error:
             raise InputError(f"{path} has a list that opens with {{ and never closes") from error
-
-
-def _ignoring(header: dict[str, Any], stored: np.dtype[Any], fetch: Fetch) -> tuple[np.dtype[Any], Fetch]:
-    """Turn the header's `data ignore value` into NaN."""
-    if "data ignore value" not in header:
-        return stored, fetch
-    ignored, dtype = float(header["data ignore value"]), np.promote_types(stored, np.float32)
-
-    def fetch_masked(box: Box) -> NDArray[Any]:
-        values = fetch(box).astype(dtype)
-        values[values == ignored] = np.nan
-        return values
-
-    return dtype, fetch_masked
 
 
 def _wavelengths(path: Path, header: dict[str, Any], bands: int) -> Wavelengths | None:

@@ -1,5 +1,8 @@
 """FITS, through Astropy."""
 
+import bz2
+import gzip
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
@@ -12,10 +15,14 @@ from numpy.typing import NDArray
 
 from phasediv.errors import InputError
 from phasediv.io.cube import Box, Cube, Fetch, Metadata, Wavelengths, make_cube
-from phasediv.io.formats.common import Entry, choose, mapped, quietly, require_size
+from phasediv.io.formats import fits_optics
+from phasediv.io.formats.common import Entry, choose, mapped, quietly, read_through, require_size, verified
 
 _STORED = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 _AXIS_NAMES = {"WAVE": "band", "AWAV": "band", "TIME": "time", "UTC": "time", "STOK": "stokes"}
+_UNPACKERS: dict[str | None, Any] = {"gzip": gzip.open, "bzip2": bz2.open}
+_NOT_INHERITED = ("", "COMMENT", "HISTORY", "BSCALE", "BZERO", "BLANK", "CHECKSUM", "DATASUM")
+_BLOCK_BYTES = 2**22
 
 
 @contextmanager
@@ -30,7 +37,8 @@ def open_file(path: Path, pick: str | None) -> Iterator[Cube]:
 
 
 def _cube(path: Path, hdus: Any, pick: str | None) -> Cube:
-    zipped = hdus.fileinfo(0)["file"].compression is not None
+    packing = hdus.fileinfo(0)["file"].compression
+    zipped = packing is not None
     if not zipped:
         # Astropy stops at the HDU in which a short file ends. A missing last padding does no harm.
         last = hdus[-1].fileinfo()
@@ -55,9 +63,53 @@ def _cube(path: Path, hdus: Any, pick: str | None) -> Cube:
     names = [
         _AXIS_NAMES.get(str(header.get(f"CTYPE{n}", ""))[:4].upper(), "") for n in range(len(shape), 0, -1)
     ]
-    metadata = Metadata("FITS", header=header.copy(), wavelengths=lambda: _wavelengths(header, shape, names))
+    cards = _with_inherited(header, hdus[0].header)
+    mosaic = re.fullmatch("[RGBCMY]{4}", str(cards.get("BAYERPAT", "")).strip().upper())
+    metadata = Metadata(
+        "FITS",
+        header=cards,
+        wavelengths=lambda: _wavelengths(header, shape, names),
+        stated=lambda: fits_optics.statements(cards),
+        mosaic=mosaic[0] if mosaic else None,
+    )
+    if zipped or tiled or "DATASUM" in header:
+        place = hdu.fileinfo()
+        fetch = verified(fetch, lambda: _require_intact(path, packing, place))
     chunks = hdu.tile_shape if tiled else None
     return make_cube(str(path), shape, dtype, fetch, metadata, names=names, chunks=chunks)
+
+
+def _with_inherited(header: Any, primary: Any) -> Any:
+    """An extension with INHERIT has those of the primary header's keywords that it lacks."""
+    cards = header.copy()
+    if header.get("INHERIT") is True:
+        for card in primary.copy(strip=True).cards:
+            if card.keyword not in cards and card.keyword not in _NOT_INHERITED:
+                cards.append(card)
+    return cards
+
+
+def _require_intact(path: Path, packing: str | None, place: dict[str, Any]) -> None:
+    """Compare DATASUM, and a packed file's own checksum. Astropy would hold all the data, or not look."""
+    if packing is not None and packing not in _UNPACKERS:
+        return
+    with _UNPACKERS.get(packing, open)(path, "rb") as stream:
+        stream.seek(place["hdrLoc"])
+        with quietly():  # The header as it is stored: for a tiled image, that of its table.
+            header = fits.Header.fromstring(stream.read(place["datLoc"] - place["hdrLoc"]))
+            stated = str(header.get("DATASUM", "")).strip()
+        if stated.isdecimal() and int(stated):  # Writers leave it blank or 0 where they did not sum.
+            total = 0
+            for start in range(0, place["datSpan"], _BLOCK_BYTES):
+                block = stream.read(min(_BLOCK_BYTES, place["datSpan"] - start))
+                total += int(np.frombuffer(block + bytes(-len(block) % 4), ">u4").sum(dtype=np.uint64))
+            if (total - int(stated)) % (2**32 - 1):  # The sum is in ones' complement.
+                raise InputError(
+                    f"{path} is damaged: its data do not add up to its DATASUM. If they were changed on "
+                    "purpose, remove that keyword"
+                )
+        if packing is not None:
+            read_through(stream)
 
 
 def _choose_hdu(path: Path, hdus: Any, pick: str | None) -> int:

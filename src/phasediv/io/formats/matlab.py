@@ -1,9 +1,10 @@
 """MATLAB files: version 5 through SciPy, version 7.3 through h5py. Both give MATLAB's own axis order."""
 
+import io
 import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from math import prod
@@ -18,6 +19,7 @@ from phasediv.io.cube import COLUMN, ROW, Cube, Metadata, make_cube, require_mem
 from phasediv.io.formats.common import Entry, choose, find_wavelengths, is_plane, quietly, require_size
 
 _HEADER_BYTES = 128
+_NAMED_WITHIN = 4096  # bytes of a variable, packed or not
 _TYPES = {"double": "f8", "single": "f4", "logical": "?"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
@@ -34,8 +36,7 @@ def open_file(path: Path, pick: str | None) -> Iterator[Cube]:
         with hdf5.open_file(path, pick, "MATLAB") as stored:
             yield _as_matlab_sees_it(stored)
     else:
-        _require_whole(path, header)
-        yield _as_matlab_sees_it(_version_5(path, pick))
+        yield _as_matlab_sees_it(_version_5(path, _variables(path, header), pick))
 
 
 def _as_matlab_sees_it(stored: Cube) -> Cube:
@@ -47,16 +48,28 @@ def _as_matlab_sees_it(stored: Cube) -> Cube:
     )
 
 
-def _require_whole(path: Path, header: bytes) -> None:
-    """Walk the variables' tags, since SciPy's error for a short file gives no sizes."""
+def _variables(path: Path, header: bytes) -> list[tuple[str, tuple[int, ...], str]]:
+    """Each variable's name, shape and class.
+
+    SciPy is shown one at a time: it cannot list a file that holds an object, such as a string or a table,
+    and its error for a short file gives no sizes.
+    """
+    from scipy.io import whosmat
+
     order = {b"IM": "<", b"MI": ">"}.get(header[-2:])
     if order is None:
-        return
-    with path.open("rb") as stream:
+        return list(whosmat(str(path)))
+    listed = []
+    with path.open("rb") as stream, quietly():
         end = stream.seek(_HEADER_BYTES)
         while len(tag := stream.read(8)) == 8 and any(tag):
-            end = stream.seek(end + 8 + struct.unpack(f"{order}II", tag)[1])
-    require_size(path, end)
+            size = struct.unpack(f"{order}II", tag)[1]
+            require_size(path, end := end + 8 + size)
+            with suppress(TypeError):
+                start: Any = io.BytesIO(header + tag + stream.read(min(size, _NAMED_WITHIN)))
+                listed += whosmat(start)
+            stream.seek(end)
+    return [each for each in listed if each[0] != "__function_workspace__"]  # The objects' contents.
 
 
 def _struct_fields(path: Path, names: list[str]) -> dict[str, NDArray[Any]]:
@@ -85,11 +98,9 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
             yield from _leaves(f"{name}.{field}", value[field].item())
 
 
-def _version_5(path: Path, pick: str | None) -> Cube:
-    from scipy.io import loadmat, whosmat
+def _version_5(path: Path, listed: list[tuple[str, tuple[int, ...], str]], pick: str | None) -> Cube:
+    from scipy.io import loadmat
 
-    with quietly():
-        listed = whosmat(str(path))
     types = {name: np.dtype(_TYPES.get(matlab_class, "O")) for name, _, matlab_class in listed}
     entries = {name: Entry(tuple(shape), types[name].kind) for name, shape, _ in listed}
     structs = [name for name, shape, matlab_class in listed if matlab_class == "struct" and prod(shape) == 1]

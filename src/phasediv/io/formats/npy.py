@@ -13,7 +13,15 @@ from numpy.typing import NDArray
 
 from phasediv.errors import InputError
 from phasediv.io.cube import Box, Cube, Fetch, Metadata, make_cube
-from phasediv.io.formats.common import Entry, choose, find_wavelengths, mapped, refuse_pick
+from phasediv.io.formats.common import (
+    Entry,
+    choose,
+    find_wavelengths,
+    mapped,
+    read_through,
+    refuse_pick,
+    verified,
+)
 
 
 class Header(NamedTuple):
@@ -46,8 +54,14 @@ def open_file(path: Path, pick: str | None) -> Iterator[Cube]:
                 return npy.read_array(member), ""
 
         metadata = Metadata("NumPy", wavelengths=lambda: find_wavelengths(entries, vector))
+
+        def reader(shape: tuple[int, ...]) -> Fetch:
+            whole, fetch = tuple(slice(0, length) for length in shape), _slabs(stream, headers[key], shape)
+            part = verified(fetch, lambda: read_through(archive.open(f"{key}.npy")))
+            return lambda box: (fetch if box == whole else part)(box)
+
         with archive.open(f"{key}.npy") as stream:
-            yield _cube(path, headers[key], metadata, lambda shape: _slabs(stream, headers[key], shape))
+            yield _cube(path, headers[key], metadata, reader)
 
 
 def read_header(stream: IO[bytes]) -> Header:

@@ -1,10 +1,7 @@
 """Which files and frames make up each item of a series. Only headers are read."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +11,10 @@ from phasediv import limits
 from phasediv.errors import InputError
 from phasediv.io import settings as parsing
 from phasediv.io.layout import Layout, open_channels
-from phasediv.io.reading import Source, find_sources
-from phasediv.optics import as_diversity
+from phasediv.io.reading import find_sources
+from phasediv.io.sources import Source, in_natural_order, require_paired
 from phasediv.pipeline.observation import Observation, Request, open_observation
+from phasediv.pipeline.series.stamps import Stamp, digest, stamp_of
 
 _MOST_TRIED = 50  # records that may all be damaged before the fault is taken to lie in the options
 
@@ -24,10 +22,14 @@ _MOST_TRIED = 50  # records that may all be damaged before the fault is taken to
 class Piece(NamedTuple):
     """Frames `start` to `stop` of a record: a file for each channel, or one file with them all."""
 
-    names: tuple[str, ...]
+    sources: tuple[Source, ...]
     frames: int  # in the whole record
     start: int
     stop: int
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(str, self.sources))
 
 
 class Item(NamedTuple):
@@ -35,7 +37,7 @@ class Item(NamedTuple):
 
     number: int
     pieces: tuple[Piece, ...]
-    stamp: bytes  # changes with its files' names, sizes and times
+    stamp: Stamp  # changes with its frames and its files
 
     @property
     def frames(self) -> int:
@@ -44,7 +46,7 @@ class Item(NamedTuple):
     @property
     def subject(self) -> str:
         """Its first record's files, without their folders."""
-        return ", ".join(dict.fromkeys(Path(name).name for name in self.pieces[0].names))
+        return ", ".join(dict.fromkeys(source.path.name for source in self.pieces[0].sources))
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,8 @@ class Catalogue:
 
     model: Observation
     layout: Layout
-    records: Sequence[tuple[str, ...]]
-    stamps: Sequence[bytes]
+    records: Sequence[tuple[Source, ...]]
+    stamps: Sequence[Stamp]
     record_bounds: NDArray[np.int64]
     item_bounds: NDArray[np.int64]
 
@@ -70,18 +72,27 @@ class Catalogue:
         return len(self.item_bounds) - 1
 
     def __getitem__(self, number: int) -> Item:
+        return self._item(number, *self.item_bounds[number : number + 2].tolist())
+
+    def beginnings(self, number: int) -> Iterator[Item]:
+        """The item as it was while the series ended with each of its records."""
         first, end = self.item_bounds[number : number + 2].tolist()
+        inside = self.record_bounds[(first < self.record_bounds) & (self.record_bounds < end)]
+        return (self._item(number, first, stop) for stop in inside.tolist())
+
+    def _item(self, number: int, first: int, end: int) -> Item:
         low, high = self.record_bounds.searchsorted([first, end - 1], "right").tolist()
         bounds = self.record_bounds[low - 1 : high + 1].tolist()
         pieces = tuple(
             Piece(names, stop - start, max(first, start) - start, min(end, stop) - start)
             for names, start, stop in zip(self.records[low - 1 : high], bounds, bounds[1:], strict=False)
         )
-        return Item(number, pieces, _digest(first, end, self.stamps[low - 1 : high]))
+        stamps = zip(*self.stamps[low - 1 : high], strict=True)
+        return Item(number, pieces, Stamp(*(digest(first, end, list(each)) for each in stamps)))
 
     def file_of(self, frame: int) -> str:
         """The name of the first channel's file that holds a frame."""
-        return Path(self.records[int(self.record_bounds.searchsorted(frame, "right")) - 1][0]).name
+        return self.records[int(self.record_bounds.searchsorted(frame, "right")) - 1][0].path.name
 
     def chunks(self, wanted: NDArray[np.bool_], values: int, most: int) -> Iterator[list[Item]]:
         """The `wanted` items in order, in runs of one shape with about so many pixel values."""
@@ -104,13 +115,12 @@ def catalogue_of(request: Request, *, burst: bool, average: bool, group: int | N
     if group is not None and group < 1:
         raise InputError(f"--group takes a number of frames, 1 or more, not {group}")
     entries = parsing.diversity_entries(request.settings)
-    layout = Layout(request.channel_axis, request.frame_axis, burst and parsing.is_single_channel(entries))
-    sources, layout = _records(request, layout, entries)
-    records = [tuple(str(Source(each.path.absolute(), each.pick)) for each in record) for record in sources]
+    sources, layout = _records(request, request.layout(entries, burst), parsing.channel_count(entries))
+    records = [tuple(Source(each.path.absolute(), each.pick) for each in record) for record in sources]
     model = _model(request, records, layout, burst)
     counts = [model.frame_count] * len(records)
     if model.frame_count > 1:  # Cubes are few, and the last is often shorter.
-        counts = [_frame_count(names, layout, model.frame_count) for names in records]
+        counts = [_frame_count(record, layout, model.frame_count) for record in records]
     elif (burst or average) and group is None:
         raise InputError("each file holds one frame; say how many belong together, as in --group 10")
     bounds = np.cumsum([0, *counts], dtype=np.int64)
@@ -121,47 +131,36 @@ def catalogue_of(request: Request, *, burst: bool, average: bool, group: int | N
         )
     if burst and layout.single_channel and np.diff(items).min() < 2:
         raise InputError("a burst in one channel needs two frames or more, and one has less; change --group")
-    return Catalogue(model, layout, records, [stamp_of(record) for record in sources], bounds, items)
+    return Catalogue(model, layout, records, list(map(stamp_of, records)), bounds, items)
 
 
-def stamp_of(sources: Sequence[Source]) -> bytes:
-    """What tells files from others, or from their later selves, wherever their folder has moved."""
-    states = []
-    for path, pick in sources:
-        with suppress(OSError):  # Reading it will say what is wrong.
-            states.append((path.name, pick, (status := path.stat()).st_size, status.st_mtime_ns))
-    return _digest(states)
-
-
-def _digest(*parts: object) -> bytes:
-    return hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()
-
-
-def _records(request: Request, layout: Layout, entries: object) -> tuple[list[tuple[Source, ...]], Layout]:
+def _records(
+    request: Request, layout: Layout, channels: int | None
+) -> tuple[list[tuple[Source, ...]], Layout]:
     """As many names as channels are the channels. Otherwise every file holds all the channels."""
-    listed, names = [find_sources(name) for name in request.names], request.names
     if (layout.channel_axis or "").strip().lower() == "file":
         layout = replace(layout, channel_axis=None)
     elif (
-        len(names) == 1 or layout.channel_axis or layout.single_channel or not _are_channels(request, entries)
+        len(request.names) == 1
+        or layout.channel_axis
+        or layout.single_channel
+        or not _are_channels(request, channels)
     ):
-        return [(source,) for sources in listed for source in sources], layout
-    for name, sources in zip(names, listed, strict=True):
-        if len(sources) != len(listed[0]):
-            raise InputError(
-                f"{names[0]} has {len(listed[0]):,} files and {name} has {len(sources):,}; "
-                "the channels' files are paired in order, so each needs as many"
-            )
+        return [
+            (source,) for name in in_natural_order(request.names) for source in find_sources(name)
+        ], layout
+    names = in_natural_order(request.names, planes=True) if layout.even else request.names
+    listed = [find_sources(name) for name in names]
+    require_paired(names, listed)
     return list(zip(*listed, strict=True)), layout
 
 
-def _are_channels(request: Request, entries: object) -> bool:
-    optics, names = parsing.optics_from(request.settings), request.names
-    if entries is None or (isinstance(entries, str) and " to " in entries.replace("peak to ", "")):
-        if all(len(find_sources(name)) == 1 for name in names):  # An even series fits any number of planes.
-            raise _ambiguous(request)
-        return True
-    return len(as_diversity(entries, optics)) == len(names)
+def _are_channels(request: Request, channels: int | None) -> bool:
+    if channels is None and all(len(find_sources(name)) == 1 for name in request.names):
+        if "focus_step" not in request.settings and "defocus" not in request.settings:
+            return False  # Only a file that holds the planes can state their step.
+        raise _ambiguous(request)  # An even series fits any number of planes.
+    return channels in (None, len(request.names))
 
 
 def _ambiguous(request: Request) -> InputError:
@@ -171,9 +170,12 @@ def _ambiguous(request: Request) -> InputError:
     )
 
 
-def _model(request: Request, records: Sequence[tuple[str, ...]], layout: Layout, burst: bool) -> Observation:
+def _model(
+    request: Request, records: Sequence[tuple[Source, ...]], layout: Layout, burst: bool
+) -> Observation:
     errors = []
-    for names in records[:_MOST_TRIED]:
+    for record in records[:_MOST_TRIED]:
+        names = tuple(map(str, record))
         try:
             with open_channels(names, layout) as channels:
                 count, frames = len(channels), len(channels[0])
@@ -194,9 +196,9 @@ def _model(request: Request, records: Sequence[tuple[str, ...]], layout: Layout,
     raise errors[0]
 
 
-def _frame_count(names: tuple[str, ...], layout: Layout, usual: int) -> int:
+def _frame_count(record: tuple[Source, ...], layout: Layout, usual: int) -> int:
     try:
-        with open_channels(names, layout) as channels:
+        with open_channels(list(map(str, record)), layout) as channels:
             return len(channels[0])
     except InputError:
         return usual  # It keeps its place in the series, and is reported when it is read.

@@ -1,17 +1,17 @@
 """The output folder of a series, which is also the record of what is finished.
 
     series.json                      the settings
-    parts/000000-000063-STAMP.npz    the results of a run of items; written last, it marks them finished
+    parts/000000-000063-STAMP.npz    the results of a run of items, with what identifies their files
     restored/000000.fits             an image an item
 
-Every file appears whole or not at all, so the folder can be resumed whenever the work stopped.
+Every file appears whole or not at all, and a part before its images. So the folder can be resumed whenever
+the work stopped, and an image without a part is no leftover but someone's result.
 """
 
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,16 +20,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phasediv.errors import InputError
-from phasediv.io.atomic import DRAFTS, require_writable, write_files
-from phasediv.io.images import SUFFIXES
+from phasediv.io.atomic import write_files
+from phasediv.io.output_names import MANIFEST, PLOT, SUFFIXES, TABLE
+from phasediv.io.result_file import saved_settings
 from phasediv.io.text import to_json
 from phasediv.pipeline.series.catalogue import Catalogue, Item
+from phasediv.pipeline.series.stamps import digest
 
-_VERSION = 1
+FOLDERS = ("parts", "restored")
+
+_FORMAT, _VERSION = "phasediv series", 1
 _PART = re.compile(r"(\d{6,})-(\d{6,})-[0-9a-f]{16}\.npz")
 _IMAGE = re.compile(r"\d{6,}\.(fits|tif)")
 _LONGEST_SETTING = 400  # characters; a longer one, such as a map, is kept as its hash
 _AFRESH = "choose another --output, or discard those results with --overwrite"
+CONTENTS = "contents"  # The key of a digest of files, in the settings of a series and of a part.
 
 
 class Part(NamedTuple):
@@ -38,6 +43,14 @@ class Part(NamedTuple):
     first: int
     last: int
     path: Path
+
+
+class Audit(NamedTuple):
+    """How far a series has come."""
+
+    done: NDArray[np.bool_]  # for each item
+    incomplete: list[Part]  # Some image has gone, so they are solved again.
+    outgrown: list[Part]  # A last, short group that has gained frames.
 
 
 @dataclass(frozen=True)
@@ -49,15 +62,15 @@ class Ledger:
 
     @property
     def manifest(self) -> Path:
-        return self.folder / "series.json"
+        return self.folder / MANIFEST
 
     @property
     def table(self) -> Path:
-        return self.folder / "coefficients.csv"
+        return self.folder / TABLE
 
     @property
     def plot(self) -> Path:
-        return self.folder / "coefficients.png"
+        return self.folder / PLOT
 
     def image(self, number: int) -> Path:
         assert self.image_format is not None
@@ -65,7 +78,7 @@ class Ledger:
 
     def part(self, items: Sequence[Item]) -> Path:
         """For consecutive items."""
-        stamp = hashlib.blake2b(b"".join(item.stamp for item in items), digest_size=8).hexdigest()
+        stamp = hashlib.blake2b(b"".join(item.stamp.listing for item in items), digest_size=8).hexdigest()
         return self.folder / "parts" / f"{items[0].number:06d}-{items[-1].number:06d}-{stamp}.npz"
 
     def parts(self) -> list[Part]:
@@ -73,98 +86,103 @@ class Ledger:
         found = ((_PART.fullmatch(path.name), path) for path in self._listing("parts"))
         return sorted(Part(int(name[1]), int(name[2]), path) for name, path in found if name)
 
-    @contextmanager
-    def claimed(self, settings: Mapping[str, Any], inputs: Iterable[Path], overwrite: bool) -> Iterator[None]:
-        """Take the folder for this run alone: a new one, or one begun under the same settings."""
-        from filelock import FileLock, Timeout
+    def images(self) -> list[Path]:
+        """In either format."""
+        return [path for path in self._listing("restored") if _IMAGE.fullmatch(path.name)]
 
-        self._require_apart(inputs)
-        described = {name: _brief(value) for name, value in settings.items()}
-        require_writable([self.manifest, self.table, self.plot], overwrite or self.manifest.exists())
-        new = not self.folder.exists()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"another phasediv batch is at work in {self.folder}") from None
-        try:
-            self._prepare(described, overwrite)
-            yield
-        finally:
-            self._remove_drafts()
-            lock.release()
-            if new and not self.parts():
-                self._withdraw()
+    def results(self) -> list[Path]:
+        """Every file here that holds results, the parts last."""
+        documents = [path for path in (self.table, self.plot) if path.exists()]
+        return [*documents, *self.images(), *(part.path for part in self.parts())]
 
-    def finished(self, catalogue: Catalogue) -> NDArray[np.bool_]:
-        """Which items are done. A part is dropped, to be made again, if any of its images has gone."""
-        done, images = np.zeros(len(catalogue), bool), {path.name for path in self._listing("restored")}
-        for first, last, path in self.parts():
-            numbers = range(first, last + 1)
-            if last >= len(catalogue) or self.part([catalogue[number] for number in numbers]) != path:
-                which = f"item {first}" if first == last else f"items {first} to {last}"
-                raise InputError(
-                    f"the files of {which} have changed since they were solved into {self.folder}; {_AFRESH}"
-                )
-            if self.image_format is None or all(self.image(number).name in images for number in numbers):
-                done[first : last + 1] = True
+    def begin(self, settings: Mapping[str, Any], items: int) -> Audit:
+        """Start a series in a folder that holds no results."""
+        document = {"format": _FORMAT, "version": _VERSION, "settings": _brief(settings)}
+        write_files({self.manifest: f"{to_json(document, indent=1)}\n".encode()}, overwrite=True)
+        return Audit(np.zeros(items, bool), [], [])
+
+    def is_series(self) -> bool:
+        """Whether the manifest is one of ours."""
+        return self.manifest.is_file() and _FORMAT.encode() in self.manifest.read_bytes()
+
+    def audit(self, settings: Mapping[str, Any], catalogue: Catalogue) -> Audit:
+        """Refuse unless all the results here are of this very job. Nothing is changed."""
+        self._require_same(_brief(settings))
+        parts, images = self.parts(), set(self.images())
+        audit, known = Audit(np.zeros(len(catalogue), bool), [], []), set[int]()
+        for part in parts:
+            numbers = range(part.first, part.last + 1)
+            known.update(numbers)
+            if part.last >= len(catalogue) or not self._is_of(part, [catalogue[each] for each in numbers]):
+                self._require_outgrown(part, catalogue)
+                audit.outgrown.append(part)
+            elif self.image_format is None or all(self.image(number) in images for number in numbers):
+                audit.done[numbers] = True
             else:
-                path.unlink()
-        return done
+                audit.incomplete.append(part)
+        if not parts or not {int(path.stem) for path in images} <= known:
+            raise InputError(
+                f"{self.folder} holds results whose record in parts/ is gone, so they may be of other files; "
+                + _AFRESH
+            )
+        for part in audit.outgrown:  # While it is here, the item's image may still be the old one.
+            audit.done[part.first] = False
+        return audit
 
-    def _prepare(self, settings: dict[str, Any], overwrite: bool) -> None:
-        images = [path for path in self._listing("restored") if _IMAGE.fullmatch(path.name)]
-        if not self.manifest.exists():
-            require_writable([*images[:1], *(part.path for part in self.parts()[:1])], overwrite)
-        if self.parts() and not overwrite:
-            self._require_same(settings)
-        else:
-            for path in (*(part.path for part in self.parts()), *images, self.table, self.plot):
-                path.unlink(missing_ok=True)
-            document = {"format": "phasediv series", "version": _VERSION, "settings": settings}
-            write_files({self.manifest: f"{to_json(document, indent=1)}\n".encode()}, overwrite=True)
-        self._remove_drafts()
-        for name in ("parts", "restored")[: 1 + (self.image_format is not None)]:
-            (self.folder / name).mkdir(exist_ok=True)
+    def retire(self, audit: Audit, failed: Mapping[int, str]) -> None:
+        """After a whole run, remove the parts that others have taken over from."""
+        for part in audit.outgrown:
+            if part.first in failed and self.image_format is not None:
+                self.image(part.first).unlink(missing_ok=True)
+            part.path.unlink()
+        for part in audit.incomplete:
+            others = [each for each in self.parts() if each != part and each.first <= part.last]
+            covered = {
+                number for each in others for number in range(max(each.first, part.first), each.last + 1)
+            }
+            if covered >= set(range(part.first, part.last + 1)):
+                part.path.unlink()
+
+    def _is_of(self, part: Part, items: Sequence[Item]) -> bool:
+        if self.part(items) != part.path:
+            return False
+        return saved_settings(part.path).get(CONTENTS) in (contents_of(items), None)
+
+    def _require_outgrown(self, part: Part, catalogue: Catalogue) -> None:
+        alone = part.first == part.last < len(catalogue)
+        if not (alone and any(self._is_of(part, [each]) for each in catalogue.beginnings(part.first))):
+            which = f"item {part.first}" if part.first == part.last else f"items {part.first} to {part.last}"
+            raise InputError(
+                f"the files of {which} have changed since they were solved into {self.folder}; {_AFRESH}"
+            )
 
     def _require_same(self, settings: dict[str, Any]) -> None:
         try:
             document = json.loads(self.manifest.read_bytes())
             earlier = {"version": document["version"], **document["settings"]}
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{self.manifest} is damaged; {_AFRESH}") from None
+        except (OSError, ValueError, KeyError, TypeError):
+            raise InputError(f"{self.manifest} is missing or damaged; {_AFRESH}") from None
         now = {"version": _VERSION, **settings}
+        earlier.setdefault(CONTENTS, now.get(CONTENTS))
         if changed := [name for name in now | earlier if now.get(name) != earlier.get(name)]:
+            names = ", ".join(changed).replace(CONTENTS, "the calibration's files")
             raise InputError(
-                f"{self.folder} was begun with other settings ({', '.join(changed)}); "
+                f"{self.folder} was begun with other settings ({names}); "
                 f"repeat those in {self.manifest.name} to resume, {_AFRESH}"
             )
-
-    def _require_apart(self, inputs: Iterable[Path]) -> None:
-        ours = {(self.folder / name).resolve() for name in ("parts", "restored")}
-        for folder in {path.parent for path in inputs}:
-            if folder.resolve() in ours:
-                raise InputError(f"{folder} holds inputs, and would be written to; choose another --output")
-
-    def _withdraw(self) -> None:
-        """Take back a folder in which nothing was finished."""
-        for path in (self.manifest, self.folder / ".lock"):
-            path.unlink(missing_ok=True)
-        for name in ("parts", "restored", ""):
-            with suppress(OSError):
-                (self.folder / name).rmdir()
-
-    def _remove_drafts(self) -> None:
-        """A process that was killed could not."""
-        for name in ("", "parts", "restored"):
-            for draft in (self.folder / name).glob(DRAFTS):
-                draft.unlink(missing_ok=True)
 
     def _listing(self, name: str) -> Iterator[Path]:
         return (self.folder / name).glob("*")
 
 
-def _brief(value: Any) -> Any:
-    text = to_json(value)
-    return json.loads(text) if len(text) <= _LONGEST_SETTING else hashlib.sha256(text.encode()).hexdigest()
+def contents_of(items: Sequence[Item]) -> str:
+    """What a part records of its items' files, beside its name."""
+    return digest([item.stamp.contents for item in items]).hex()
+
+
+def _brief(settings: Mapping[str, Any]) -> dict[str, Any]:
+    texts = {name: to_json(value) for name, value in settings.items()}
+    return {
+        name: json.loads(text) if len(text) <= _LONGEST_SETTING else hashlib.sha256(text.encode()).hexdigest()
+        for name, text in texts.items()
+    }

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from phasediv.io.cube import Cube, shape_text
 from phasediv.io.images import Placement
 from phasediv.io.instrument import CALIBRATION_KEYS
 from phasediv.io.layout import Layout, open_channels
-from phasediv.io.reading import find_sources
+from phasediv.io.stated import differ, statements_of
 from phasediv.pipeline.calibration import FILE_KEYS, calibration_files, calibrations
 from phasediv.pipeline.observation import Observation, Request
 from phasediv.pipeline.series.catalogue import Catalogue, Item, Piece
@@ -149,6 +150,10 @@ class Reader:
                 )
             if not np.can_cast(each.dtype, recipe.dtype):
                 raise InputError(f"{each.name} holds {each.dtype}, where the series has {recipe.dtype}")
+        stated = statements_of(channels) if recipe.model.taken else []
+        for taken, own in product(recipe.model.taken, stated):
+            if own.key == taken.key and differ(own.key, own.value, taken.value):
+                raise InputError(f"{channels[0].name} states {own}, where the series has {taken.value}")
 
 
 def time_of(item: Item, placement: Placement) -> str:
@@ -170,6 +175,4 @@ def _joined(pieces: Sequence[Piece]) -> list[Piece]:
 
 
 def _absolute(name: str) -> str:
-    if name != "none":
-        find_sources(name)  # refuses what is missing
     return name if name == "none" else str(Path(name).expanduser().absolute())

@@ -159,7 +159,7 @@ class SeriesTable:
         held: list[_Block] = []
         following = 0
         for _, last, path in self.ledger.parts():
-            if last >= following:  # A worker that outlived its run may have repeated some items.
+            if last >= following:  # Parts overlap where items were solved again.
                 held.append(self._block(load_result(path), following))
                 following = last + 1
             if sum(len(block.items) for block in held) >= _BLOCK_ROWS:

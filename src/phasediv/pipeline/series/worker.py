@@ -15,14 +15,16 @@ from typing import Any, NamedTuple
 from phasediv.device import resolve_device
 from phasediv.device.cpu import cores
 from phasediv.errors import InputError
+from phasediv.io import keywords
 from phasediv.io.atomic import Content, write_files
 from phasediv.io.images import write_image
 from phasediv.io.reading import find_sources
 from phasediv.io.result_file import write_result
 from phasediv.pipeline.calibration import FILE_KEYS
-from phasediv.pipeline.series.catalogue import Item, stamp_of
-from phasediv.pipeline.series.ledger import Ledger
+from phasediv.pipeline.series.catalogue import Item
+from phasediv.pipeline.series.ledger import CONTENTS, Ledger, contents_of
 from phasediv.pipeline.series.reader import Chunk, Reader, Recipe, time_of
+from phasediv.pipeline.series.stamps import digest, stamp_of
 from phasediv.pipeline.solving import solve_as_asked
 from phasediv.solver.result import Result
 
@@ -48,6 +50,10 @@ class Job:
         model = self.recipe.model
         calibration = model.request.settings
         phases = [phase | {"label": None} for phase in model.diversity.to_dict()["channels"]]
+        names = {key: calibration.get(key, []) for key in FILE_KEYS}
+        stamps = {
+            name: stamp_of(find_sources(name)) for each in names.values() for name in each if name != "none"
+        }
         return {
             **model.optics.to_dict(),
             "diversity": phases,
@@ -55,7 +61,17 @@ class Job:
             "channel_axis": self.recipe.layout.channel_axis,
             "frame_axis": self.recipe.layout.frame_axis,
             "saturation": model.saturation,
-            **{key: [_stamp(name) for name in calibration.get(key, [])] for key in FILE_KEYS},
+            **{
+                key: [
+                    f"{Path(name).name} {stamps[name].listing.hex()}" if name in stamps else name
+                    for name in each
+                ]
+                for key, each in names.items()
+            },
+            CONTENTS: digest(
+                [stamps[name].contents for each in names.values() for name in each if name in stamps]
+            ).hex(),
+            "select": list(self.recipe.layout.select) or None,
             "average": self.recipe.average,
             "burst": self.burst,
             **self.fit,
@@ -133,30 +149,32 @@ class Worker:
     def _write(self, chunk: Chunk, result: Result) -> None:
         ledger, items = self._job.ledger, chunk.items
         files: dict[Path, Content] = {}
-        if ledger.image_format is not None and result.image is not None:
-            for item, image, placement in zip(items, result.image, chunk.placements, strict=True):
-                notes = [f"phasediv: {item.subject}, frame {item.pieces[0].start}", "Restored image"]
-                files[ledger.image(item.number)] = partial(
-                    write_image,
-                    image=image,
-                    image_format=ledger.image_format,
-                    placement=placement,
-                    notes=notes,
-                )
         for _, run in groupby(range(len(items)), lambda place: items[place].number - place):
             places = list(run)
             span = slice(places[0], places[-1] + 1)
             record = {
                 "items": [item.number for item in items[span]],
                 "times": list(map(time_of, items[span], chunk.placements[span])),
+                CONTENTS: contents_of(items[span]),
             }
             part = replace(result[span], image=None, settings={**result.settings, **record})
             files[ledger.part(items[span])] = partial(write_result, result=part)
+        if ledger.image_format is not None and result.image is not None:  # After the parts: see the ledger.
+            light, grid = keywords.light(result.optics), keywords.image_grid(result.optics)
+            each = zip(
+                items, result.image, chunk.placements, keywords.verdicts(result, len(items)), strict=True
+            )
+            for item, image, placement, verdict in each:
+                files[ledger.image(item.number)] = partial(
+                    write_image,
+                    image=image,
+                    image_format=ledger.image_format,
+                    placement=placement,
+                    grid=grid,
+                    keywords=[*verdict, *light],
+                    notes=[f"phasediv: {item.subject}, frame {item.pieces[0].start}", "Restored image"],
+                )
         try:
-            write_files(files, overwrite=True)
+            write_files(files, overwrite=True, tidy=False)  # The claim tidies, once.
         except InputError as error:
             raise InputError(f"{error}; what is finished is kept, and the same command resumes") from error
-
-
-def _stamp(name: str) -> str:
-    return name if name == "none" else f"{Path(name).name} {stamp_of(find_sources(name)).hex()}"
