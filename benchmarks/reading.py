@@ -1,9 +1,10 @@
 """Time phasediv's reading and calibration beside each format's own library.
 
-    python benchmarks/reading.py [--cold] [--cube]
+    python benchmarks/reading.py [--cold] [--cube] [--microscopy [FILE ...]]
 
 The files lie in the page cache, unless --cold drops them from it before every read. --cube instead
-measures the peak memory of `phasediv mean` on a 4 GB cube. Both need Linux.
+measures the peak memory of `phasediv mean` on a 4 GB cube. Both need Linux. --microscopy times plain reading
+of microscopes' formats: stacks that it writes, or your own files.
 """
 
 import argparse
@@ -62,17 +63,73 @@ FORMATS = {
 }
 
 
+def read_czi(path):
+    """The library gives a plane at a time, so they go into one array as a careful script has them."""
+    from pylibCZIrw import czi
+
+    with czi.open_czi(path) as file:
+        planes = [file.total_bounding_box[letter][1] for letter in "TCZ"]
+        stack = None
+        for index in np.ndindex(*planes):
+            plane = file.read(plane=dict(zip("TCZ", index, strict=True)))
+            stack = np.empty((*planes, *plane.shape), plane.dtype) if stack is None else stack
+            stack[index] = plane
+    return stack
+
+
+def microscopes():
+    """By ending: a writer of (channel, z, row, column), and the library's own reader."""
+    import liffile
+    import mrc
+    import mrcfile
+    import nd2
+    import zarr
+
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+    from support import microscopes as writers
+
+    def read_zarr(path):
+        group = zarr.open_group(path, mode="r")
+        return group[group.attrs.get("ome", group.attrs)["multiscales"][0]["datasets"][0]["path"]][...]
+
+    return {
+        ".nd2": (writers.write_nd2, nd2.imread),
+        ".czi": (writers.write_czi, read_czi),
+        ".lif": (writers.write_lif, liffile.imread),
+        ".dv": (writers.write_dv, mrc.imread),
+        ".mrc": (lambda path, stack: writers.write_mrc(path, np.concatenate(stack)[None]), mrcfile.read),
+        ".zarr": (partial(writers.write_zarr, chunks=(1, 1, *SHAPE[1:])), read_zarr),
+        # SER has no library of note, so it is held to NumPy.
+        ".ser": (
+            lambda path, stack: writers.write_ser(path, np.concatenate(stack)),
+            lambda path: np.fromfile(path, "<u2", offset=178),
+        ),
+    }
+
+
+def compare_microscopes(folder, paths, cold):
+    formats = microscopes()
+    stack = np.random.default_rng(0).integers(900, 1100, (2, SHAPE[0] // 2, *SHAPE[1:]), np.uint16)
+    print(f"{'':24} {'library':>11}   read")
+    for path in paths or [Path(folder, f"stack{ending}") for ending in formats]:
+        write, read = formats[path.suffix]
+        if not paths:
+            write(path, stack)
+        library, ours = best_times([read, phasediv.read], str(path), cold, rounds=3 * ROUNDS)
+        print(f"{path.name[-24:]:24} {library * 1e3:8.2f} ms {ours / library:6.2f}", flush=True)
+
+
 def forget(folder):
     """Drop a folder's files from the page cache."""
-    for path in Path(folder).iterdir():
+    for path in filter(Path.is_file, Path(folder).rglob("*")):
         with path.open("rb") as file:
             os.fsync(file)
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def best_times(works, path, cold):
+def best_times(works, path, cold, rounds=ROUNDS):
     """The works take turns, so that a busy moment does not fall on one alone."""
-    times = np.empty((ROUNDS, len(works)))
+    times = np.empty((rounds, len(works)))
     for turn, index in np.ndindex(times.shape):
         if cold:
             forget(Path(path).parent)
@@ -100,6 +157,7 @@ def compare(folder, cold):
     random = np.random.default_rng(0)
     frames = random.integers(900, 1100, SHAPE, np.uint16)
     settings = {"sampling": 2, "defocus": 0, "dark": f"{folder}/dark.npy", "flat": f"{folder}/flat.npy"}
+    settings["flat_dark"] = settings["dark"]
     np.save(settings["dark"], frames[0] / 10)
     np.save(settings["flat"], frames[1])
     print(f"uint16 {SHAPE}: the library's time, then multiples of it")
@@ -139,9 +197,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cold", action="store_true")
     parser.add_argument("--cube", action="store_true")
+    parser.add_argument("--microscopy", nargs="*", type=Path, metavar="FILE")
     chosen = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if chosen.cube:
             peak_memory(scratch)
+        elif chosen.microscopy is not None:
+            compare_microscopes(scratch, chosen.microscopy, chosen.cold)
         else:
             compare(scratch, chosen.cold)

@@ -20,6 +20,8 @@ def open_file(path: Path, pick: str | None) -> Iterator[Cube]:
     with nd2.ND2File(path) as file:
         sizes, recorded = dict(file.sizes), file.attributes.sequenceCount
         loops = [length for letter, length in sizes.items() if letter not in "CYXS"]
+        # The library shows channels before rows, but they lie side by side in each pixel.
+        stored = sorted(sizes, key="YXCS".find)
 
         def read(index: tuple[int, ...], box: Box) -> Any:
             number = int(np.ravel_multi_index(index, loops)) if loops else 0
@@ -28,12 +30,15 @@ def open_file(path: Path, pick: str | None) -> Iterator[Cube]:
                     f"{path} holds {recorded:,} of its {prod(loops):,} frames; the acquisition was cut off, "
                     "so --select a part that was finished"
                 )
-            return file.read_frame(number)[box]
+            frame = file.read_frame(number)
+            return (np.moveaxis(frame, 0, 2) if "C" in sizes else frame)[box]
 
-        fetch = by_planes(len(loops), file.dtype, read)
-        cube = lettered_cube(
-            path, sizes, file.dtype, fetch, Metadata("ND2", stated=lambda: _statements(file))
+        fetch, metadata = (
+            by_planes(len(loops), file.dtype, read),
+            Metadata("ND2", stated=lambda: _statements(file)),
         )
+        cube = lettered_cube(path, {letter: sizes[letter] for letter in stored}, file.dtype, fetch, metadata)
+        cube = cube.transposed([stored.index(letter) for letter in sizes])
         points = [loop.parameters.points for loop in file.experiment if loop.type == "XYPosLoop"]
         names = [point.name for point in points[0]] if points else [None]
         shape = tuple(length for letter, length in sizes.items() if letter != "P")
