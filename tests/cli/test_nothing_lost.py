@@ -280,11 +280,11 @@ def test_the_next_solve_tidies_up_after_a_kill(run, output):
 def test_a_pair_that_does_not_fit_is_refused_from_its_header(run, monkeypatch, command):
     with h5py.File("huge.h5", "w") as file:
         file.create_dataset("pair", (2, 16_384, 16_384), "u2", chunks=True)
-    monkeypatch.setattr("phasediv.device.host_memory.available", lambda: 8 * 2**30)
+    monkeypatch.setattr("phasediv.device.host_memory.available", lambda: 24 * 2**30)
     monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda *_: pytest.fail("pixels were read"))
     tracemalloc.start()
     try:
-        run(f"{command} huge.h5 {FLAGS} --device cpu").assert_refused("MiB or more at once")
+        run(f"{command} huge.h5 {FLAGS} --device cpu").assert_refused("GB at once")
         assert tracemalloc.get_traced_memory()[1] < 2**28
     finally:
         tracemalloc.stop()
