@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 from astropy.io import fits
+from pylibCZIrw import czi
 from support import microscopes
 from support.microscopes import write_czi, write_lif, write_nd2, write_ser, write_zarr
 
@@ -171,6 +172,15 @@ def test_colour_is_solved_on_one_colour_and_raw_bayer_is_named(tmp_path):
     for name in ("raw.ser", "raw.fits"):
         with pytest.raises(InputError, match=r"raw Bayer frame \(RGGB\)"):
             phasediv.read_measurement(tmp_path / name, **pair)
+
+
+def test_a_colour_czi_is_red_green_blue(tmp_path):
+    colours = np.moveaxis(STACK[0], 0, -1)
+    with czi.create_czi(str(tmp_path / "a.czi")) as file:
+        file.write(colours[..., ::-1].copy())
+    with open_cube(tmp_path / "a.czi") as cube:
+        np.testing.assert_array_equal(cube.load(), colours)
+        np.testing.assert_array_equal(cube[2:, :, 0].load(), colours[2:, :, 0])
 
 
 def test_a_czi_states_its_objective_and_emission(tmp_path, monkeypatch):

@@ -135,13 +135,11 @@ class Ledger:
             if part.first in failed and self.image_format is not None:
                 self.image(part.first).unlink(missing_ok=True)
             part.path.unlink()
-        for part in audit.incomplete:
-            others = [each for each in self.parts() if each != part and each.first <= part.last]
-            covered = {
-                number for each in others for number in range(max(each.first, part.first), each.last + 1)
-            }
-            if covered >= set(range(part.first, part.last + 1)):
-                part.path.unlink()
+        others = set(self.parts()) - set(audit.incomplete)
+        covered = {number for first, last, _ in others for number in range(first, last + 1)}
+        for first, last, path in audit.incomplete:
+            if covered.issuperset(range(first, last + 1)):
+                path.unlink()
 
     def _is_of(self, part: Part, items: Sequence[Item]) -> bool:
         if self.part(items) != part.path:
