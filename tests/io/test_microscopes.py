@@ -87,6 +87,13 @@ def test_each_fluorescence_channel_has_its_own_wavelength(tmp_path):
             phasediv.read_measurement(path, **options)
 
 
+def test_a_dark_is_taken_in_the_selected_channel(tmp_path):
+    write_nd2(tmp_path / "a.nd2", STACK)
+    write_nd2(tmp_path / "dark.nd2", STACK // 10)
+    red = phasediv.read_measurement(tmp_path / "a.nd2", select={"c": 1}, dark=tmp_path / "dark.nd2")
+    np.testing.assert_allclose(red.images, STACK[1] - (STACK[1] // 10).mean(axis=0), atol=1e-3)
+
+
 def test_settings_win_and_a_disagreement_is_pointed_out(tmp_path):
     write_nd2(path := tmp_path / "a.nd2", STACK[:1])
     found = phasediv.read_measurement(path, na=0.8, wavelength="0.5201 um", focus_step="-0.3 um")

@@ -10,7 +10,7 @@ import numpy as np
 
 from phasediv import limits
 from phasediv.errors import InputError
-from phasediv.io.cube import Cube, shape_text, stack
+from phasediv.io.cube import AXIS_NAMES, Cube, shape_text, stack
 from phasediv.io.reading import find_sources, one_a_set, open_cube
 from phasediv.io.sources import in_natural_order
 
@@ -73,7 +73,7 @@ def as_frames(cube: Cube, named: Sequence[int] = ()) -> Cube:
         if cube.axes[index].name == "colour" and cube.shape[index] > 1 and index not in named:
             raise InputError(
                 f"{cube.name} is a colour image; save the colour that you measured in as grey levels, "
-                "or for the images themselves add --select colour=1 (0 is red, 1 green and 2 blue)"
+                "or add --select colour=1 (0 is red, 1 green and 2 blue)"
             )
     cube = cube.transposed([*others, *image])
     if len(others) == 1:
@@ -108,6 +108,16 @@ def require_image_size(cube: Cube) -> None:
             f"the images of {cube.name} come to {shape_text(sides)} pixels, and a side takes "
             f"{limits.MIN_SIDE} to {limits.MAX_SIDE:,}; check --region and --channel-axis"
         )
+
+
+def in_the_same_light(cube: Cube, select: Sequence[str]) -> Cube:
+    """A dark or a flat, in the fluorescence channel or the colour that was selected of the images."""
+    for entry in select:
+        name = entry.partition("=")[0].strip().lower()
+        name = AXIS_NAMES.get(name.upper(), name).replace("color", "colour")
+        if name in ("channel", "colour") and any(axis.name == name and axis.length > 1 for axis in cube.axes):
+            cube = _selected(cube, [entry])
+    return cube
 
 
 def _selected(cube: Cube, entries: Sequence[str]) -> Cube:

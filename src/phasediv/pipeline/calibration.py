@@ -12,7 +12,7 @@ from phasediv.device import maths as m
 from phasediv.errors import InputError
 from phasediv.io.cube import Cube, shape_text
 from phasediv.io.instrument import locate
-from phasediv.io.layout import Region, as_frames
+from phasediv.io.layout import Region, as_frames, in_the_same_light
 from phasediv.io.reading import open_cube
 from phasediv.pipeline.flats import holds_dark
 from phasediv.pipeline.stacking import computable, stack_frames
@@ -75,13 +75,18 @@ def _in_rows(frames: Any) -> Any:
 
 
 def calibrations(
-    settings: Mapping[str, Any], channels: int, shape: tuple[int, ...], region: Region, device: Device
+    settings: Mapping[str, Any],
+    channels: int,
+    shape: tuple[int, ...],
+    region: Region,
+    device: Device,
+    select: Sequence[str] = (),
 ) -> list[Calibration]:
     """A calibration a channel, for `region` of frames of `shape`. A stack is averaged once, on the device."""
     names = {key: _one_a_channel(settings, key, channels) for key in FILE_KEYS}
     if any(names["flat_dark"]) and not any(names["flat"]):
         raise InputError("--flat-dark goes with --flat")
-    masters = _Masters(shape, device)
+    masters = _Masters(shape, device, select)
     choices = list(zip(*names.values(), strict=True))
     made = {choice: _prepare(masters, region, *choice) for choice in dict.fromkeys(choices)}
     return [made[choice] for choice in choices]
@@ -142,15 +147,15 @@ def _is_plateau(frame: NDArray[Any], top: Any) -> bool:
 class _Masters:
     """The mean frame of each calibration file, made once. It may be a read-only map of the file."""
 
-    def __init__(self, shape: tuple[int, ...], device: Device) -> None:
-        self.shape, self.device = shape, device
+    def __init__(self, shape: tuple[int, ...], device: Device, select: Sequence[str]) -> None:
+        self.shape, self.device, self._select = shape, device, select
         self.files: dict[str, Cube] = {}  # closed, once their means are made
         self._means: dict[str, Array] = {}
 
     def mean(self, name: str, option: str) -> Array:
         if name not in self._means:
             with open_cube(name) as cube:
-                frames = self.files[name] = as_frames(cube)
+                frames = self.files[name] = as_frames(in_the_same_light(cube, self._select))
                 if frames.shape[1:] != self.shape:
                     raise InputError(
                         f"{option} {name} has frames of {shape_text(frames.shape[1:])}, and the images are "

@@ -213,7 +213,7 @@ class Observation:
     def _calibration(self, device: Device) -> list[Calibration]:
         if device not in self._calibrations:
             described = (self.request.settings, len(self.channels), self.frame_shape, self.region)
-            self._calibrations[device] = calibrations(*described, device)
+            self._calibrations[device] = calibrations(*described, device, self.request.select)
         return self._calibrations[device]
 
 

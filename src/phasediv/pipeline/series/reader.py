@@ -70,7 +70,8 @@ class Reader:
         self._recipe, self._device = recipe, device
         model = recipe.model
         # It is made now because a fault in a dark or a flat is the whole job's, not an item's.
-        made = calibrations(model.request.settings, recipe.channels, model.frame_shape, model.region, device)
+        described = (model.request.settings, recipe.channels, model.frame_shape, model.region)
+        made = calibrations(*described, device, recipe.layout.select)
         self._model = replace(model, _calibrations={device: made})
         self._open: dict[int, _Open] = {}
 
