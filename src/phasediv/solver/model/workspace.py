@@ -1,0 +1,84 @@
+"""The device arrays of one plan, and the shapes in which kernels walk over them."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from phasediv.device import Array, Device, Kernel, Static, Step
+
+_THREAD_BYTES = 2**20  # of an array, to be worth starting a thread for
+_MOST_STRIPS = 128
+_STRIP_PIXELS = 2048  # eight a lane keeps a lone problem spread over the GPU
+
+
+class Workspace:
+    """Hands out arrays with a leading axis of `capacity` problems, and adds up their size.
+
+    With a capacity of zero it only measures, which is how a batch is fitted into a memory budget.
+    """
+
+    def __init__(self, device: Device, capacity: int, threads: int = 1) -> None:
+        self.device, self.capacity, self.threads = device, capacity, threads
+        self.problem_bytes = 0
+        self.table_bytes = 0
+        self.transformed: Counter[tuple[int, int]] = Counter()  # planes of each shape, for one problem
+
+    def array(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
+        """Zeros of this shape for each problem."""
+        self.problem_bytes += math.prod(shape) * np.dtype(dtype).itemsize
+        return self.device.zeros((self.capacity, *shape), dtype)
+
+    def planes(self, *shape: int) -> Array:
+        """Complex planes that will be transformed."""
+        self.transformed[shape[-2], shape[-1]] += math.prod(shape[:-2])
+        return self.array(*shape, dtype=np.complex64)
+
+    def table(self, values: ArrayLike, dtype: DTypeLike = np.float32) -> Array:
+        """Constants that all problems share."""
+        host = np.array(values, dtype, order="C")
+        self.table_bytes += host.nbytes
+        return self.device.asarray(host) if self.capacity else host
+
+    def costly_table(self, shape: tuple[int, ...], make: Callable[[], ArrayLike]) -> Array:
+        """The same, for constants that are not worth making only to be measured."""
+        if self.capacity:
+            return self.device.asarray(make(), np.float32)
+        self.table_bytes += 4 * math.prod(shape)
+        return np.broadcast_to(np.float32(0), shape)
+
+    def bind(self, kernel: Kernel, grid: tuple[int, ...], *arguments: object, **options: int) -> Step:
+        threads = self._threads_for(_largest(arguments)) if self.threads > 1 else 1
+        return kernel.bind(self.device, grid, *arguments, **options, threads=threads)
+
+    def transform(self, planes: Array, count: int, inverse: bool = False) -> Step:
+        """An unnormalised FFT, in place, of the first `count` problems."""
+        return self.device.bind_fft(planes[:count], inverse, self._threads_for(planes.nbytes))
+
+    def _threads_for(self, size: int) -> int:
+        return max(1, min(self.threads, size // _THREAD_BYTES))
+
+
+def _largest(argument: object) -> int:
+    return (
+        max(map(_largest, argument), default=0)
+        if isinstance(argument, tuple)
+        else getattr(argument, "nbytes", 0)
+    )
+
+
+def strips_of(shape: tuple[int, int]) -> int:
+    """Into how many bands of rows a sum over an image is cut. It never depends on the batch."""
+    return max(1, min(_MOST_STRIPS, shape[0], shape[0] * shape[1] // _STRIP_PIXELS))
+
+
+def flat(planes: Array) -> Array:
+    """The same memory with its last two axes as one."""
+    return planes.reshape(*planes.shape[:-2], planes.shape[-2] * planes.shape[-1])
+
+
+def compiled_in(count: int) -> Static | int:
+    """The commonest counts as constants, so that a kernel's loop over them unrolls."""
+    return Static(count) if count <= 2 else count

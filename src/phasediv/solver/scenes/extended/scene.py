@@ -1,0 +1,123 @@
+"""One camera's view of an extended scene: the stages, in order."""
+
+from phasediv.device import Array, Step, team_kernel
+from phasediv.device import maths as m
+from phasediv.solver.model.fit import Fit, Level
+from phasediv.solver.prepare.pixels import UNIT, Pixels
+from phasediv.solver.prepare.registration import Placing, Registration
+from phasediv.solver.prepare.spectra import Spectra
+from phasediv.solver.prepare.trend import Trend
+from phasediv.solver.prepare.weights import Weights
+from phasediv.solver.prepare.window import Window
+from phasediv.solver.restore.linear import Restoration
+from phasediv.solver.runtime.outputs import camera_field
+from phasediv.solver.scenes.extended.correcting import correct_images
+from phasediv.solver.scenes.extended.curvature import Curvature, nodes_of
+from phasediv.solver.scenes.extended.geometry import geometry_of
+from phasediv.solver.scenes.extended.objective import Objective, Scratch
+from phasediv.solver.scenes.extended.residual_noise import ResidualNoise
+from phasediv.solver.search.coupling import Coupling
+from phasediv.solver.terms.layout import GAIN
+from phasediv.solver.terms.term import DETAIL, SEARCH
+
+
+@team_kernel
+def _describe(
+    problem: int,
+    k: int,
+    x: Array,
+    columns: Array,
+    placing: Placing,
+    relative: Array,
+    sampling: float,
+    out: tuple[Array, Array, Array],
+) -> None:
+    shift, gain, noise = out
+    frames, channels, total = shift.shape[1], shift.shape[2], 0.0
+    for frame in range(m.lane(), frames, m.lanes()):
+        image = frame * channels + k
+        total += relative[problem, image] * placing.levels[problem, image, UNIT]
+        for axis in range(2):
+            fitted = x[problem, frame, columns[k, axis]] + x[problem, frame, columns[channels, axis]]
+            shift[problem, frame, k, axis] = placing.offsets[problem, image, axis] + fitted * sampling
+    total = m.team_sum(total)
+    if m.lane() == 0:
+        gain[problem, k] = m.exp(x[problem, 0, columns[k, GAIN]])
+        noise[problem, k] = total / frames
+
+
+class ExtendedScene:
+    """What all levels share."""
+
+    def __init__(self, fit: Fit, index: int) -> None:
+        setup, view = fit.setup, fit.setup.views[index]
+        self.fit, self.index, self.geometry = fit, index, geometry_of(setup, view)
+        self.pixels = Pixels(fit.space, view, setup.frames)
+        self.registration = Registration(self.pixels, setup.frames, setup.aligned)
+        self.window = Window(self.registration, self.geometry)
+        self.spectra = Spectra(fit, index, self.window, Trend(self.pixels))
+        self.weights = Weights(self.spectra)
+        self.noise, self.scratch = ResidualNoise(self.weights), Scratch(self.spectra)
+        self.restoration = Restoration(self.weights, self.scratch) if setup.image else None
+        self.columns = fit.image_columns(index, DETAIL)
+
+    def prepare(self) -> list[Step]:
+        placing = self.fit.space.device.fork(
+            self.registration.steps() + self.window.steps(), self.spectra.trend.steps()
+        )
+        return [*self.pixels.steps(), placing, *self.spectra.steps(), *self.weights.steps()]
+
+    def nodes(self, level: Level) -> int:
+        """The complex numbers through which this view couples the frames of a burst."""
+        return int(nodes_of(self.geometry.curvature[level.number])[0].shape[1])
+
+    def model(self, coupling: Coupling, earlier_nodes: int) -> "ExtendedModel":
+        return ExtendedModel(self, coupling, earlier_nodes)
+
+
+class ExtendedModel:
+    """One level's cost, gradient and curvature."""
+
+    def __init__(self, scene: ExtendedScene, coupling: Coupling, earlier_nodes: int) -> None:
+        self.scene, self.level = scene, coupling.newton.level
+        self.objective = Objective(self.level, scene.weights, scene.scratch)
+        self.curvature = Curvature(self.objective, coupling, earlier_nodes)
+
+    def begin(self) -> list[Step]:
+        """At the first level, once the unknowns have their first values."""
+        everyone = (self.level.fit.everyone, self.level.space.capacity)
+        return self.curvature.gather_signal(*everyone) + self._correct(*everyone)
+
+    def update(self, count: int, corrected: bool) -> list[Step]:
+        """At the later levels, before each evaluation. `corrected` says that some images need it."""
+        active = self.level.evaluation.active
+        steps = self.scene.noise.steps(self.level.reviewed, count) + self.curvature.gather_signal(
+            active, count
+        )
+        return steps + (self._correct(active, count) if corrected else [])
+
+    def whole_curvature(self, count: int) -> list[Step]:
+        """For the first view, once all have added theirs."""
+        profiles, columns = self.scene.spectra.profiles, self.curvature.columns
+        return [] if self.level.number == SEARCH else [profiles.spread(self.level, columns.profile, count)]
+
+    def finish(self, out: dict[str, Array], corrected: bool) -> list[Step]:
+        scene, fit, steps = self.scene, self.level.fit, []
+        if scene.restoration:
+            steps += self._correct(fit.everyone, fit.space.capacity) if corrected else []
+            images = (out[camera_field(scene.index)], None if scene.index else out["residuals"])
+            steps += scene.restoration.steps(self.objective.propagation, *images)
+        if scene.index == 0:
+            found = (fit.unknowns.x, scene.columns, scene.registration.placing, scene.spectra.noise.level)
+            described = (out["shift"], out["gain"], out["noise"])
+            steps.append(
+                fit.space.bind(
+                    _describe, out["gain"].shape, *found, scene.geometry.sampling, described, lanes=32
+                )
+            )
+        return steps
+
+    def _correct(self, problems: Array, count: int) -> list[Step]:
+        return correct_images(
+            self.objective.corrections, self.scene.spectra, self.scene.scratch.padded, problems, count
+        )

@@ -1,0 +1,122 @@
+"""The damped Gauss–Newton step. A single frame's matrix is inverted outright; a burst also has a `Coupling`."""
+
+from typing import NamedTuple
+
+from phasediv.device import Array, Step, formula, team_kernel
+from phasediv.device import maths as m
+from phasediv.solver.model import search_state as at
+from phasediv.solver.model.fit import Columns, Level, Unknowns
+from phasediv.solver.search.matrices import Inverses, Products, invert, spare_size
+from phasediv.solver.search.prior import prior_precision
+from phasediv.solver.terms.term import SEARCH
+
+_RIDGE = 2e-6  # of the diagonal: keeps rounding from making a matrix indefinite
+
+
+class Vectors(NamedTuple):
+    """(slot, frame, P), apart from `summed`, which has no frames.
+
+    Attributes
+    ----------
+    direction
+        Of the next step, reversed.
+    remainder, conjugate
+        The part of the gradient that `direction` does not yet account for, and the way to account for it.
+    step, change
+        The last step, and what it did to the gradient.
+    """
+
+    direction: Array
+    remainder: Array
+    conjugate: Array
+    step: Array
+    change: Array
+    summed: Array
+
+
+@team_kernel
+def _penalise(
+    slot: int,
+    block: int,
+    problems: Array,
+    unknowns: Unknowns,
+    columns: Columns,
+    normal: Array,
+    modes: int,
+    penalty: Array,
+) -> None:
+    """The prior, and a damping that holds back the high orders most, as the prior does."""
+    problem, frames = problems[slot], unknowns.x.shape[1]
+    if problem < 0:
+        return
+    state, spread, stiffness = unknowns.state[problem], unknowns.spread[problem], 0.0
+    for j in range(m.lane(), modes, m.lanes()):
+        stiffness += normal[slot, block, j, j] * columns.spread[j] ** 2
+    damping = (1.0 - state[at.REVIEWING]) * state[at.DAMPING] * m.team_sum(stiffness) / modes
+    for p in range(m.lane(), normal.shape[2], m.lanes()):
+        total = damping / max(spread[p], columns.spread[p]) ** 2 + _RIDGE * normal[slot, block, p, p]
+        for frame in range(block if block < frames else 0, min(block + 1, frames)):
+            total += prior_precision(unknowns, columns, problem, frame, p)
+        penalty[slot, block, p] = total
+
+
+@formula
+def precondition(slot: int, inverse: Array, vectors: Vectors, target: Array) -> float:
+    """target = approximate inverse · remainder, exact for one frame. Gives remainder · target."""
+    remainder, last = vectors.remainder[slot], inverse.shape[1] - 1
+    frames, side = remainder.shape
+    m.barrier()
+    for p in range(m.lane(), side, m.lanes()):
+        total = 0.0
+        for frame in range(frames):
+            total += remainder[frame, p]
+        vectors.summed[slot, p] = total
+    m.barrier()
+    product = 0.0
+    for frame, p in m.spread(frames, side):
+        total = 0.0
+        for q in range(side):
+            total += inverse[slot, last, q, p] * vectors.summed[slot, q]
+        if last > 0:
+            for q in range(side):
+                total += inverse[slot, frame, q, p] * remainder[frame, q]
+        target[slot, frame, p] = total
+        product += total * remainder[frame, p]
+    return float(m.team_sum(product))
+
+
+class Newton:
+    """Inverts a level's curvature."""
+
+    def __init__(self, level: Level) -> None:
+        space, (blocks, columns) = level.space, level.evaluation.normal.shape[1:3]
+        self.level, self.products = level, Products(space, columns)
+        self.inverses = Inverses(
+            space.array(blocks, columns),
+            space.array(blocks, columns, columns),
+            None if level.number == SEARCH else space.array(blocks, columns, columns),
+            space.array(blocks, spare_size(columns)).reshape(-1),
+        )
+        self.vectors = Vectors(
+            *(space.array(level.fit.setup.frames, columns) for _ in range(5)), space.array(columns)
+        )
+
+    def inversion(self, problems: Array, count: int) -> list[Step]:
+        fit, bind, normal = self.level.fit, self.level.space.bind, self.level.evaluation.normal
+        grid, lanes = (count, normal.shape[1]), 256 if self.level.columns < 64 else 1024
+        return [
+            bind(
+                _penalise,
+                grid,
+                problems,
+                fit.unknowns,
+                fit.columns,
+                normal,
+                fit.layout.modes,
+                self.inverses.penalty,
+                lanes=32,
+            ),
+            bind(
+                invert, grid, problems, normal, fit.columns, fit.unknowns.status, self.inverses, lanes=lanes
+            ),
+        ]

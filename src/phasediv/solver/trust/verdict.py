@@ -1,0 +1,134 @@
+"""Whether a wavefront can be trusted: its error bars can be believed, they are small enough, and it has no rival."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from phasediv.device import Array, Step, formula, map_kernel
+from phasediv.optics import Zernike
+from phasediv.optics.grid import disc_quadrature, without_plane
+from phasediv.solver.model import search_state as at
+from phasediv.solver.model.fit import FREE, Fit, Unknowns
+from phasediv.solver.result import Doubt
+from phasediv.solver.search.restarts import stands_out
+from phasediv.solver.setup import Setup
+from phasediv.solver.terms.term import SEARCH
+from phasediv.solver.trust.errors import ErrorBars, Wavefronts, has_ended
+
+_NO_SIGNAL, _NOT_CONVERGED, _RESIDUAL = int(Doubt.NO_SIGNAL), int(Doubt.NOT_CONVERGED), int(Doubt.RESIDUAL)
+_AMBIGUOUS, _UNCERTAIN, _SWAPPED = int(Doubt.AMBIGUOUS), int(Doubt.UNCERTAIN), int(Doubt.SWAPPED)
+_MISALIGNED = int(Doubt.MISALIGNED)
+
+# Error bars are too wide above both a floor in radians RMS and a share of the wavefront's first radian.
+WIDEST_ERROR = 0.15
+WIDEST_SHARE = 0.25
+HIGH_MISFIT = 2.0  # from here it is the residual, more than the light, that makes them so
+_CLEAR_LEAD = 10.0  # in cost, which is a log-likelihood
+_MOSTLY_DEFOCUS = 0.5  # share of a diversity's power
+
+
+class Checks(NamedTuple):
+    """What a setup says about its answers.
+
+    Attributes
+    ----------
+    promised : (term,)
+        1 for those that the user said were not there.
+    defocused : (J + 1,)
+        With the modes and then 1: how much more squared phase the defocused channel has than the focused.
+    doubts
+        Those that hold whatever the images are.
+    """
+
+    promised: Array
+    defocused: Array
+    doubts: int
+
+
+def _excess_phase(setup: Setup) -> np.ndarray:
+    x, y, weights = disc_quadrature(16)
+    phases = without_plane(setup.views[0].diversity.evaluate(x, y), x, y, weights)
+    powers = phases**2 @ weights
+    apart = phases[powers.argmax()] - phases[powers.argmin()]
+    defocus = (Zernike([4]).evaluate(x, y)[0] * apart) @ weights
+    # Two channels on either side of focus are both said to be defocused.
+    if defocus**2 <= _MOSTLY_DEFOCUS * (apart**2 @ weights) or powers.min() > powers.max() / 4:
+        return np.r_[np.zeros(len(setup.basis)), 1.0]
+    modes = setup.basis.evaluate(x, y) / setup.basis.rms[:, None]
+    return np.r_[2 * (modes * apart) @ weights, np.ptp(powers)]
+
+
+def _checks(fit: Fit) -> Checks:
+    promised = [not span.term.reported and span.level != SEARCH for span in fit.layout.spans]
+    table = fit.space.table
+    return Checks(
+        table(promised, np.int32), table(_excess_phase(fit.setup)), 0 if fit.setup.signed else _AMBIGUOUS
+    )
+
+
+@formula
+def _slips(x: Array, status: Array, checks: Checks) -> int:
+    """Swapped files fit as well as the right ones, with a wavefront that undoes the defocus."""
+    modes, found = checks.defocused.shape[0] - 1, 0
+    excess = checks.defocused[modes] * x.shape[0]
+    for frame in range(x.shape[0]):
+        for j in range(modes):
+            excess += checks.defocused[j] * x[frame, j]
+    for term in range(status.shape[0]):
+        found = _MISALIGNED if checks.promised[term] and status[term] >= FREE else found
+    return found + (_SWAPPED if excess < 0.0 else 0)
+
+
+@formula
+def _doubts(state: Array, misfit: float, single: bool, too_wide: bool) -> int:
+    """In a burst, a rival for one frame says nothing of the others."""
+    alone = state[at.RUNS] > 1.0 and state[at.AGREED] < 2.0
+    stray = not single and stands_out(misfit, state[at.MISFIT])
+    found = _RESIDUAL if stray or (too_wide and not misfit <= HIGH_MISFIT) else 0
+    found += _UNCERTAIN if too_wide else 0
+    found += _AMBIGUOUS if single and (alone or state[at.RIVAL_LEAD] < _CLEAR_LEAD) else 0
+    return found + (_NOT_CONVERGED if state[at.CONVERGED] == 0.0 else 0)
+
+
+@map_kernel
+def _conclude(
+    slot: int,
+    frame: int,
+    active: Array,
+    unknowns: Unknowns,
+    misfits: Array,
+    wavefronts: Wavefronts,
+    checks: Checks,
+    out: tuple[Array, Array],
+) -> None:
+    if not has_ended(active, unknowns.state, slot):
+        return
+    problem, (flags, reliable) = active[slot], out
+    found, widest = (
+        unknowns.doubts[problem, frame],
+        max(WIDEST_ERROR, WIDEST_SHARE * min(wavefronts.size[problem, frame], 1.0)),
+    )
+    if unknowns.signal[problem, frame] == 0.0 or found & _NO_SIGNAL:
+        found = found | _NO_SIGNAL
+    else:
+        too_wide = not wavefronts.error[problem, frame] <= widest
+        found = found | _doubts(
+            unknowns.state[problem], misfits[problem, frame], misfits.shape[1] == 1, too_wide
+        )
+        found = found | checks.doubts | _slips(unknowns.x[problem], unknowns.status[problem], checks)
+    flags[problem, frame], reliable[problem, frame] = found, found == 0
+
+
+class Verdict:
+    """Writes the wavefronts of the problems that have just ended, with all that is known of their errors."""
+
+    def __init__(self, errors: ErrorBars, misfits: Array, out: dict[str, Array]) -> None:
+        self.errors, self.level = errors, errors.evidence.newton.level
+        self.given = (misfits, errors.wavefronts, _checks(self.level.fit), (out["flags"], out["reliable"]))
+
+    def steps(self, count: int) -> list[Step]:
+        level, grid = self.level, (count, self.level.fit.setup.frames)
+        conclude = level.space.bind(
+            _conclude, grid, level.evaluation.active, level.fit.unknowns, *self.given, lanes=32
+        )
+        return [*self.errors.steps(count), conclude]
