@@ -32,7 +32,7 @@ def solve_as_asked(
 
 def require_room(observation: Observation, frames: int | None, *, device: str, **options: Any) -> None:
     """Refuse, from the files' headers, a problem that the memory cannot hold. Only a burst has `frames`."""
-    from phasediv.solver.engine import footprint
+    from phasediv.solver.runtime.engine import footprint
     from phasediv.solver.request import Camera, Request
 
     leading, sides = () if frames is None else (frames,), observation.channels[0].shape[1:]
@@ -46,7 +46,8 @@ def require_room(observation: Observation, frames: int | None, *, device: str, *
         options.get("scene", "extended"),
     )
     request = Request.of(cameras, frames is not None, options["modes"], device, None, scene=scene)
-    working = sum(footprint(request.setup, request.device)) * prod(shape) // sample.size
+    plan = footprint(request.setup, request.device)
+    working = (plan.fixed + plan.each) * prod(shape) // sample.size
     on_host = _HOST_BYTES * prod(shape) + working * (request.device.name == "cpu")
     for needed, free, where in (
         (working, options.get("memory") or working, "--memory allows"),
