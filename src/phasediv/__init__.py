@@ -8,6 +8,7 @@ from phasediv.errors import DeviceError, InputError, PhasedivError
 if TYPE_CHECKING:
     from phasediv import kernels
     from phasediv.io.field_result import FieldResult
+    from phasediv.io.instrument import load_instrument
     from phasediv.io.reading import read
     from phasediv.io.result_file import load_result, save_result
     from phasediv.optics import (
@@ -61,6 +62,7 @@ __all__ = [
     "convert_unit",
     "example_scene",
     "kernels",
+    "load_instrument",
     "load_result",
     "mtf",
     "plot_result",
@@ -85,6 +87,7 @@ __all__ = [
 _HOMES: dict[str, str] = {
     "result_html": "report.markup",
     "plot_result": "report.figure",
+    "load_instrument": "io.instrument",
     "load_result": "io.result_file",
     "save_result": "io.result_file",
     "Basis": "optics",

@@ -162,6 +162,28 @@ def test_damaged_files_are_skipped_and_taken_up_once_mended(run, small_chunks):
     np.testing.assert_allclose(coefficients(table()), solved(FRAMES).coefficients, atol=1e-5)
 
 
+@pytest.mark.parametrize("options", ["", "--patch 64", "--burst --group 2"])
+def test_an_item_with_one_image_twice_is_skipped(run, device, options):
+    frames = FRAMES[:6].copy()
+    frames[2, 1] = frames[2, 0]
+    save_folders(frames)
+    outcome = run(f"batch a b {FLAGS} {options} --device {device}")
+    assert outcome.status == 4 and "a2.npy, b2.npy: channels 1 and 2 hold the same image" in outcome.err
+    assert [row["file"] for row in table() if row["status"] == "skipped"] == ["a2.npy"]
+    rows = [row for row in table() if row["status"] != "skipped"]
+    assert len(rows) == (4 if "burst" in options else 5)
+    assert abs(coefficients(rows) - TRUTH[[int(row["frame"]) for row in rows]]).max() < 0.15
+    run(f"batch a a {FLAGS} {options} --device {device} -o twice").assert_refused("hold the same image")
+    assert not Path("twice").exists()
+
+
+def test_the_table_names_the_slips(run):
+    np.save("all.npy", np.stack([FRAMES[0], FRAMES[1, ::-1], FRAMES[2] // [[[1]], [[2]]]]))
+    assert run(f"batch all.npy --channel-axis 1 {FLAGS} --aligned").status == 3
+    sound, swapped, dimmed = (row["reason"] for row in table())
+    assert sound == "" and "may be swapped" in swapped and "said to be aligned" in dimmed
+
+
 def test_an_unreliable_item_sets_the_exit_status(run):
     np.save("all.npy", np.concatenate([FRAMES[:2], 0 * FRAMES[:1]]))
     outcome = run(f"batch all.npy --channel-axis 1 {FLAGS} --json")
@@ -211,6 +233,7 @@ def test_a_series_may_grow_move_and_lose_images(run, small_chunks):
         ("--region 0:60,0:60", "other settings (region"),
         ("--dark a/a0.npy", "other settings (dark"),
         ("--aligned", "other settings (aligned"),
+        ("--fixed warp", "other settings (fixed"),
         ("--no-images", "other settings (images"),
         ("--patch 48", "other settings (patch"),
         ("", "items 0 to 2 have changed"),

@@ -135,7 +135,7 @@ def test_batch_refuses_or_ends_as_a_fresh_run_does(run, monkeypatch, capfd, seed
         before, deciding = files("out"), Path("out/.replacing").exists()
         ended = run(f"{night.command('out')} {overwrite}")
         if ended.status == 1:
-            ended.assert_refused("no item could be read" if overwrite else "")
+            ended.assert_refused("no item could be used" if overwrite else "")
             assert files("out") == before or deciding
             overwrite = "--overwrite"
             continue

@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 import pytest
+from support.results import made_up_result
 
-from phasediv import InputError, KarhunenLoeve, Optics, Zernike
+from phasediv import InputError, KarhunenLoeve, Optics, Zernike, load_instrument
 from phasediv.io.instrument import overridden, read_instrument
+from phasediv.io.instrument_writer import instrument_toml
 from phasediv.io.settings import basis_from, byte_count, diversity_entries, diversity_from, optics_from
 from phasediv.optics import as_diversity
 
@@ -122,3 +124,38 @@ def test_modes_and_sizes():
     for parse, text in [(basis_from, "many"), (basis_from, "9999"), (basis_from, "11-4"), (byte_count, "2")]:
         with pytest.raises(InputError):
             parse(text)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("fitted = 3", "fitted takes a table"),
+        ("[fited]\ndiversity = 1.1", "did you mean fitted"),
+        ("[fitted]\nsamplng = 2", r"scope.toml, in \[fitted\].*did you mean sampling"),
+        ("[fitted.diversity]\nsigma = 0.1", "takes a value"),
+        ("[fitted]\ndiversity = nan", "diversity"),
+        ("[fitted]\nchannels = 'two'", "channels a count"),
+    ],
+)
+def test_a_fault_in_the_calibration_is_named(tmp_path, table, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, CLEAN + table)
+
+
+def test_a_file_without_a_calibration_gives_none(tmp_path):
+    load(tmp_path, CLEAN)
+    assert load_instrument(tmp_path / "scope.toml") == {}
+    with pytest.raises(InputError, match=r"cannot read the instrument file .*instrument\.toml"):
+        load_instrument(tmp_path)
+
+
+def test_settings_are_written_as_they_were_given(tmp_path):
+    settings = {
+        "wavelength": "0.525 µm",
+        "band": {"500 nm": 1, "550 nm": 2.5},
+        "defocus": [{"4": -1.0}, {"4": 1.0, "5": 2}],
+        "dark": ['/a "b"\\\n[fitted]\t#.fits', "none"],
+        "fixed": ["warp"],
+    }
+    read = load(tmp_path, instrument_toml(settings, made_up_result(), tmp_path))
+    assert read.pop("fitted").terms == {} and read == settings

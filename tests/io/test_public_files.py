@@ -70,9 +70,12 @@ def test_the_optics_that_vendors_state(name, values):
 
 
 @pytest.mark.parametrize("name", ["pair", "point", "burst-kl", "field"])
-def test_results_of_the_first_release_open_whole(name):
+def test_results_of_the_first_release_open_whole(name, tmp_path):
     folder = REAL.parent / "released" / "0.1.0"
     result, stored = phasediv.load_result(folder / f"{name}.npz"), np.load(folder / f"{name}.npz")
     np.testing.assert_allclose(result.wavefront(16), np.load(folder / "wavefronts.npz")[name], atol=1e-5)
     for key in {"coefficients", "sigma", "covariance", "flags", "image", "residuals"} & {*stored}:
         np.testing.assert_array_equal(getattr(result, key), stored[key], strict=True)
+    assert not result.instrument and result.fine is None
+    result.save(tmp_path / "again.npz")
+    np.testing.assert_array_equal(phasediv.load_result(tmp_path / "again.npz").psf(16), result.psf(16))

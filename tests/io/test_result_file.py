@@ -12,6 +12,7 @@ from support.results import made_up_result
 
 import phasediv
 from phasediv import InputError, Result
+from phasediv.io import keywords
 from phasediv.io.coefficients import coefficients_csv, mode_table, result_document
 from phasediv.io.text import to_json
 
@@ -24,6 +25,14 @@ RESULTS = {
     "pair": lambda: made_up_result(image=None),
     "batch": lambda: made_up_result([4, 11, 7], batch=(2, 3), flags=5),
     "burst": lambda: made_up_result(phasediv.KarhunenLoeve(9), frames=4, camera_images=(X, Y)),
+    "calibrated": lambda: made_up_result(
+        terms=np.float32(
+            [[0.2, 0, 0, 0, 0, 0.1, 0.2, 0], [0.01, 0.02, 0, 0, 0, *[0.03] * 3], [1, 0, 0, 0, 0, 1, 1, 1]]
+        ),
+        term_shapes=(("diversity", (1,)), ("sampling", (1,)), ("blur", (2, 3))),
+        fine=np.float32([[0.3, -0.4, 0], [0.03, 0.04, 0.5], [1, 1, 0]]),
+        fine_noll=(12, 13, 14),
+    ),
     "everything": lambda: made_up_result(
         OWN_MODES,
         optics=UNUSUAL_OPTICS,
@@ -53,6 +62,8 @@ def test_a_saved_result_loads_whole(tmp_path, kind):
             before, after = dict(before), dict(after)
         np.testing.assert_equal(after, before, err_msg=item.name)
     assert loaded.diversity.labels == result.diversity.labels
+    assert loaded.instrument.keys() == result.instrument.keys()
+    np.testing.assert_array_equal(loaded.wavefront(16), result.wavefront(16))
 
 
 def test_saving_does_not_overwrite_unless_asked(tmp_path):
@@ -68,12 +79,12 @@ def test_saving_does_not_overwrite_unless_asked(tmp_path):
 def test_other_files_and_later_versions_are_refused(tmp_path):
     np.savez(tmp_path / "other.npz", x=X)
     with zipfile.ZipFile(tmp_path / "later.npz", "w") as archive:
-        archive.writestr("result.json", json.dumps({"version": 2, "kind": "result"}))
+        archive.writestr("result.json", json.dumps({"version": 3, "kind": "result"}))
     made_up_result().save(tmp_path / "short.npz")
     (tmp_path / "short.npz").write_bytes((tmp_path / "short.npz").read_bytes()[:-100])
     cases = {
         "other": "not a phasediv result",
-        "later": "version 2",
+        "later": "version 3",
         "short": "cannot read",
         "absent": "No such",
     }
@@ -105,6 +116,34 @@ def test_every_output_names_its_order_and_unit(order, unit, index, factor):
     place = document["noll"].index(11)
     assert (document["order"], document["unit"], document["indices"][place]) == (order, unit, index)
     assert document["coefficients"][place] == pytest.approx(float(spherical["coefficient"]))
+
+
+def test_the_tables_say_what_was_found_of_the_instrument():
+    result = RESULTS["calibrated"]()
+    row = rows_of(result, "noll", "waves")[0]
+    numbers = [float(row[name]) for name in ("diversity", "diversity_sigma", "sampling", "fine_rms")]
+    assert numbers == pytest.approx([1.2, 0.01, result.optics.sampling, 0.5 / (2 * np.pi)])
+    assert (row["source_size"], row["freed"]) == ("", "diversity blur fine_modes")
+    document = json.loads(to_json(result_document(result, mode_table(result))))
+    found = document["instrument"]
+    assert found["diversity"] == {
+        "value": pytest.approx(1.2),
+        "sigma": pytest.approx(0.01),
+        "freed": True,
+        "unit": "times the stated",
+        "sentence": result.instrument.sentences()["diversity"],
+    }
+    assert (found["sampling"]["freed"], found["sampling"]["sentence"]) == (False, None)
+    assert np.shape(found["blur"]["value"]) == (2, 3) and document["fine_noll"] == [12, 13, 14]
+
+
+def test_the_keywords_count_the_fine_modes_that_were_fitted():
+    whole, coarse = (
+        {name: value for name, value, _ in keywords.verdicts(result)[0]}
+        for result in (RESULTS["calibrated"](), made_up_result())
+    )
+    assert whole["WFE_SIG"] == pytest.approx(np.hypot(coarse["WFE_SIG"], 0.05), rel=1e-4)
+    assert whole["WFE_RMS"] == pytest.approx(np.hypot(coarse["WFE_RMS"], 0.5), rel=0.05)
 
 
 def test_a_burst_has_a_row_a_frame_and_mode():

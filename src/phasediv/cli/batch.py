@@ -70,6 +70,7 @@ def run(arguments: Namespace) -> int:
     from dataclasses import replace
 
     from phasediv.cli import inputs, outputs
+    from phasediv.pipeline.fitted import with_valid_terms
     from phasediv.pipeline.series.catalogue import catalogue_of
     from phasediv.pipeline.series.claim import claimed
     from phasediv.pipeline.series.runner import work_through
@@ -80,6 +81,7 @@ def run(arguments: Namespace) -> int:
     inputs.require_consistent(arguments)
     request = inputs.request_from(arguments)
     catalogue = catalogue_of(request, burst=arguments.burst, average=arguments.average, group=arguments.group)
+    catalogue = replace(catalogue, model=with_valid_terms(catalogue.model, arguments.scene, 1))
     job, failures = _job(arguments, catalogue), {}
     settings = job.settings() | {"group": arguments.group}
     with claimed(job.ledger, settings, catalogue, arguments.overwrite) as (working, audit):
@@ -88,7 +90,7 @@ def run(arguments: Namespace) -> int:
             with _crew(arguments, replace(job, ledger=working)) as crew, progress_bar("Solving") as progress:
                 failures = work_through(catalogue, ~audit.done, crew, progress)
         if len(failures) == len(catalogue):
-            raise InputError(f"no item could be read: {failures[0]}")
+            raise InputError(f"no item could be used: {failures[0]}")
         working.retire(audit, failures)
         table = SeriesTable(catalogue, working, failures, arguments.burst, arguments.order, arguments.unit)
         _write(table, request.subject)
@@ -117,7 +119,7 @@ def _job(arguments: Namespace, catalogue: "Catalogue") -> "Job":
     from phasediv.pipeline.solving import require_room
 
     model = catalogue.model
-    fit = inputs.fit_options(arguments, model.optics)
+    fit = inputs.fit_options(arguments, model)
     # What the table cannot show is refused now, not after a night's work.
     radians_per(arguments.unit, model.optics.wavelength, "--unit")
     if arguments.order:

@@ -11,7 +11,8 @@ EXAMPLES = """examples:
 
 _FOLDER = "phasediv-demo"
 _SIDE, _MARGIN = 256, 32  # The scene goes on beyond the images, as a real one does.
-_DIVERSITY = (0, "1 wave pv")
+_DIVERSITY = [0, "1 wave pv"]
+_SETTINGS = {"wavelength": "525 nm", "diameter": "1 m", "pixel": "0.05 arcsec", "obscuration": 0.3}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,6 +29,7 @@ def run(arguments: Namespace) -> int:
 
     import phasediv
     from phasediv.cli import outputs
+    from phasediv.io.settings import optics_from
     from phasediv.report.progress import progress_bar
     from phasediv.report.summary import Summary
 
@@ -35,9 +37,7 @@ def run(arguments: Namespace) -> int:
     if seed < 0:
         raise phasediv.InputError(f"--seed takes a whole number of 0 or more, not {seed}")
     destination = outputs.plan_destination(arguments, _FOLDER)
-    optics = phasediv.Optics.telescope(
-        wavelength="525 nm", diameter="1 m", pixel="0.05 arcsec", obscuration=0.3
-    )
+    optics = optics_from(_SETTINGS)
     truth = phasediv.random_wavefront(21, arguments.rms, seed)
     shown = phasediv.convert_coefficients(truth, order or "noll", unit, wavelength=optics.wavelength)
     scene = phasediv.example_scene(_SIDE + 2 * _MARGIN, seed)
@@ -48,4 +48,5 @@ def run(arguments: Namespace) -> int:
         result = phasediv.solve(images, optics, _DIVERSITY, device=arguments.device, progress=progress)
     result = replace(result, settings={**result.settings, "seed": seed, "photons": arguments.photons})
     summary = Summary.of(result, images, order=order, unit=unit, truth=shown.coefficients)
-    return outputs.deliver(summary, "A simulated pair of solar images", destination, as_json=arguments.json)
+    subject, settings = "A simulated pair of solar images", _SETTINGS | {"defocus": _DIVERSITY}
+    return outputs.deliver(summary, subject, settings, destination, as_json=arguments.json)

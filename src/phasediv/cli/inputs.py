@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from phasediv.errors import InputError
-from phasediv.io.instrument import OPTICS_KEYS, Settings, overridden, read_instrument
+from phasediv.io.instrument import FITTED, FIXED, OPTICS_KEYS, Settings, overridden, read_instrument
 from phasediv.io.result_file import load_result
 from phasediv.io.settings import basis_from, byte_count, channel_count, diversity_entries, number
 from phasediv.optics import Basis, Optics, parse_extent
-from phasediv.pipeline.observation import Request
-
-_POINT_OPTIONS = ("source_diameter", "fit_amplitude")
+from phasediv.pipeline.observation import Observation, Request
+from phasediv.solver.stated import as_fixed
 
 
 def request_from(arguments: Namespace) -> Request:
@@ -55,14 +54,18 @@ def require_consistent(arguments: Namespace) -> None:
         raise InputError("--overlap and --shared go with --patch")
     if arguments.patch is not None and arguments.scene == "point":
         raise InputError("--patch needs an extended scene; for one star or bead, leave it out")
-    for name in _POINT_OPTIONS:
-        if getattr(arguments, name) and arguments.scene != "point":
-            raise InputError(f"--{name.replace('_', '-')} goes with --scene point")
+    if arguments.source_diameter and arguments.scene != "point":
+        raise InputError("--source-diameter goes with --scene point")
+    if arguments.fit_amplitude and (arguments.burst or arguments.patch is not None):
+        raise InputError(
+            "--fit-amplitude does not go with --burst or --patch; "
+            "there the pupil's illumination is fitted if the data ask for it"
+        )
 
 
-def fit_options(arguments: Namespace, optics: Optics) -> dict[str, Any]:
-    """The keyword arguments of the solver that the flags set."""
-    basis = basis_from(arguments.modes)
+def fit_options(arguments: Namespace, observation: Observation) -> dict[str, Any]:
+    """The keyword arguments of the solver that the flags and the instrument file set."""
+    basis, settings = basis_from(arguments.modes), observation.settings
     options = {
         "modes": basis,
         "aligned": arguments.aligned,
@@ -74,9 +77,22 @@ def fit_options(arguments: Namespace, optics: Optics) -> dict[str, Any]:
         overlap = {"overlap": number(arguments.overlap, "overlap")} if arguments.overlap else {}
         options |= {"patch": arguments.patch, "shared": arguments.shared, **overlap}
     if arguments.scene == "point":
-        diameter = _in_pixels(arguments.source_diameter or "0", optics)
+        diameter = _in_pixels(arguments.source_diameter or "0", observation.optics)
         options |= {"scene": "point", "source_diameter": diameter, "fit_amplitude": arguments.fit_amplitude}
-    return options
+    where_given = {
+        "fit_amplitude": arguments.fit_amplitude,
+        "fixed": _fixed(arguments, settings.get(FIXED, ())),
+        "instrument": FITTED in settings and settings[FITTED].terms,
+    }
+    return options | {name: value for name, value in where_given.items() if value}
+
+
+def _fixed(arguments: Namespace, written: Any) -> list[str]:
+    names = as_fixed(() if str(written).strip().lower() == "none" else written)
+    if arguments.fixed is None:  # A flag overrides the instrument file.
+        always = {"diversity": arguments.fit_defocus_scale, "illumination": arguments.fit_amplitude}
+        names -= {name for name, asked in always.items() if asked}
+    return sorted(names)
 
 
 def _request(arguments: Namespace, names: list[str], settings: Settings) -> Request:

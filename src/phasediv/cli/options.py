@@ -72,7 +72,8 @@ def add_diversity(parser: ArgumentParser) -> None:
         "--instrument",
         type=Path,
         metavar="FILE",
-        help='optics, diversity and calibration in TOML, as in wavelength = "525 nm"; flags override it',
+        help='optics, diversity and calibration in TOML, as in wavelength = "525 nm", or the instrument.toml '
+        "of an earlier solve, to start from what it found; flags override it",
     )
     add = parser.add_argument_group(
         "diversity", "Reversing the sign of a defocus negates every even mode, and fits just as well."
@@ -118,12 +119,22 @@ def add_fit(parser: ArgumentParser, cameras: bool = True) -> None:
     add("--scene", choices=("extended", "point"), default="extended", help="point: one star or bead")
     add("--burst", action="store_true", help="the frames share one scene, and each has its own wavefront")
     add("--aligned", action="store_true", help="the channels share position and gain; do not fit them")
-    add("--fit-defocus-scale", action="store_true", help="also fit a factor on the diversity")
+    add(
+        "--fixed",
+        metavar="TERMS",
+        help="terms of the instrument to hold at their stated values, as in sampling,warp; or all, or none "
+        "(default: each is fitted if the data ask for it)",
+    )
+    add("--fit-defocus-scale", action="store_true", help="always fit a factor on the diversity")
+    add("--fit-amplitude", action="store_true", help="always fit the pupil's illumination, and write its map")
     add(
         "--start", metavar="RESULT", help="start from the wavefront in an earlier output folder or result.npz"
     )
-    add("--source-diameter", metavar="SIZE", help="of a point source: pixels, or a size such as 100nm")
-    add("--fit-amplitude", action="store_true", help="for a point source, also fit the pupil's amplitude")
+    add(
+        "--source-diameter",
+        metavar="SIZE",
+        help="stated size of a point source: pixels, or a size such as 100nm",
+    )
     if not cameras:
         parser.set_defaults(camera=[])
         return

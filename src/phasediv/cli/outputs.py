@@ -15,7 +15,16 @@ from phasediv.io import keywords
 from phasediv.io.atomic import Content, require_folder, require_writable, write_anew, write_files
 from phasediv.io.coefficients import CONVENTIONS, coefficients_csv, result_document
 from phasediv.io.images import Placement, matching_format, write_image
-from phasediv.io.output_names import DOCUMENTS, IMAGES, SUFFIXES, written_by_solve
+from phasediv.io.instrument import Settings
+from phasediv.io.instrument_writer import instrument_toml
+from phasediv.io.output_names import (
+    DOCUMENTS,
+    IMAGES,
+    INSTRUMENT,
+    SUFFIXES,
+    instrument_name,
+    written_by_solve,
+)
 from phasediv.io.protection import require_inputs_kept
 from phasediv.io.result_file import write_result
 from phasediv.io.text import printable, to_json
@@ -32,6 +41,10 @@ class Destination:
     image_format: str
     overwrite: bool
     numbered: bool
+
+    @property
+    def instrument(self) -> str:
+        return INSTRUMENT if self.numbered else instrument_name(self.folder)
 
     def image(self, name: str) -> str:
         return f"{name}{SUFFIXES[self.image_format]}"
@@ -63,9 +76,8 @@ def plan_destination(
         return destination
     images = [name for name in IMAGES if name != "amplitude" or getattr(arguments, "fit_amplitude", False)]
     require_inputs_kept(written_by_solve(folder))
-    require_writable(
-        [folder / name for name in (*DOCUMENTS, *map(destination.image, images))], arguments.overwrite
-    )
+    names = (*DOCUMENTS, destination.instrument, *map(destination.image, images))
+    require_writable([folder / name for name in names], arguments.overwrite)
     return destination
 
 
@@ -82,20 +94,22 @@ def tell_origins(cameras: Sequence[Observation], as_json: bool) -> None:
 def deliver(
     summary: Summary,
     subject: str,
+    settings: Settings,
     destination: Destination | None,
     *,
     as_json: bool,
     cameras: Sequence[Observation] = (),
 ) -> int:
-    """Write the files, print the outcome and return the exit status."""
+    """Write the files, print the outcome and return the exit status. `settings` go to the instrument file."""
     document = result_document(summary.whole, summary.whole_table)
     if summary.truth is not None:
         document["truth"] = summary.truth
     names, folder = list[str](), Path()
     if destination is not None:
-        images = _images(summary, subject, destination, cameras)
-        names = [*images, *DOCUMENTS]
-        folder = destination.write(images | _documents(summary, subject, document | {"files": names}))
+        files = _images(summary, subject, destination, cameras)
+        files[destination.instrument] = instrument_toml(settings, summary.result, destination.folder)
+        names = [*files, *DOCUMENTS]
+        folder = destination.write(files | _documents(summary, subject, document | {"files": names}))
     tell_origins(cameras, as_json)
     if as_json:
         print(to_json(document | {"files": [str(folder / name) for name in names]}))
@@ -139,9 +153,10 @@ def _images(
     )
     across = keywords.pupil_grid(result.optics, wavefront.shape[-1])
     add("wavefront", wavefront, [spans, CONVENTIONS], unit=table.phase_unit, grid=across)
-    centred = keywords.image_grid(result.optics, psf.shape[-1] // 2)
+    found = result.instrument.optics()
+    centred = keywords.image_grid(found, psf.shape[-1] // 2)
     share = "Each pixel's share of the light, without diversity or pixel response."
-    add("psf", psf, [share], unit="pixel-1", grid=centred)
+    add("psf", psf, [share], found, unit="pixel-1", grid=centred)
     if result.amplitude is not None:
         across = keywords.pupil_grid(result.optics, result.amplitude.shape[-1])
         add("amplitude", result.amplitude, ["The fitted amplitude.", spans], grid=across)

@@ -1,5 +1,5 @@
 """Find the wavefront, with error bars, and the restored image from images that differ by a known
-aberration. Writes the images, the coefficients, a figure and an HTML report to one folder."""
+aberration. Writes the images, the coefficients, an instrument file and a report to one folder."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -9,6 +9,8 @@ EXAMPLES = """examples:
   a telescope, with a focused and a defocused image:
     phasediv solve focused.fits defocused.fits --wavelength 525nm --diameter 1m --pixel 0.055arcsec \\
         --obscuration 0.324 --defocus "0, 1 wave pv" --region 348:604,348:604 --output out
+  later images from it, starting from what that run found of the instrument:
+    phasediv solve later_focused.fits later_defocused.fits --instrument out/instrument.toml
   a bead, in a stack of planes 300 nm apart:
     phasediv solve stack.tif --scene point --wavelength 520nm --na 0.85 --pixel 130nm \\
         --focus-step 300nm --modes 22
@@ -46,6 +48,7 @@ def run(arguments: Namespace) -> int:
 
     from phasediv.cli import inputs, outputs
     from phasediv.optics.units import radians_per
+    from phasediv.pipeline.fitted import with_valid_terms
     from phasediv.pipeline.observation import Observation, open_observation
     from phasediv.pipeline.solving import require_room, solve_as_asked
     from phasediv.report.progress import progress_bar
@@ -56,10 +59,10 @@ def run(arguments: Namespace) -> int:
     requests = [request, *inputs.further_cameras(arguments, request)]
     with ExitStack() as opened:
         cameras = [opened.enter_context(open_observation(each, burst=arguments.burst)) for each in requests]
-        main = cameras[0]
+        main = cameras[0] = with_valid_terms(cameras[0], arguments.scene, len(cameras))
         if not arguments.burst and not arguments.average:
             main.require_single_frames("--average for repeated frames, or --burst for a wavefront each")
-        fit = inputs.fit_options(arguments, main.optics)
+        fit = inputs.fit_options(arguments, main)
         radians_per(arguments.unit, main.optics.wavelength, "--unit")
         destination = outputs.plan_destination(arguments, _FOLDER, main.placement)
         require_room(main, main.frame_count if arguments.burst else None, device=arguments.device, **fit)
@@ -78,7 +81,10 @@ def run(arguments: Namespace) -> int:
     with progress_bar("Solving") as progress:
         fit |= {"burst": arguments.burst, "device": arguments.device, "progress": progress}
         result = solve_as_asked(images, main.optics, main.diversity, **fit)
-    result = replace(result, settings={**result.settings, **main.record(), "calibration": calibration})
+    record = {**main.record(), "calibration": calibration, "instrument": fit.get("instrument", {})}
+    result = replace(result, settings={**result.settings, **record})
     origin = "lower" if main.placement.metadata.format == "FITS" else "upper"
     summary = Summary.of(result, images, order=arguments.order, unit=arguments.unit, origin=origin)
-    return outputs.deliver(summary, request.subject, destination, as_json=arguments.json, cameras=cameras)
+    return outputs.deliver(
+        summary, request.subject, main.settings, destination, as_json=arguments.json, cameras=cameras
+    )

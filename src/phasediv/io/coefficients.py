@@ -34,6 +34,12 @@ _FITTED = (
     "background",
     "position",
 )
+_SINGLE_TERMS = ("diversity", "sampling", "obscuration", "source_size")
+INSTRUMENT_COLUMNS = (
+    *(f"{name}{end}" for name in _SINGLE_TERMS for end in ("", "_sigma")),
+    "fine_rms",
+    "freed",
+)
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,27 @@ def mode_table(result: Result, order: str | None = None, unit: str = "rad") -> M
     )
 
 
+def instrument_cells(result: Result, radians: float) -> NDArray[np.object_]:
+    """(..., [F], column) `INSTRUMENT_COLUMNS` of each wavefront; empty for a term that the solve lacks."""
+    instrument, shape = result.instrument, np.shape(result.reliable)
+    cells = np.full((*shape, len(INSTRUMENT_COLUMNS)), "", object)
+
+    def put(column: str, values: Any) -> None:
+        frames = (1,) * (len(shape) - np.ndim(values))
+        cells[..., INSTRUMENT_COLUMNS.index(column)] = np.reshape(values, np.shape(values) + frames)
+
+    freed = np.full(result.shape, "")
+    for name, found in instrument.items():
+        freed = np.char.add(freed, np.where(found.freed, f" {name}", ""))
+        if name in _SINGLE_TERMS:
+            put(name, found.value)
+            put(f"{name}_sigma", found.sigma)
+    put("freed", np.char.lstrip(freed))
+    if result.fine is not None:
+        put("fine_rms", np.linalg.norm(result.fine[..., 0, :], axis=-1) / radians)
+    return cells
+
+
 def coefficients_csv(result: Result, table: ModeTable) -> bytes:
     """One row a mode (and frame, in a burst). Each row names its conventions, so rows can be pooled."""
     reliable = np.asarray(result.reliable)
@@ -94,15 +121,17 @@ def coefficients_csv(result: Result, table: ModeTable) -> bytes:
     marks = [np.broadcast_to(each, reliable.shape) for each in (reliable, *extra.values())]
     wavelength = "" if result.optics.wavelength is None else result.optics.wavelength * 1e9
     conventions = (table.unit, table.normalisation, wavelength)
+    cells = instrument_cells(result, table.radians)
+    ends = {place: (*(each[place] for each in marks), *cells[place]) for place in np.ndindex(reliable.shape)}
     rows = (
-        (*place, table.order, index, name, value, sigma, *conventions, *(each[place] for each in marks))
-        for place in np.ndindex(reliable.shape)
+        (*place, table.order, index, name, value, sigma, *conventions, *end)
+        for place, end in ends.items()
         for index, name, value, sigma in zip(
             table.indices, table.names, table.coefficients[place], table.sigma[place], strict=True
         )
     )
     columns = ("order", "index", "name", "coefficient", "sigma", "unit", "normalisation", "wavelength_nm")
-    return to_csv([*leading, *columns, "reliable", *extra], rows)
+    return to_csv([*leading, *columns, "reliable", *extra, *INSTRUMENT_COLUMNS], rows)
 
 
 def result_document(result: Result, table: ModeTable) -> dict[str, Any]:
@@ -125,10 +154,19 @@ def result_document(result: Result, table: ModeTable) -> dict[str, Any]:
         "strehl": result.strehl,
         **{name: getattr(result, name) for name in _FITTED if getattr(result, name) is not None},
         **{name: getattr(result, name) for name in _OF_A_FIELD if isinstance(result, FieldResult)},
+        "instrument": _findings(result.average() if isinstance(result, FieldResult) else result),
+        "fine_noll": result.fine_noll,
         "device": result.device,
         "optics": optics | {"pupil": optics["pupil"] is not None},
         "diversity": result.diversity.labels,
         "settings": result.settings,
+    }
+
+
+def _findings(result: Result) -> dict[str, dict[str, Any]]:
+    sentences = {} if result.shape else result.instrument.sentences()
+    return {
+        name: found._asdict() | {"sentence": sentences.get(name)} for name, found in result.instrument.items()
     }
 
 

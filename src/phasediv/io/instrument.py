@@ -2,12 +2,14 @@
 
 import difflib
 import json
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from phasediv.errors import InputError
+from phasediv.io.output_names import instrument_in
 from phasediv.io.protection import note_inputs
 
 Settings = dict[str, Any]
@@ -27,8 +29,10 @@ OPTICS_KEYS = (
     *("obscuration", "spiders", "spider_width", "rotation", "pupil", "band"),
 )
 DIVERSITY_KEYS = ("defocus", "focus_step", "focus_plane")
-CALIBRATION_KEYS = ("dark", "flat", "flat_dark", "mask", "saturation")
+FILE_KEYS = ("dark", "flat", "flat_dark", "mask")
+CALIBRATION_KEYS = (*FILE_KEYS, "saturation")
 KEYS = (*OPTICS_KEYS, *DIVERSITY_KEYS, *CALIBRATION_KEYS)
+FIXED, FITTED = "fixed", "fitted"  # These two say nothing of how images are read.
 
 _SECTIONS = ("optics", "diversity", "calibration", "instrument", "telescope", "camera", "microscope")
 # Words in common use that no spelling check would lead to the right key.
@@ -56,14 +60,35 @@ class FileName(str):
     folder: Path
 
 
-def locate(name: str, origin: object = None) -> str:
-    """The path that `name` stands for, given the setting (`origin`, by default `name`) that it came from."""
-    origin = name if origin is None else origin
-    return str(origin.folder / Path(name).expanduser()) if isinstance(origin, FileName) else name
+class Fitted(NamedTuple):
+    """The [fitted] table of the file at `path`, with what its `terms` were measured against."""
+
+    path: Path
+    terms: dict[str, dict[str, Any]]
+    against: Settings
+    scene: str | None
+    channels: int | None
+    doubt: str | None  # why that fit was not reliable
+
+
+def locate(name: str) -> str:
+    """The path that `name` stands for."""
+    return str(name.folder / Path(name).expanduser()) if isinstance(name, FileName) else name
+
+
+def load_instrument(path: str | os.PathLike[str]) -> dict[str, dict[str, Any]]:
+    """The calibration in an instrument file, or in an output folder of `phasediv solve`, for `instrument=`.
+
+    It is ``{term: {"value": …, "sigma": …}}``, and empty where the instrument was found to be as stated.
+    It holds for the optics and the diversity in that file.
+    """
+    fitted: Fitted | None = read_instrument(Path(path).expanduser()).get(FITTED)
+    return {} if fitted is None else fitted.terms
 
 
 def read_instrument(path: Path) -> Settings:
-    """The settings in an instrument file, by the names in `KEYS`."""
+    """The settings in an instrument file, or an output folder's: those in `KEYS`, `FIXED` and `FITTED`."""
+    path = instrument_in(path) if path.is_dir() else path
     note_inputs([path])
     try:
         with path.open("rb") as stream:
@@ -83,13 +108,14 @@ def read_instrument(path: Path) -> Settings:
             'wavelength = "525 nm", and write decimals with a point and paths with /'
         ) from error
     settings: Settings = {}
+    fitted = document.pop(FITTED, None)
     _collect(path, document, settings)
-    return settings
+    return settings if fitted is None else settings | {FITTED: _as_fitted(path, fitted, settings)}
 
 
 def overridden(settings: Mapping[str, Any], flags: Mapping[str, Any]) -> Settings:
     """`settings` with the `flags` that were given laid over them."""
-    given = {key: value for key, value in flags.items() if key in KEYS and value is not None}
+    given = {key: value for key, value in flags.items() if key in (*KEYS, FIXED) and value is not None}
     displaced: set[str] = set()
     for one, other in _RIVALS:
         displaced |= other if one & given.keys() else set()
@@ -104,23 +130,42 @@ def _collect(path: Path, table: Mapping[str, Any], settings: Settings) -> None:
             _collect(path, value, settings)
             continue
         key = "defocus" if key == "diversity" else key
-        if key not in KEYS:
-            known = _SECTIONS if isinstance(value, dict) else (*KEYS, "diversity", *_OTHER_WORDS)
+        if key not in (keys := (*KEYS, FIXED)):
+            known = (*_SECTIONS, FITTED) if isinstance(value, dict) else (*keys, "diversity", *_OTHER_WORDS)
             close = difflib.get_close_matches(key, known, n=1)
             advice = (
                 f"did you mean {_OTHER_WORDS.get(close[0], close[0])}?"
                 if close
-                else f"keys: {', '.join(KEYS)}"
+                else f"keys: {', '.join(keys)}"
             )
             raise InputError(f"{path}: unknown key {written!r}; {advice}")
         if key in settings:
             raise InputError(f"{path} gives {key} twice")
-        settings[key] = _anchored(value, path.parent)
+        settings[key] = anchored(value, path.parent)
 
 
-def _anchored(value: Any, folder: Path) -> Any:
+def _as_fitted(path: Path, table: Any, against: Settings) -> Fitted:
+    from phasediv.solver.stated import as_stated  # Only a calibration needs the solver's terms.
+
+    if not isinstance(table, dict):
+        raise InputError(f"{path}: fitted takes a table, as in [fitted] and then diversity = 1.17")
+    scene, channels, doubt = (table.pop(key, None) for key in ("scene", "channels", "doubt"))
+    if scene not in (None, "extended", "point") or not isinstance(channels, int | None):
+        raise InputError(f'{path}: in [fitted], scene takes "extended" or "point", and channels a count')
+    try:
+        stated = as_stated(table)
+    except InputError as error:
+        raise InputError(f"{path}, in [fitted]: {error}") from None
+    terms = {
+        name: {"value": value.tolist(), "sigma": sigma.tolist()} for name, (value, sigma) in stated.items()
+    }
+    return Fitted(path, terms, against, scene, channels, doubt)
+
+
+def anchored(value: Any, folder: Path) -> Any:
+    """`value` with its text marked as written in a file in `folder`."""
     if isinstance(value, list):
-        return [_anchored(item, folder) for item in value]
+        return [anchored(item, folder) for item in value]
     if isinstance(value, str):
         value = FileName(value)
         value.folder = folder

@@ -22,7 +22,8 @@ from phasediv.io.reading import explained
 from phasediv.optics import Basis, Diversity, Optics
 from phasediv.solver.result import Result
 
-VERSION = 1
+# A reader of version 1 would pass over the fine modes, and so show another wavefront.
+VERSION = 2
 _DESCRIPTION = "result.json"
 # A subclass of Result is saved, with whatever fields it adds, once it has a name here.
 _KINDS: dict[str, type[Result]] = {"result": Result, "field": FieldResult}
@@ -70,10 +71,10 @@ def load_result(path: str | os.PathLike[str]) -> Result:
         if _DESCRIPTION not in archive.namelist():
             raise InputError(f"{path} is not a phasediv result; `phasediv solve` writes one as result.npz")
         description = json.loads(archive.read(_DESCRIPTION))
-        if description["version"] != VERSION or description["kind"] not in _KINDS:
+        if description["version"] not in range(1, VERSION + 1) or description["kind"] not in _KINDS:
             raise InputError(
                 f"{path} is a result of format version {description['version']} ({description['kind']}), and "
-                f"this phasediv reads version {VERSION} ({', '.join(_KINDS)}); upgrade phasediv"
+                f"this phasediv reads versions up to {VERSION} ({', '.join(_KINDS)}); upgrade phasediv"
             )
         headers = member_headers(path, archive).values()
         require_memory(str(path), [sum(prod(each.shape) * each.dtype.itemsize for each in headers)], np.uint8)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from phasediv import limits
 from phasediv.errors import InputError
 from phasediv.io.cube import shape_text
-from phasediv.io.instrument import locate
+from phasediv.io.instrument import FileName, anchored, locate
 from phasediv.io.layout import as_frames
 from phasediv.io.reading import open_cube
 from phasediv.optics import Basis, Diversity, KarhunenLoeve, Optics, as_basis, as_diversity
@@ -18,7 +18,7 @@ from phasediv.optics.maps import MAX_MAP_SIDE
 from phasediv.optics.units import as_text, split_quantity
 
 _OUTSIDE_BRACES = re.compile(r"[,;](?![^{]*\})")
-_FILE_NAME = re.compile(r"[^{}]+\.[a-z]([a-z][a-z0-9]*|5)(:.+)?", re.IGNORECASE)
+_FILE_NAME = re.compile(r"[^{].*\.[a-z]([a-z][a-z0-9]*|5)(:.+)?", re.IGNORECASE)
 _BYTE_UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
 # For each kind of instrument: its constructor, the keys that it needs, and those that it also takes.
 _KINDS: dict[str, tuple[Any, tuple[str, ...], tuple[str, ...]]] = {
@@ -74,15 +74,20 @@ def diversity_entries(settings: Mapping[str, Any]) -> Any:
     if "focus_plane" in settings:
         raise InputError("--focus-plane goes with --focus-step")
     written = settings["defocus"]
+    entries = written_entries(written)
+    if not any(map(is_file, entries)):
+        return str(written) if isinstance(written, str) else entries
+    if len(entries) == 1:
+        return list(read_maps(entries[0], "--defocus"))
+    return [read_map(entry, "--defocus") if is_file(entry) else entry for entry in entries]
+
+
+def written_entries(written: Any) -> list[Any]:
+    """The entries of a diversity that is written as text or as a list."""
     if not isinstance(written, str):
-        entries = written if isinstance(written, list) else [written]
-        return [read_map(entry, "--defocus") if _is_file(entry) else entry for entry in entries]
+        return written if isinstance(written, list) else [written]
     parts = [part.strip() for part in _OUTSIDE_BRACES.split(written.strip("[] "))]
-    if not any(map(_is_file, parts)):
-        return str(written)
-    if len(parts) == 1:
-        return list(read_maps(locate(parts[0], written), "--defocus"))
-    return [read_map(locate(part, written), "--defocus") if _is_file(part) else part for part in parts]
+    return list(anchored(parts, written.folder)) if isinstance(written, FileName) else parts
 
 
 def channel_count(entries: Any) -> int | None:
@@ -121,7 +126,7 @@ def basis_from(text: str) -> Basis:
         return as_basis(
             [noll for span in spans if span for noll in range(int(span[1]), int(span[2] or span[1]) + 1)]
         )
-    if _is_file(text) or "/" in text:
+    if is_file(text) or "/" in text:
         return as_basis(read_maps(text, "--modes"))
     raise InputError(
         f"--modes takes the last Noll index, a list as in 4-11,22, kl44, or a file of maps; got {text!r}"
@@ -173,7 +178,7 @@ def read_map(name: Any, option: str) -> NDArray[Any]:
     return np.asarray(maps[0])
 
 
-def _is_file(entry: Any) -> bool:
+def is_file(entry: Any) -> bool:
     return isinstance(entry, str) and _FILE_NAME.fullmatch(entry) is not None
 
 

@@ -46,10 +46,15 @@ def listed(name: str | os.PathLike[str]) -> list[Source]:
     raise InputError(f"{text}: no such file" if not glob.has_magic(text) else f"{text}: no file matches")
 
 
+def without_pick(name: str) -> tuple[str, str | None]:
+    """The file, folder or pattern in a name, and the array that it picks."""
+    pick = listed(name)[0].pick
+    return name if pick is None else name[: -len(pick) - 1], pick
+
+
 def short_name(name: str) -> str:
     """A name without its folders. A pick may have slashes of its own, and is kept whole."""
-    pick = listed(name)[0].pick
-    stem = name if pick is None else name[: -len(pick) - 1]
+    stem, pick = without_pick(name)
     return str(Source(Path(Path(stem).name or stem), pick))
 
 

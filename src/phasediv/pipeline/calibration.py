@@ -11,13 +11,11 @@ from phasediv.device import Array, Device, map_kernel, to_host
 from phasediv.device import maths as m
 from phasediv.errors import InputError
 from phasediv.io.cube import Cube, shape_text
-from phasediv.io.instrument import locate
+from phasediv.io.instrument import FILE_KEYS, locate
 from phasediv.io.layout import Region, as_frames, in_the_same_light
 from phasediv.io.reading import open_cube
 from phasediv.pipeline.flats import holds_dark
 from phasediv.pipeline.stacking import computable, stack_frames
-
-FILE_KEYS = ("dark", "flat", "flat_dark", "mask")
 
 _DEAD_RESPONSE = 0.02  # of the flat's mean; dividing by less would only amplify noise
 _MOSTLY_MASKED = 0.9

@@ -15,14 +15,13 @@ from phasediv.errors import InputError
 from phasediv.io import settings as parsing
 from phasediv.io.cube import Cube, Statement, require_memory
 from phasediv.io.images import Placement
-from phasediv.io.instrument import CALIBRATION_KEYS, DIVERSITY_KEYS, Settings
+from phasediv.io.instrument import CALIBRATION_KEYS, DIVERSITY_KEYS, FILE_KEYS, Settings
 from phasediv.io.layout import Layout, Region, open_channels, parse_region, require_image_size
 from phasediv.io.reading import find_sources
 from phasediv.io.sources import require_paired, short_name
 from phasediv.io.stated import completed, statements_of
 from phasediv.optics import Diversity, Optics, as_diversity
 from phasediv.pipeline.calibration import (
-    FILE_KEYS,
     Calibration,
     Clipping,
     calibration_files,
@@ -103,6 +102,11 @@ class Observation:
     def placement(self) -> Placement:
         """The coordinates of the first channel's pixels."""
         return Placement(self.channels[0].metadata, self.channels[0].axes[1:])
+
+    @property
+    def settings(self) -> Settings:
+        """The user's own, and those that came from the files."""
+        return self.request.settings | {each.key: each.value for each in self.taken}
 
     @cached_property
     def frame_count(self) -> int:

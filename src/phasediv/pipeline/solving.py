@@ -32,8 +32,8 @@ def solve_as_asked(
 
 def require_room(observation: Observation, frames: int | None, *, device: str, **options: Any) -> None:
     """Refuse, from the files' headers, a problem that the memory cannot hold. Only a burst has `frames`."""
-    from phasediv.solver.runtime.engine import footprint
     from phasediv.solver.request import Camera, Request
+    from phasediv.solver.runtime.engine import footprint
 
     leading, sides = () if frames is None else (frames,), observation.channels[0].shape[1:]
     shape = (*leading, len(observation.channels), *sides)
@@ -41,11 +41,9 @@ def require_room(observation: Observation, frames: int | None, *, device: str, *
         return
     # Sizing a plan makes its tables, so a smaller one is sized and scaled up.
     sample = np.broadcast_to(np.float32(0), (*shape[:-2], *(min(side, _SAMPLE_SIDE) for side in sides)))
-    cameras, scene = (
-        [Camera(sample, observation.optics, observation.diversity)],
-        options.get("scene", "extended"),
-    )
-    request = Request.of(cameras, frames is not None, options["modes"], device, None, scene=scene)
+    cameras = [Camera(sample, observation.optics, observation.diversity)]
+    shaping = {name: options[name] for name in ("scene", "fixed") if name in options}
+    request = Request.of(cameras, frames is not None, options["modes"], device, None, **shaping)
     plan = footprint(request.setup, request.device)
     working = (plan.fixed + plan.each) * prod(shape) // sample.size
     on_host = _HOST_BYTES * prod(shape) + working * (request.device.name == "cpu")

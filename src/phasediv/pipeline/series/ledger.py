@@ -29,7 +29,8 @@ from phasediv.pipeline.series.stamps import digest
 
 FOLDERS = ("parts", "restored")
 
-_FORMAT, _VERSION = "phasediv series", 1
+# The version rises when the same settings give other answers.
+_FORMAT, _VERSION = "phasediv series", 2
 _PART = re.compile(r"(\d{6,})-(\d{6,})-[0-9a-f]{16}\.npz")
 _IMAGE = re.compile(r"\d{6,}\.(fits|tif)")
 _LONGEST_SETTING = 400  # characters; a longer one, such as a map, is kept as its hash
@@ -107,7 +108,7 @@ class Ledger:
 
     def audit(self, settings: Mapping[str, Any], catalogue: Catalogue) -> Audit:
         """Refuse unless all the results here are of this very job. Nothing is changed."""
-        self._require_same(_brief(settings))
+        version = self._require_same(_brief(settings))
         parts, images = self.parts(), set(self.images())
         audit, known = Audit(np.zeros(len(catalogue), bool), [], []), set[int]()
         for part in parts:
@@ -127,6 +128,11 @@ class Ledger:
             )
         for part in audit.outgrown:  # While it is here, the item's image may still be the old one.
             audit.done[part.first] = False
+        if version != _VERSION and not audit.done.all():
+            raise InputError(
+                f"{self.folder} was begun by an earlier phasediv, whose answers differ from this one's, "
+                f"so no item can be added to it; {_AFRESH}"
+            )
         return audit
 
     def retire(self, audit: Audit, failed: Mapping[int, str]) -> None:
@@ -154,20 +160,23 @@ class Ledger:
                 f"the files of {which} have changed since they were solved into {self.folder}; {_AFRESH}"
             )
 
-    def _require_same(self, settings: dict[str, Any]) -> None:
+    def _require_same(self, settings: dict[str, Any]) -> int:
+        """Gives the folder's version."""
         try:
             document = json.loads(self.manifest.read_bytes())
-            earlier = {"version": document["version"], **document["settings"]}
+            version, earlier = int(document["version"]), {**document["settings"]}
         except (OSError, ValueError, KeyError, TypeError):
             raise InputError(f"{self.manifest} is missing or damaged; {_AFRESH}") from None
-        now = {"version": _VERSION, **settings}
-        earlier.setdefault(CONTENTS, now.get(CONTENTS))
-        if changed := [name for name in now | earlier if now.get(name) != earlier.get(name)]:
+        if version > _VERSION:
+            raise InputError(f"{self.folder} was begun by a later phasediv; upgrade to resume it, {_AFRESH}")
+        earlier.setdefault(CONTENTS, settings.get(CONTENTS))
+        if changed := [name for name in settings | earlier if settings.get(name) != earlier.get(name)]:
             names = ", ".join(changed).replace(CONTENTS, "the calibration's files")
             raise InputError(
                 f"{self.folder} was begun with other settings ({names}); "
                 f"repeat those in {self.manifest.name} to resume, {_AFRESH}"
             )
+        return version
 
     def _listing(self, name: str) -> Iterator[Path]:
         return (self.folder / name).glob("*")

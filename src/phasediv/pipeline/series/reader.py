@@ -14,10 +14,10 @@ from phasediv.device import Array, Device
 from phasediv.errors import InputError
 from phasediv.io.cube import Cube, shape_text
 from phasediv.io.images import Placement
-from phasediv.io.instrument import CALIBRATION_KEYS
+from phasediv.io.instrument import CALIBRATION_KEYS, FILE_KEYS
 from phasediv.io.layout import Layout, open_channels
 from phasediv.io.stated import differ, statements_of
-from phasediv.pipeline.calibration import FILE_KEYS, calibration_files, calibrations
+from phasediv.pipeline.calibration import calibration_files, calibrations
 from phasediv.pipeline.observation import Observation, Request
 from phasediv.pipeline.series.catalogue import Catalogue, Item, Piece
 

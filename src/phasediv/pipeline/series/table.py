@@ -8,10 +8,11 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.io.coefficients import ModeTable, mode_table
+from phasediv.io.coefficients import INSTRUMENT_COLUMNS, ModeTable, instrument_cells, mode_table
 from phasediv.io.field_result import FieldResult
 from phasediv.io.result_file import load_result
 from phasediv.io.text import to_csv
+from phasediv.optics.units import radians_per
 from phasediv.pipeline.series.catalogue import Catalogue
 from phasediv.pipeline.series.ledger import Ledger
 from phasediv.solver.result import Doubt, Result
@@ -24,13 +25,15 @@ _STATUS = ("skipped", "not reliable", "not reliable", "reliable")
 
 
 class _Block(NamedTuple):
-    """Rows in order, one a wavefront. `result` has one axis."""
+    """Rows in order, one a wavefront. `result` has one axis, and neither terms nor fine modes."""
 
     result: Result
     items: NDArray[np.int64]
     frames: NDArray[np.int64]
     times: NDArray[np.str_]
     patches: NDArray[np.float64]  # the share of a field's that are reliable
+    rms: NDArray[np.float64]  # in the table's unit
+    instrument: NDArray[np.object_]  # (row, column)
 
     @property
     def status(self) -> NDArray[np.int64]:
@@ -63,8 +66,8 @@ class Trend:
     def bins(self, frames: NDArray[np.int64]) -> NDArray[np.int64]:
         return (2 * frames + 1) * len(self.frames) // (2 * self.length)
 
-    def add(self, block: _Block, table: ModeTable, rms: NDArray[np.float64]) -> None:
-        bins, values = self.bins(block.frames), np.column_stack([table.coefficients, rms])
+    def add(self, block: _Block, table: ModeTable) -> None:
+        bins, values = self.bins(block.frames), np.column_stack([table.coefficients, block.rms])
         place = (block.status, bins)
         np.add.at(self.counts, place, 1)
         np.add.at(self.sums, place, values)
@@ -113,14 +116,13 @@ class SeriesTable:
         """As CSV. The ledger must hold a part."""
         skipped, heading = sorted(self.failures, reverse=True), list[str]()
         for block in self._blocks():
-            table = mode_table(block.result, self.order, self.unit)
-            rms, rows = block.result.rms / table.radians, []
+            table, rows = mode_table(block.result, self.order, self.unit), []
             if self.trend is None:
                 length = int(self.catalogue.item_bounds[-1])
                 self.trend = Trend(table, length, length if self.burst else len(self.catalogue))
                 rows.append(heading := _heading(table))
-            self.trend.add(block, table, rms)
-            for item, row in zip(block.items, self._rows(block, table, rms), strict=True):
+            self.trend.add(block, table)
+            for item, row in zip(block.items, self._rows(block, table), strict=True):
                 while skipped and skipped[-1] < item:
                     rows.append(self._skipped(skipped.pop(), len(heading)))
                 rows.append(row)
@@ -128,8 +130,8 @@ class SeriesTable:
         for number in reversed(skipped):
             stream.write(to_csv(self._skipped(number, len(heading)), []))
 
-    def _rows(self, block: _Block, table: ModeTable, rms: NDArray[np.float64]) -> Iterator[list[Any]]:
-        result, status = block.result, block.status
+    def _rows(self, block: _Block, table: ModeTable) -> Iterator[list[Any]]:
+        result, status, rms = block.result, block.status, block.rms
         numbers = np.stack([table.coefficients, table.sigma], axis=-1).reshape(len(rms), -1).tolist()
         for row, (item, reason) in enumerate(zip(block.items.tolist(), result.reason, strict=True)):
             patches = "" if np.isnan(block.patches[row]) else block.patches[row]
@@ -143,6 +145,7 @@ class SeriesTable:
                 table.normalisation,
                 rms[row],
                 *numbers[row],
+                *block.instrument[row],
             ]
 
     def _skipped(self, number: int, width: int) -> list[Any]:
@@ -184,10 +187,17 @@ class SeriesTable:
             name: getattr(part, name).reshape(-1, *getattr(part, name).shape[part.reliable.ndim :])
             for name in _BY_ROW
         }
-        result = replace(part, **flat, misfit=part.misfit.repeat(frames))
+        result = replace(
+            part, **flat, misfit=part.misfit.repeat(frames), terms=None, term_shapes=(), fine=None
+        )
+        radians = radians_per(self.unit, part.optics.wavelength)
+        found = (
+            np.ravel(part.rms) / radians,
+            instrument_cells(part, radians).reshape(part.reliable.size, -1),
+        )
         numbers = (self.catalogue.item_bounds[items, None] + np.arange(frames)).ravel()
         times = np.where(np.arange(frames) == 0, times[:, None], "").ravel()
-        return _Block(result, items.repeat(frames), numbers, times, patches.ravel())
+        return _Block(result, items.repeat(frames), numbers, times, patches.ravel(), *found)
 
 
 def _joined(blocks: list[_Block]) -> _Block:
@@ -201,7 +211,18 @@ def _joined(blocks: list[_Block]) -> _Block:
 def _heading(table: ModeTable) -> list[str]:
     modes = [f"{table.order}_{index}{end}" for index in table.indices for end in ("", "_sigma")]
     verdict = ("status", "reason", "misfit", "reliable_patches")
-    return ["item", "frame", "file", "time", *verdict, "unit", "normalisation", "rms", *modes]
+    return [
+        "item",
+        "frame",
+        "file",
+        "time",
+        *verdict,
+        "unit",
+        "normalisation",
+        "rms",
+        *modes,
+        *INSTRUMENT_COLUMNS,
+    ]
 
 
 def _seconds(time: str) -> float:

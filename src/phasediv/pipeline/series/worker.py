@@ -5,22 +5,22 @@ others read the next chunks and write the last.
 """
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from phasediv.device import resolve_device
+from phasediv.device import Array, resolve_device
 from phasediv.device.cpu import cores
 from phasediv.errors import InputError
 from phasediv.io import keywords
 from phasediv.io.atomic import Content, write_files
 from phasediv.io.images import write_image
+from phasediv.io.instrument import FILE_KEYS
 from phasediv.io.reading import find_sources
 from phasediv.io.result_file import write_result
-from phasediv.pipeline.calibration import FILE_KEYS
 from phasediv.pipeline.series.catalogue import Item
 from phasediv.pipeline.series.ledger import CONTENTS, Ledger, contents_of
 from phasediv.pipeline.series.reader import Chunk, Reader, Recipe, time_of
@@ -117,26 +117,45 @@ class Worker:
     def __call__(self, items: Sequence[Item]) -> Outcome:
         with self._device.stream():
             chunk = self._reader.read(items)
-            if not chunk.items:
-                return Outcome(0, chunk.failures)
-            with self._solving:
-                result = replace(self._solve(chunk), residuals=None)
-            chunk, result = chunk._replace(images=None), self._fetched(result)
-        self._write(chunk, result)
-        return Outcome(len(chunk.items), chunk.failures)
+            solved, failures = list(self._solved(chunk)) if chunk.items else [], chunk.failures
+            del chunk  # Its images need not wait for the disk.
+        for some, result in solved:
+            self._write(some, result)
+        return Outcome(len(items) - len(failures), failures)
 
-    def _solve(self, chunk: Chunk) -> Result:
+    def _solved(self, chunk: Chunk, whole: bool = True) -> Iterator[tuple[Chunk, Result]]:
+        """Items that the solver refuses, as for one image given twice, are found by halving, and skipped."""
+        try:
+            result = self._solve(chunk.images)
+        except InputError as error:
+            reason = str(error)
+        else:
+            yield chunk._replace(images=None), self._fetched(result)
+            return
+        if whole:  # If blank images are refused too, the fault is the job's.
+            self._solve(self._device.zeros(chunk.images[:1].shape, chunk.images.dtype))
+        if len(chunk.items) == 1:
+            chunk.failures[chunk.items[0].number] = f"{chunk.items[0].subject}: {reason}"
+            return
+        middle = len(chunk.items) // 2
+        for half in (slice(middle), slice(middle, None)):
+            some = Chunk(chunk.items[half], chunk.images[half], chunk.placements[half], chunk.failures)
+            yield from self._solved(some, whole=False)
+
+    def _solve(self, images: Array) -> Result:
         job, model = self._job, self._job.recipe.model
-        return solve_as_asked(
-            chunk.images if job.burst else chunk.images[:, 0],
-            model.optics,
-            model.diversity,
-            burst=job.burst,
-            device=self._device.name,
-            image=job.ledger.image_format is not None,
-            memory=None if job.memory is None else job.memory // 2,
-            **job.fit,
-        )
+        with self._solving:
+            result = solve_as_asked(
+                images if job.burst else images[:, 0],
+                model.optics,
+                model.diversity,
+                burst=job.burst,
+                device=self._device.name,
+                image=job.ledger.image_format is not None,
+                memory=None if job.memory is None else job.memory // 2,
+                **job.fit,
+            )
+            return replace(result, residuals=None)
 
     def _fetched(self, result: Result) -> Result:
         if self._device.name == "gpu" and result.image is not None:
