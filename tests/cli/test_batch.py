@@ -320,9 +320,13 @@ def test_reading_and_writing_go_on_during_a_solve(run, small_chunks, monkeypatch
     assert run(f"batch a b {FLAGS}").status == 0 and len(overlaps) == 2 and all(overlaps)
 
 
-# Whole processes. The memory limit makes chunks of a few items, so that there are many.
+# Whole processes, with chunks of a few items so that there are many.
 
-LONG = f"long.npy --channel-axis 1 {FLAGS} --memory 8MB --device cpu"
+LONG = f"long.npy --channel-axis 1 {FLAGS} --device cpu"
+COMMAND = (
+    "import runpy, phasediv.pipeline.series.runner as runner; runner._MOST_ITEMS = 12; "
+    "runpy.run_module('phasediv', run_name='__main__')"
+)
 REPEATS = 25
 
 
@@ -340,7 +344,7 @@ def process(*words):
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with psutil.Popen([sys.executable, "-m", *words], preexec_fn=hear_ctrl_c, **pipes) as started:
+    with psutil.Popen([sys.executable, "-c", COMMAND, *words], preexec_fn=hear_ctrl_c, **pipes) as started:
         try:
             yield started
         finally:
@@ -353,8 +357,8 @@ def process(*words):
 def under_way(options=""):
     """A long batch that has finished a part of its work."""
     np.save("long.npy", np.tile(FRAMES, (REPEATS, 1, 1, 1)))
-    with process("phasediv", "batch", *shlex.split(f"{LONG} {options}")) as batch:
-        until(lambda: len(list(Path("out/parts").glob("*.npz"))) >= 2 or batch.poll() is not None)
+    with process("batch", *shlex.split(f"{LONG} {options}")) as batch:
+        until(lambda: len(list(Path("out/restored").glob("*.tif"))) >= 36 or batch.poll() is not None)
         assert batch.poll() is None, batch.communicate()
         yield batch
 
@@ -372,9 +376,15 @@ def test_a_killed_run_resumes(run):
         run(f"batch {LONG}").assert_refused("another phasediv batch is at work")
         batch.kill()
         batch.wait(PATIENCE)
-    parts = {path: when for path, when in written().items() if path.suffix == ".npz"}
+    before = written()  # The kill may have come between a part and its images.
+    items = {path: phasediv.load_result(path).settings["items"] for path in before if path.suffix == ".npz"}
+    parts = {
+        path: before[path]
+        for path, numbers in items.items()
+        if all(Path(f"out/restored/{number:06d}.tif") in before for number in numbers)
+    }
     document = run(f"batch {LONG} --json").json
-    assert document["resumed"] == sum(phasediv.load_result(path).shape[0] for path in parts)
+    assert document["resumed"] == sum(len(items[path]) for path in parts)
     assert document["solved"] > 0 and parts.items() < written().items()
     assert_equal_to_in_process(run)
 

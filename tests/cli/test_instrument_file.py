@@ -93,7 +93,7 @@ def test_restore_uses_what_was_found(run, calibrated):
 def test_a_field_gives_its_average(run, calibrated):
     document = run(f"solve first.npy {FLAGS} --patch 80 --json -o field").json
     mean = Result.load("field").average().instrument["diversity"].value
-    assert mean == pytest.approx(SCALE, abs=0.06) == document["instrument"]["diversity"]["value"]
+    assert mean == pytest.approx(SCALE, abs=0.06) and document["instrument"]["diversity"]["value"] == mean
     assert phasediv.load_instrument("field")["diversity"]["value"] == pytest.approx(mean, rel=1e-5)
     assert run("solve later.npy --instrument field --modes 11 --patch 80").status == 0
 
@@ -214,7 +214,8 @@ def test_files_are_found_from_the_new_folder_wherever_the_work_moves(run, defocu
     np.save("work/flat.npy", np.ones((96, 96)))
     np.save("pair.npy", simulated(TRUTH, [0, plate]) + 100)
     (bench / "scope.toml").write_text(
-        f'sampling = {OPTICS.sampling}\ndefocus = "{defocus}"\npupil = "maps/pupil.mat:lit"\ndark = "darks/*.npy"'
+        f'sampling = {OPTICS.sampling}\ndefocus = "{defocus}"\n'
+        'pupil = "maps/pupil.mat:lit"\ndark = "darks/*.npy"'
     )
     Path("work/link").symlink_to("deep/down")
     flags = f"--instrument '{bench}/scope.toml' --flat work/flat.npy --flat-dark none"
@@ -226,7 +227,7 @@ def test_files_are_found_from_the_new_folder_wherever_the_work_moves(run, defocu
 
 def test_optics_that_came_from_the_images_are_written_down(run):
     fits = pytest.importorskip("astropy.io.fits")
-    header = fits.Header({"WAVELNTH": 525, "WAVEUNIT": "nm", "APTDIA": (1000.0, "[mm]"), "PIXSCALE": 0.05})
+    header = fits.Header({"WAVELNTH": 525, "WAVEUNIT": "nm", "APTDIA": 1000.0, "PIXSCALE": 0.05})
     fits.writeto("pair.fits", simulated(TRUTH), header)
     np.save("bare.npy", simulated(TRUTH))
     first = run(f"solve pair.fits --defocus '{STATED}' --modes 11 --json -o out").json

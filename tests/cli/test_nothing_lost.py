@@ -310,7 +310,7 @@ def test_a_series_that_the_first_release_wrote_is_read_and_not_added_to(run):
     line = f"batch night.npy --channel-axis 1 {optics} --defocus '0, 1 wave pv' --no-images -o out --json"
     assert run(line).json["resumed"] == 3 and column("noll_5") == before
     assert column("diversity") == column("fine_rms") == ["", "", ""]
-    shutil.copyfile("night.npy", "night2.npy")
-    run(line.replace("night.npy", "night.npy night2.npy")).assert_refused("begun by an earlier phasediv")
+    shutil.copyfile("night.npy", "nightly.npy")
+    run(line.replace("night.npy", "'night*.npy'")).assert_refused("begun by an earlier phasediv")
     assert column("noll_5") == before and len(list(Path("out/parts").iterdir())) == 1
     assert run(f"{line} --overwrite").json["solved"] == 3 and "" not in column("diversity")
