@@ -168,7 +168,8 @@ def test_an_item_with_one_image_twice_is_skipped(run, device, options):
     frames[2, 1] = frames[2, 0]
     save_folders(frames)
     outcome = run(f"batch a b {FLAGS} {options} --device {device}")
-    assert outcome.status == 4 and "a2.npy, b2.npy: channels 1 and 2 hold the same image" in outcome.err
+    assert outcome.status == 4 and outcome.err.startswith("phasediv: skipped: a2.npy, b2.npy: ")
+    assert "channels 1 and 2 hold the same image" in outcome.err and outcome.err.count("\n") == 1
     assert [row["file"] for row in table() if row["status"] == "skipped"] == ["a2.npy"]
     rows = [row for row in table() if row["status"] != "skipped"]
     assert len(rows) == (4 if "burst" in options else 5)

@@ -90,8 +90,9 @@ def test_restore_uses_what_was_found(run, calibrated):
     assert np.std(phasediv.read("again.tif") - solved.image) < 0.3 * np.std(as_stated - solved.image)
 
 
-def test_a_field_gives_its_average(run, calibrated):
-    document = run(f"solve first.npy {FLAGS} --patch 80 --json -o field").json
+@pytest.mark.parametrize("shared", ["", "--shared"])
+def test_a_field_gives_its_average(run, calibrated, shared):
+    document = run(f"solve first.npy {FLAGS} --patch 80 {shared} --json -o field").json
     mean = Result.load("field").average().instrument["diversity"].value
     assert mean == pytest.approx(SCALE, abs=0.06) and document["instrument"]["diversity"]["value"] == mean
     assert phasediv.load_instrument("field")["diversity"]["value"] == pytest.approx(mean, rel=1e-5)
@@ -117,6 +118,8 @@ def test_a_users_own_instrument_file_stays_in_the_output_folder(run, calibrated)
 def test_fixed_is_a_key_of_the_file_and_flags_override_it(run, calibrated):
     run(f"solve first.npy {FLAGS} --fixed sampling,defocus").assert_refused("did you mean diversity?")
     run(f"solve first.npy {FLAGS} --fixed sampling,diversity -o held")
+    path = Path("held/instrument.toml")  # Its other terms would stand in for the diversity that was held.
+    path.write_text(path.read_text("utf-8").partition("[fitted]")[0], "utf-8")
     for flag, fixed in {
         "": ["diversity", "sampling"],
         "--fit-defocus-scale": ["sampling"],
@@ -127,8 +130,9 @@ def test_fixed_is_a_key_of_the_file_and_flags_override_it(run, calibrated):
         assert document["instrument"]["diversity"]["freed"] == bool(flag)
 
 
-def test_the_illumination_is_mapped_for_an_extended_scene(run, calibrated):
-    document = run(f"solve first.npy {FLAGS} --fit-amplitude --json -o lit").json
+@pytest.mark.parametrize("field", ["", "--patch 80", "--patch 80 --shared"])
+def test_the_illumination_is_mapped_for_an_extended_scene(run, calibrated, field):
+    document = run(f"solve first.npy {FLAGS} {field} --fit-amplitude --json -o lit").json
     assert document["instrument"]["illumination"]["freed"]
     assert phasediv.read("lit/amplitude.tif")[24:40, 24:40] == pytest.approx(1, abs=0.1)
 

@@ -56,11 +56,8 @@ def require_consistent(arguments: Namespace) -> None:
         raise InputError("--patch needs an extended scene; for one star or bead, leave it out")
     if arguments.source_diameter and arguments.scene != "point":
         raise InputError("--source-diameter goes with --scene point")
-    if arguments.fit_amplitude and (arguments.burst or arguments.patch is not None):
-        raise InputError(
-            "--fit-amplitude does not go with --burst or --patch; "
-            "there the pupil's illumination is fitted if the data ask for it"
-        )
+    if arguments.fit_amplitude and arguments.burst:
+        raise InputError("--fit-amplitude does not go with --burst, which fits it if the data ask")
 
 
 def fit_options(arguments: Namespace, observation: Observation) -> dict[str, Any]:

@@ -33,7 +33,7 @@ def solve_as_asked(
 def require_room(observation: Observation, frames: int | None, *, device: str, **options: Any) -> None:
     """Refuse, from the files' headers, a problem that the memory cannot hold. Only a burst has `frames`."""
     from phasediv.solver.request import Camera, Request
-    from phasediv.solver.runtime.engine import footprint
+    from phasediv.solver.runtime.plan import footprint
 
     leading, sides = () if frames is None else (frames,), observation.channels[0].shape[1:]
     shape = (*leading, len(observation.channels), *sides)
