@@ -8,6 +8,7 @@ from phasediv.errors import DeviceError, InputError, PhasedivError
 if TYPE_CHECKING:
     from phasediv import kernels
     from phasediv.io.field_result import FieldResult
+    from phasediv.io.instrument import load_instrument
     from phasediv.io.reading import read
     from phasediv.io.result_file import load_result, save_result
     from phasediv.optics import (
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
         to_noll,
     )
     from phasediv.pipeline.field import solve_field
+    from phasediv.pipeline.measurement import Measurement, read_measurement, read_optics
     from phasediv.report.figure import plot_result
     from phasediv.report.markup import result_html
     from phasediv.solver.api import restore, solve, solve_burst
@@ -49,6 +51,7 @@ __all__ = [
     "FieldResult",
     "InputError",
     "KarhunenLoeve",
+    "Measurement",
     "Optics",
     "PhasedivError",
     "Result",
@@ -59,12 +62,15 @@ __all__ = [
     "convert_unit",
     "example_scene",
     "kernels",
+    "load_instrument",
     "load_result",
     "mtf",
     "plot_result",
     "psf",
     "random_wavefront",
     "read",
+    "read_measurement",
+    "read_optics",
     "release_plans",
     "restore",
     "result_html",
@@ -81,6 +87,7 @@ __all__ = [
 _HOMES: dict[str, str] = {
     "result_html": "report.markup",
     "plot_result": "report.figure",
+    "load_instrument": "io.instrument",
     "load_result": "io.result_file",
     "save_result": "io.result_file",
     "Basis": "optics",
@@ -111,6 +118,9 @@ _HOMES: dict[str, str] = {
     "Sensor": "solver.sensor",
     "Result": "solver.result",
     "read": "io.reading",
+    "Measurement": "pipeline.measurement",
+    "read_measurement": "pipeline.measurement",
+    "read_optics": "pipeline.measurement",
 }
 
 

@@ -162,6 +162,29 @@ def test_damaged_files_are_skipped_and_taken_up_once_mended(run, small_chunks):
     np.testing.assert_allclose(coefficients(table()), solved(FRAMES).coefficients, atol=1e-5)
 
 
+@pytest.mark.parametrize("options", ["", "--patch 64", "--burst --group 2"])
+def test_an_item_with_one_image_twice_is_skipped(run, device, options):
+    frames = FRAMES[:6].copy()
+    frames[2, 1] = frames[2, 0]
+    save_folders(frames)
+    outcome = run(f"batch a b {FLAGS} {options} --device {device}")
+    assert outcome.status == 4 and outcome.err.startswith("phasediv: skipped: a2.npy, b2.npy: ")
+    assert "channels 1 and 2 hold the same image" in outcome.err and outcome.err.count("\n") == 1
+    assert [row["file"] for row in table() if row["status"] == "skipped"] == ["a2.npy"]
+    rows = [row for row in table() if row["status"] != "skipped"]
+    assert len(rows) == (4 if "burst" in options else 5)
+    assert abs(coefficients(rows) - TRUTH[[int(row["frame"]) for row in rows]]).max() < 0.15
+    run(f"batch a a {FLAGS} {options} --device {device} -o twice").assert_refused("hold the same image")
+    assert not Path("twice").exists()
+
+
+def test_the_table_names_the_slips(run):
+    np.save("all.npy", np.stack([FRAMES[0], FRAMES[1, ::-1], FRAMES[2] // [[[1]], [[2]]]]))
+    assert run(f"batch all.npy --channel-axis 1 {FLAGS} --aligned").status == 3
+    sound, swapped, dimmed = (row["reason"] for row in table())
+    assert sound == "" and "may be swapped" in swapped and "said to be aligned" in dimmed
+
+
 def test_an_unreliable_item_sets_the_exit_status(run):
     np.save("all.npy", np.concatenate([FRAMES[:2], 0 * FRAMES[:1]]))
     outcome = run(f"batch all.npy --channel-axis 1 {FLAGS} --json")
@@ -211,6 +234,7 @@ def test_a_series_may_grow_move_and_lose_images(run, small_chunks):
         ("--region 0:60,0:60", "other settings (region"),
         ("--dark a/a0.npy", "other settings (dark"),
         ("--aligned", "other settings (aligned"),
+        ("--fixed warp", "other settings (fixed"),
         ("--no-images", "other settings (images"),
         ("--patch 48", "other settings (patch"),
         ("", "items 0 to 2 have changed"),
@@ -297,9 +321,13 @@ def test_reading_and_writing_go_on_during_a_solve(run, small_chunks, monkeypatch
     assert run(f"batch a b {FLAGS}").status == 0 and len(overlaps) == 2 and all(overlaps)
 
 
-# Whole processes. The memory limit makes chunks of a few items, so that there are many.
+# Whole processes, with chunks of a few items so that there are many.
 
-LONG = f"long.npy --channel-axis 1 {FLAGS} --memory 8MB --device cpu"
+LONG = f"long.npy --channel-axis 1 {FLAGS} --device cpu"
+COMMAND = (
+    "import runpy, phasediv.pipeline.series.runner as runner; runner._MOST_ITEMS = 12; "
+    "runpy.run_module('phasediv', run_name='__main__')"
+)
 REPEATS = 25
 
 
@@ -317,7 +345,7 @@ def process(*words):
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with psutil.Popen([sys.executable, "-m", *words], preexec_fn=hear_ctrl_c, **pipes) as started:
+    with psutil.Popen([sys.executable, "-c", COMMAND, *words], preexec_fn=hear_ctrl_c, **pipes) as started:
         try:
             yield started
         finally:
@@ -330,8 +358,8 @@ def process(*words):
 def under_way(options=""):
     """A long batch that has finished a part of its work."""
     np.save("long.npy", np.tile(FRAMES, (REPEATS, 1, 1, 1)))
-    with process("phasediv", "batch", *shlex.split(f"{LONG} {options}")) as batch:
-        until(lambda: len(list(Path("out/parts").glob("*.npz"))) >= 2 or batch.poll() is not None)
+    with process("batch", *shlex.split(f"{LONG} {options}")) as batch:
+        until(lambda: len(list(Path("out/restored").glob("*.tif"))) >= 36 or batch.poll() is not None)
         assert batch.poll() is None, batch.communicate()
         yield batch
 
@@ -349,9 +377,15 @@ def test_a_killed_run_resumes(run):
         run(f"batch {LONG}").assert_refused("another phasediv batch is at work")
         batch.kill()
         batch.wait(PATIENCE)
-    parts = {path: when for path, when in written().items() if path.suffix == ".npz"}
+    before = written()  # The kill may have come between a part and its images.
+    items = {path: phasediv.load_result(path).settings["items"] for path in before if path.suffix == ".npz"}
+    parts = {
+        path: before[path]
+        for path, numbers in items.items()
+        if all(Path(f"out/restored/{number:06d}.tif") in before for number in numbers)
+    }
     document = run(f"batch {LONG} --json").json
-    assert document["resumed"] == sum(phasediv.load_result(path).shape[0] for path in parts)
+    assert document["resumed"] == sum(len(items[path]) for path in parts)
     assert document["solved"] > 0 and parts.items() < written().items()
     assert_equal_to_in_process(run)
 

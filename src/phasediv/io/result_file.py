@@ -17,11 +17,13 @@ from phasediv.io.atomic import write_files
 from phasediv.io.cube import require_memory
 from phasediv.io.field_result import FieldResult
 from phasediv.io.formats.npy import member_headers
+from phasediv.io.protection import note_inputs
 from phasediv.io.reading import explained
 from phasediv.optics import Basis, Diversity, Optics
 from phasediv.solver.result import Result
 
-VERSION = 1
+# A reader of version 1 would pass over the fine modes, and so show another wavefront.
+VERSION = 2
 _DESCRIPTION = "result.json"
 # A subclass of Result is saved, with whatever fields it adds, once it has a name here.
 _KINDS: dict[str, type[Result]] = {"result": Result, "field": FieldResult}
@@ -64,14 +66,15 @@ def load_result(path: str | os.PathLike[str]) -> Result:
     path = Path(path)
     if path.is_dir():
         path /= "result.npz"
+    note_inputs([path])
     with explained(path, "a phasediv result"), zipfile.ZipFile(path) as archive:
         if _DESCRIPTION not in archive.namelist():
             raise InputError(f"{path} is not a phasediv result; `phasediv solve` writes one as result.npz")
         description = json.loads(archive.read(_DESCRIPTION))
-        if description["version"] != VERSION or description["kind"] not in _KINDS:
+        if description["version"] not in range(1, VERSION + 1) or description["kind"] not in _KINDS:
             raise InputError(
                 f"{path} is a result of format version {description['version']} ({description['kind']}), and "
-                f"this phasediv reads version {VERSION} ({', '.join(_KINDS)}); upgrade phasediv"
+                f"this phasediv reads versions up to {VERSION} ({', '.join(_KINDS)}); upgrade phasediv"
             )
         headers = member_headers(path, archive).values()
         require_memory(str(path), [sum(prod(each.shape) * each.dtype.itemsize for each in headers)], np.uint8)
@@ -84,6 +87,12 @@ def load_result(path: str | os.PathLike[str]) -> Result:
                 if item.name in stored
             }
         )
+
+
+def saved_settings(path: Path) -> dict[str, Any]:
+    """The settings in a result file, without its arrays."""
+    with explained(path, "a phasediv result"), zipfile.ZipFile(path) as archive:
+        return dict(_unpacked(json.loads(archive.read(_DESCRIPTION))["fields"]["settings"], archive))
 
 
 def _packed(value: Any, name: str, arrays: dict[str, Any]) -> Any:

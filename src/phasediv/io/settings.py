@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from phasediv import limits
 from phasediv.errors import InputError
 from phasediv.io.cube import shape_text
-from phasediv.io.instrument import locate
+from phasediv.io.instrument import FileName, anchored, locate
 from phasediv.io.layout import as_frames
 from phasediv.io.reading import open_cube
 from phasediv.optics import Basis, Diversity, KarhunenLoeve, Optics, as_basis, as_diversity
@@ -18,7 +18,7 @@ from phasediv.optics.maps import MAX_MAP_SIDE
 from phasediv.optics.units import as_text, split_quantity
 
 _OUTSIDE_BRACES = re.compile(r"[,;](?![^{]*\})")
-_FILE_NAME = re.compile(r"[^{}]+\.[a-z]([a-z][a-z0-9]*|5)(:.+)?", re.IGNORECASE)
+_FILE_NAME = re.compile(r"[^{].*\.[a-z]([a-z][a-z0-9]*|5)(:.+)?", re.IGNORECASE)
 _BYTE_UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
 # For each kind of instrument: its constructor, the keys that it needs, and those that it also takes.
 _KINDS: dict[str, tuple[Any, tuple[str, ...], tuple[str, ...]]] = {
@@ -31,6 +31,12 @@ _DIMENSIONS = {key for _, needed, optional in _KINDS.values() for key in needed 
 _NUMBERS = ("sampling", "na", "index", "f_number", "magnification", "obscuration", "spider_width", "spiders")
 
 
+def dimensions_of(settings: Mapping[str, Any]) -> tuple[str, ...]:
+    """The keys that go with the kind of instrument that the settings describe, if they describe one."""
+    kind = next((key for key in _KINDS if key in settings), None)
+    return () if kind is None else _KINDS[kind][1] + _KINDS[kind][2]
+
+
 def optics_from(settings: Mapping[str, Any]) -> Optics:
     """A telescope, a microscope, a camera or plain sampling, whichever the settings describe."""
     kind = next((key for key in _KINDS if key in settings), None)
@@ -41,9 +47,9 @@ def optics_from(settings: Mapping[str, Any]) -> Optics:
         )
     constructor, needed, optional = _KINDS[kind]
     if missing := [key for key in needed if key not in settings]:
-        raise InputError(f"optics given by {_flag(kind)} also need {' and '.join(map(_flag, missing))}")
+        raise InputError(f"optics given by {flag(kind)} also need {' and '.join(map(flag, missing))}")
     if extra := sorted(_DIMENSIONS & settings.keys() - {*needed, *optional}):
-        raise InputError(f"{_flag(extra[0])} does not go with {_flag(kind)}; leave one of them out")
+        raise InputError(f"{flag(extra[0])} does not go with {flag(kind)}; leave one of them out")
     keys = (*needed, *optional, "obscuration", "spiders", "spider_width", "rotation", "band")
     values: dict[str, Any] = {
         key: number(settings[key], key) if key in _NUMBERS else settings[key]
@@ -60,37 +66,44 @@ def optics_from(settings: Mapping[str, Any]) -> Optics:
 
 
 def diversity_entries(settings: Mapping[str, Any]) -> Any:
-    """The diversity as `as_diversity` takes it, with phase maps read; None for an even focus step."""
-    if "focus_step" in settings:
-        if "defocus" in settings:
-            raise InputError("give --defocus or --focus-step, not both")
-        return None
+    """The diversity as `as_diversity` takes it, with phase maps read; None if it is left to a focus step."""
     if "defocus" not in settings:
-        raise InputError('give the diversity: --defocus "0, 1 wave pv", or --focus-step 300nm for a stack')
+        return None
+    if "focus_step" in settings:
+        raise InputError("give --defocus or --focus-step, not both")
     if "focus_plane" in settings:
         raise InputError("--focus-plane goes with --focus-step")
     written = settings["defocus"]
+    entries = written_entries(written)
+    if not any(map(is_file, entries)):
+        return str(written) if isinstance(written, str) else entries
+    if len(entries) == 1:
+        return list(read_maps(entries[0], "--defocus"))
+    return [read_map(entry, "--defocus") if is_file(entry) else entry for entry in entries]
+
+
+def written_entries(written: Any) -> list[Any]:
+    """The entries of a diversity that is written as text or as a list."""
     if not isinstance(written, str):
-        entries = written if isinstance(written, list) else [written]
-        return [read_map(entry, "--defocus") if _is_file(entry) else entry for entry in entries]
+        return written if isinstance(written, list) else [written]
     parts = [part.strip() for part in _OUTSIDE_BRACES.split(written.strip("[] "))]
-    if not any(map(_is_file, parts)):
-        return str(written)
-    if len(parts) == 1:
-        return list(read_maps(locate(parts[0], written), "--defocus"))
-    return [read_map(locate(part, written), "--defocus") if _is_file(part) else part for part in parts]
+    return list(anchored(parts, written.folder)) if isinstance(written, FileName) else parts
 
 
-def is_single_channel(entries: Any) -> bool:
-    """Whether `diversity_entries` describes just one channel."""
+def channel_count(entries: Any) -> int | None:
+    """The channels that `diversity_entries` describes; None for an even series, which fits any number."""
     if isinstance(entries, str):
-        return not _OUTSIDE_BRACES.search(entries) and not re.search(r"(?<!peak) to ", as_text(entries))
-    return entries is not None and len(entries) == 1
+        return None if re.search(r"(?<!peak) to ", as_text(entries)) else len(_OUTSIDE_BRACES.split(entries))
+    return None if entries is None else len(entries)
 
 
 def diversity_from(settings: Mapping[str, Any], entries: Any, optics: Optics, channels: int) -> Diversity:
     """The diversity of `channels` images, from `diversity_entries` or from the focus step."""
     if entries is None:
+        if "focus_step" not in settings:
+            raise InputError(
+                'give the diversity: --defocus "0, 1 wave pv", or --focus-step 300nm for a stack'
+            )
         step, unit = split_quantity(settings["focus_step"], "--focus-step", 'a distance such as "300 nm"')
         if not unit:
             raise InputError(
@@ -113,7 +126,7 @@ def basis_from(text: str) -> Basis:
         return as_basis(
             [noll for span in spans if span for noll in range(int(span[1]), int(span[2] or span[1]) + 1)]
         )
-    if _is_file(text) or "/" in text:
+    if is_file(text) or "/" in text:
         return as_basis(read_maps(text, "--modes"))
     raise InputError(
         f"--modes takes the last Noll index, a list as in 4-11,22, kl44, or a file of maps; got {text!r}"
@@ -125,10 +138,10 @@ def number(value: Any, key: str) -> float:
     text = as_text(value)
     percent = key in ("obscuration", "spider_width", "overlap") and text.endswith("%")
     text = re.sub({"f_number": r"^f ?/?", "magnification": r" ?[x×]$"}.get(key, "^"), "", text)
-    amount, unit = split_quantity(text.removesuffix("%").strip() if percent else text, _flag(key), "a number")
+    amount, unit = split_quantity(text.removesuffix("%").strip() if percent else text, flag(key), "a number")
     if unit:
         fraction = " (a fraction of the diameter)" * (key in ("obscuration", "spider_width"))
-        raise InputError(f"{_flag(key)} takes a number with no unit{fraction}, not {str(value)!r}")
+        raise InputError(f"{flag(key)} takes a number with no unit{fraction}, not {str(value)!r}")
     amount /= 100 if percent else 1
     return int(amount) if amount.denominator == 1 else float(amount)
 
@@ -165,9 +178,10 @@ def read_map(name: Any, option: str) -> NDArray[Any]:
     return np.asarray(maps[0])
 
 
-def _is_file(entry: Any) -> bool:
+def is_file(entry: Any) -> bool:
     return isinstance(entry, str) and _FILE_NAME.fullmatch(entry) is not None
 
 
-def _flag(key: str) -> str:
+def flag(key: str) -> str:
+    """The option of the command line for a setting."""
     return f"--{key.replace('_', '-')}"

@@ -5,24 +5,26 @@ others read the next chunks and write the last.
 """
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from phasediv.device import resolve_device
+from phasediv.device import Array, resolve_device
 from phasediv.device.cpu import cores
 from phasediv.errors import InputError
+from phasediv.io import keywords
 from phasediv.io.atomic import Content, write_files
 from phasediv.io.images import write_image
+from phasediv.io.instrument import FILE_KEYS
 from phasediv.io.reading import find_sources
 from phasediv.io.result_file import write_result
-from phasediv.pipeline.calibration import FILE_KEYS
-from phasediv.pipeline.series.catalogue import Item, stamp_of
-from phasediv.pipeline.series.ledger import Ledger
+from phasediv.pipeline.series.catalogue import Item
+from phasediv.pipeline.series.ledger import CONTENTS, Ledger, contents_of
 from phasediv.pipeline.series.reader import Chunk, Reader, Recipe, time_of
+from phasediv.pipeline.series.stamps import digest, stamp_of
 from phasediv.pipeline.solving import solve_as_asked
 from phasediv.solver.result import Result
 
@@ -48,6 +50,10 @@ class Job:
         model = self.recipe.model
         calibration = model.request.settings
         phases = [phase | {"label": None} for phase in model.diversity.to_dict()["channels"]]
+        names = {key: calibration.get(key, []) for key in FILE_KEYS}
+        stamps = {
+            name: stamp_of(find_sources(name)) for each in names.values() for name in each if name != "none"
+        }
         return {
             **model.optics.to_dict(),
             "diversity": phases,
@@ -55,7 +61,17 @@ class Job:
             "channel_axis": self.recipe.layout.channel_axis,
             "frame_axis": self.recipe.layout.frame_axis,
             "saturation": model.saturation,
-            **{key: [_stamp(name) for name in calibration.get(key, [])] for key in FILE_KEYS},
+            **{
+                key: [
+                    f"{Path(name).name} {stamps[name].listing.hex()}" if name in stamps else name
+                    for name in each
+                ]
+                for key, each in names.items()
+            },
+            CONTENTS: digest(
+                [stamps[name].contents for each in names.values() for name in each if name in stamps]
+            ).hex(),
+            "select": list(self.recipe.layout.select) or None,
             "average": self.recipe.average,
             "burst": self.burst,
             **self.fit,
@@ -101,26 +117,45 @@ class Worker:
     def __call__(self, items: Sequence[Item]) -> Outcome:
         with self._device.stream():
             chunk = self._reader.read(items)
-            if not chunk.items:
-                return Outcome(0, chunk.failures)
-            with self._solving:
-                result = replace(self._solve(chunk), residuals=None)
-            chunk, result = chunk._replace(images=None), self._fetched(result)
-        self._write(chunk, result)
-        return Outcome(len(chunk.items), chunk.failures)
+            solved, failures = list(self._solved(chunk)) if chunk.items else [], chunk.failures
+            del chunk  # Its images need not wait for the disk.
+        for some, result in solved:
+            self._write(some, result)
+        return Outcome(len(items) - len(failures), failures)
 
-    def _solve(self, chunk: Chunk) -> Result:
+    def _solved(self, chunk: Chunk, whole: bool = True) -> Iterator[tuple[Chunk, Result]]:
+        """Items that the solver refuses, as for one image given twice, are found by halving, and skipped."""
+        try:
+            result = self._solve(chunk.images)
+        except InputError as error:
+            reason = str(error)
+        else:
+            yield chunk._replace(images=None), self._fetched(result)
+            return
+        if whole:  # If blank images are refused too, the fault is the job's.
+            self._solve(self._device.zeros(chunk.images[:1].shape, chunk.images.dtype))
+        if len(chunk.items) == 1:
+            chunk.failures[chunk.items[0].number] = f"{chunk.items[0].subject}: {reason}"
+            return
+        middle = len(chunk.items) // 2
+        for half in (slice(middle), slice(middle, None)):
+            some = Chunk(chunk.items[half], chunk.images[half], chunk.placements[half], chunk.failures)
+            yield from self._solved(some, whole=False)
+
+    def _solve(self, images: Array) -> Result:
         job, model = self._job, self._job.recipe.model
-        return solve_as_asked(
-            chunk.images if job.burst else chunk.images[:, 0],
-            model.optics,
-            model.diversity,
-            burst=job.burst,
-            device=self._device.name,
-            image=job.ledger.image_format is not None,
-            memory=None if job.memory is None else job.memory // 2,
-            **job.fit,
-        )
+        with self._solving:
+            result = solve_as_asked(
+                images if job.burst else images[:, 0],
+                model.optics,
+                model.diversity,
+                burst=job.burst,
+                device=self._device.name,
+                image=job.ledger.image_format is not None,
+                memory=None if job.memory is None else job.memory // 2,
+                **job.fit,
+            )
+            return replace(result, residuals=None)
 
     def _fetched(self, result: Result) -> Result:
         if self._device.name == "gpu" and result.image is not None:
@@ -133,30 +168,32 @@ class Worker:
     def _write(self, chunk: Chunk, result: Result) -> None:
         ledger, items = self._job.ledger, chunk.items
         files: dict[Path, Content] = {}
-        if ledger.image_format is not None and result.image is not None:
-            for item, image, placement in zip(items, result.image, chunk.placements, strict=True):
-                notes = [f"phasediv: {item.subject}, frame {item.pieces[0].start}", "Restored image"]
-                files[ledger.image(item.number)] = partial(
-                    write_image,
-                    image=image,
-                    image_format=ledger.image_format,
-                    placement=placement,
-                    notes=notes,
-                )
         for _, run in groupby(range(len(items)), lambda place: items[place].number - place):
             places = list(run)
             span = slice(places[0], places[-1] + 1)
             record = {
                 "items": [item.number for item in items[span]],
                 "times": list(map(time_of, items[span], chunk.placements[span])),
+                CONTENTS: contents_of(items[span]),
             }
             part = replace(result[span], image=None, settings={**result.settings, **record})
             files[ledger.part(items[span])] = partial(write_result, result=part)
+        if ledger.image_format is not None and result.image is not None:  # After the parts: see the ledger.
+            light, grid = keywords.light(result.optics), keywords.image_grid(result.optics)
+            each = zip(
+                items, result.image, chunk.placements, keywords.verdicts(result, len(items)), strict=True
+            )
+            for item, image, placement, verdict in each:
+                files[ledger.image(item.number)] = partial(
+                    write_image,
+                    image=image,
+                    image_format=ledger.image_format,
+                    placement=placement,
+                    grid=grid,
+                    keywords=[*verdict, *light],
+                    notes=[f"phasediv: {item.subject}, frame {item.pieces[0].start}", "Restored image"],
+                )
         try:
-            write_files(files, overwrite=True)
+            write_files(files, overwrite=True, tidy=False)  # The claim tidies, once.
         except InputError as error:
             raise InputError(f"{error}; what is finished is kept, and the same command resumes") from error
-
-
-def _stamp(name: str) -> str:
-    return name if name == "none" else f"{Path(name).name} {stamp_of(find_sources(name)).hex()}"
