@@ -4,7 +4,7 @@
 MODEL_ERROR = 5e-4  # of the power at a frequency
 EDGE_LIGHT = 4e-3  # of the images' contrast, which the edges spread over all frequencies
 USUAL_SHARE = 0.2  # how much of these allowances a good fit does leave
-LEAST_NOISE = 0.05  # of what a good fit leaves: a lower residual is taken for chance
+LEAST_NOISE = 0.1  # of what a good fit leaves: a lower residual is taken for chance
 
 # Priors.
 PRIOR_RMS = 0.8  # radians; the prior has heavy tails, so far larger aberrations cost little
@@ -37,6 +37,6 @@ MARGIN = 1.0
 RAMP = 1.0
 RESTING_GAIN = 30.0
 BENT = 1.5
-KAPPA = 1.0
+KAPPA = 5.0
 COHERENT = 1.0
 COHERENT_POWER = 1.0
