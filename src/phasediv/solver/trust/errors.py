@@ -61,7 +61,7 @@ def _write_wavefront(
     tests: Tests,
     found: Findings,
     units: Units,
-    detail: bool,
+    widen: tuple[float, float],
     out: Wavefronts,
 ) -> None:
     chances = m.scratch(_MOST_TERMS)
@@ -79,7 +79,7 @@ def _write_wavefront(
         size += x[i] * x[j] * units.overlap[i, j]
         noise += (inverse[last, i, j] + (inverse[frame, i, j] if last > 0 else 0.0)) * units.overlap[i, j]
     size = abs(m.team_sum(size))
-    widening = (tuned.BENT**2 if detail else 1.0) + tuned.MODEL_BIAS**2 * size / max(m.team_sum(noise), 1e-20)
+    widening = widen[0] ** 2 + widen[1] ** 2 * size / max(m.team_sum(noise), 1e-20)
     for i, j in m.spread(modes, modes):
         value = widening * (
             inverse[last, i, j]
@@ -146,7 +146,8 @@ class ErrorBars:
             level.fit.setup.frames,
         )
         assert len(layout.spans) <= _MOST_TERMS
-        self.evidence = evidence
+        self.evidence, extended = evidence, layout.setup.scene == "extended"
+        self.widen = (tuned.BENT if extended and level.number == DETAIL else 1.0, tuned.MODEL_BIAS * extended)
         self.units = Units(
             space.table(1 / basis.rms), space.table(basis.overlap / np.outer(basis.rms, basis.rms))
         )
@@ -165,7 +166,7 @@ class ErrorBars:
     def steps(self, count: int) -> list[Step]:
         evidence, inverses, level = self.evidence, self.evidence.newton.inverses, self.evidence.newton.level
         fit, bind, ended = level.fit, level.space.bind, (level.evaluation.active, level.fit.unknowns)
-        found = (inverses, evidence.tests, evidence.findings, self.units, level.number == DETAIL)
+        found = (inverses, evidence.tests, evidence.findings, self.units, self.widen)
         variances = (inverses.inverse, evidence.tests, evidence.findings.variance)
         return [
             bind(_write_wavefront, (count, fit.setup.frames), *ended, *found, self.wavefronts, lanes=128),
