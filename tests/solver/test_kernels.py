@@ -2,29 +2,35 @@
 
 import os
 import pkgutil
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from importlib import import_module
+from itertools import product
 
 import numpy as np
 import pytest
-from support import imaging
+from support import imaging, reference
+from support.flaws import Flaws, flawed_scene, flawed_star
 from support.gpu_build import compiled_for_gpu
 from support.imaging import Instrument
-from support.trials import DEFOCUS, PLANES, distance, observe, star
+from support.trials import DEFOCUS, PLANES, distance, freed, observe, star
 
 import phasediv.solver
-from phasediv import Camera, Optics, Sensor, release_plans, restore, solve, solve_burst
+from phasediv import Camera, Optics, Sensor, release_plans, restore, solve, solve_burst, solve_field
 from phasediv.device import Kernel, resolve_device, to_host
 from phasediv.device.base import in_order
-from phasediv.solver.model.fit import DATA_COST
+from phasediv.solver.model.fit import ALWAYS, DATA_COST
 from phasediv.solver.model.search_state import BAND, FULL_BAND
 from phasediv.solver.model.workspace import Workspace
 from phasediv.solver.request import Request
-from phasediv.solver.runtime.engine import Stages
+from phasediv.solver.runtime.stages import Phase, Solver, Stages
+from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH
 
 TRUTH, FRAMES = imaging.draw_wavefront(11), imaging.draw_wavefront(11, frames=3)
 GREEN, RED = Optics(wavelength="500 nm"), Optics(2.6, wavelength="650 nm")
-THREE = (0.0, 1.5, -1.0)
+THREE, FIVE = (0.0, 1.5, -1.0), (-2.0, -1.0, 0.0, 1.0, 2.0)
+ROUGH = imaging.draw_wavefront(45, 0.7)
+CAMERA = Flaws(diversity=1.15, sampling=1.03, turn=1.0, falloff=0.4, blur=(0.5, 0.5), slope=(0.05, 0.0))
+BEAD = Flaws(diversity=1.1, sampling=0.97, obscuration=0.3, bead=2.0, stray=0.1, steps=(0, 0.1, 0, -0.1, 0))
 
 
 @cache
@@ -55,11 +61,40 @@ def problems():
             [Camera(star(TRUTH, size=(45, 52), shift=(9.3, -12), photons=1e5), Optics(), PLANES)],
             {"scene": "point", "fit_amplitude": True, "fit_defocus_scale": True, "source_diameter": 0.5},
         ),
+        "stack": ([Camera(star(TRUTH, FIVE, photons=1e5), Optics(), FIVE)], {"scene": "point"}),
         "coarse point": (sampled(star, 1.2, DEFOCUS, 33), {"scene": "point"}),
+        "flawed": ([Camera(flawed_scene(ROUGH, CAMERA, size=64), Optics(), DEFOCUS)], {}),
+        "flawed burst": ([Camera(flawed_scene(FRAMES, CAMERA, size=64), Optics(), DEFOCUS)], {}),
+        "flawed point": (
+            [Camera(flawed_star(ROUGH, BEAD, FIVE, size=48), Optics(), FIVE)],
+            {"scene": "point"},
+        ),
     }
 
 
-NAMES = ["pair", "oblong", "coarse", "fine", "band", "burst", "cameras", "point", "coarse point"]
+NAMES = ["pair", "oblong", "coarse", "fine", "band", "burst", "cameras", "point", "stack", "coarse point"]
+FLAWED = ["flawed", "flawed burst", "flawed point"]
+# How far each term is put from its answer, in the solver's own units.
+OFFSETS = {
+    **dict.fromkeys(["modes", "shift", "pointing", "gain", "brightness", "focus_steps", "diversity"], 0.03),
+    **dict.fromkeys(["illumination", "stray_light", "blur", "jitter", "obscuration"], 0.02),
+    **dict.fromkeys(["background", "source_size"], 0.5),
+    **dict.fromkeys(["fine_modes", "sampling", "background_slope"], 0.01),
+    "warp": 0.002,
+}
+# For differences. A shadow's edge has a kink at each cell, and a disc's transfer function comes from a table.
+STEPS = {name: offset / 10 for name, offset in OFFSETS.items()} | {"obscuration": 5e-5, "source_size": 0.2}
+# The factor by which the curvature may be off: more for terms that act at the edge of a pupil or an image.
+ROUGH_TERMS = [
+    "sampling",
+    "obscuration",
+    "warp",
+    "background",
+    "background_slope",
+    "stray_light",
+    "source_size",
+]
+ROUGHNESS = dict.fromkeys(OFFSETS, 1.7) | dict.fromkeys(ROUGH_TERMS, 2.8)
 
 
 def solved(name, device):
@@ -78,55 +113,175 @@ def run_everything():
     for _ in range(2):
         sensor([images, spoilt, 0 * images, [images[0], images[1].T]])
     restore(images[0], Optics(), [0], TRUTH, device="cpu")
+    results |= {name: solved(name, "cpu") for name in FLAWED}
+    flawed = problems()["flawed"][0][0]
+    restore(*flawed[:3], results["flawed"], device="cpu")
+    solve(*flawed[:3], modes=11, instrument=results["flawed"], device="cpu")
+    solve_field(*flawed[:3], modes=11, patch=48, shared=True, device="cpu")
     release_plans()
     return results
 
 
-def prepared(name, device):
-    """The stages of one problem, ready for a first step."""
-    cameras, options = problems()[name]
-    request = Request.of(cameras, cameras[0].images.ndim == 4, 11, device, None, **options)
-    on, inputs = resolve_device(device), request.inputs(0, 1)
-    stages = Stages(Workspace(on, 1), request.setup)
-    for scene, images in zip(stages.scenes, inputs.images, strict=True):
-        on.copy_into(scene.pixels.raw.reshape(images.shape), images)
-    stages.optimiser.start.fill(np.nan)
-    in_order([*(step for scene in stages.scenes for step in scene.prepare()), stages.optimiser.reset()])()
-    stages.optimiser.deal_slots()()
-    return stages
+class Probe:
+    """One problem at one level of the model, at a point near its answer where no term is zero.
+
+    Attributes
+    ----------
+    names, directions
+        Of each term a few columns, as (frame, P) moves: of one frame, or of all where they share the term.
+    """
+
+    def __init__(self, name, level, band, device):
+        cameras, options = problems()[name]
+        request = Request.of(cameras, cameras[0].images.ndim == 4, 11, device, None, **options)
+        self.on, inputs = resolve_device(device), request.inputs(0, 1)
+        stages = Stages(Workspace(self.on, 1), request.setup)
+        first = Solver(stages, SEARCH, stages.fit.space)
+        self.solver = first if level == SEARCH else Solver(stages, level, stages.fit.space)
+        for scene, images, mask in zip(stages.scenes, inputs.images, inputs.masks, strict=True):
+            self.on.copy_into(scene.pixels.raw.reshape(images.shape), images)
+            if mask is not None:
+                self.on.copy_into(scene.pixels.mask.reshape(images.shape), mask)
+        stages.search.beginning.start.fill(np.nan)
+        in_order(stages.prepare(first))()
+        search = in_order(first.steps(Phase.SEARCH, 1, False))
+        while to_host(stages.fit.report)[SEARCH]:
+            search()
+
+        fit, models = stages.fit, self.solver.models
+        self.unknowns, self.found, layout = fit.unknowns, self.solver.level.evaluation, fit.layout
+        spans = [span for span in layout.spans if span.owners and span.level <= level]
+        self.on.copy_into(
+            fit.unknowns.status[0], np.int32([ALWAYS * (span in spans) for span in layout.spans])
+        )
+        self.found.active.fill(0)
+        fit.unknowns.state[0, BAND] = band
+        gradient, curvature = self.solver.evaluate(1, curvature=True)
+        self._evaluate, self._curve = in_order(gradient), in_order(curvature)
+
+        self.x = to_host(fit.unknowns.x)[0].astype(float)
+        if level != SEARCH:  # these levels weigh the images by the noise that they find in the residual
+            self.cost(self.x)
+            in_order(step for model in models for step in model.measure(1))()
+        self.reference = reference.residuals_of(stages, level, band)
+        if level != SEARCH:
+            correct = [step for model in models for step in model.correct(self.found.active, 1)]
+            self._evaluate = in_order(correct + gradient)
+        self._move_off(spans)
+
+    def _move_off(self, spans):
+        random, self.names, self.directions, self.steps = np.random.default_rng(0), [], [], []
+        for span in spans:
+            name, columns = span.term.name, np.arange(span.start, span.end)
+            shape = (len(self.x) if span.term.by_frame else 1, len(columns))
+            signs = 1 if span.term.positive else random.choice([-1, 1], shape)
+            self.x[:, columns] += OFFSETS[name] * signs * random.uniform(0.7, 1.3, shape)
+            if span.term.positive:
+                self.x[:, columns] = abs(self.x[:, columns])
+            for p in random.permutation(columns)[:4]:
+                direction = np.zeros_like(self.x)
+                direction[random.integers(len(self.x)) if span.term.by_frame else slice(None), p] = 1
+                self.names.append(name)
+                self.directions.append(direction)
+                self.steps.append(STEPS[name])
+
+    def cost(self, x):
+        self.on.copy_into(self.unknowns.x[0], x.astype(np.float32))
+        self._evaluate()
+        return to_host(self.found.sums)[..., DATA_COST].sum(dtype=np.float64)
+
+    def gradient(self):
+        self.cost(self.x)
+        gradient = to_host(self.found.gradient)[0].sum(axis=0, dtype=np.float64)
+        return np.array([np.sum(gradient * each[:, : gradient.shape[1]]) for each in self.directions])
+
+    def curvature(self):
+        """Of moves that all frames make together."""
+        self.cost(self.x)
+        self._curve()
+        columns = [each.any(axis=0).argmax() for each in self.directions]
+        return to_host(self.found.normal)[0, -1][np.ix_(columns, columns)].astype(float)
+
+    @cached_property
+    def jacobian(self):
+        return self.slopes(self.reference)
+
+    @cached_property
+    def steepest(self):
+        return np.linalg.norm(self.jacobian, axis=1) * np.linalg.norm(self.reference(self.x))
+
+    def slopes(self, function, together=False):
+        """Central differences along `directions`."""
+        moves = [each.any(axis=0) if together else each for each in self.directions]
+        return np.array(
+            [
+                (function(self.x + step * move) - function(self.x - step * move)) / (2 * step)
+                for move, step in zip(moves, self.steps, strict=True)
+            ]
+        )
 
 
-@pytest.mark.parametrize("band", [0.3, FULL_BAND])
-@pytest.mark.parametrize("name", NAMES)
-def test_the_gradient_is_the_slope_of_the_cost(device, name, band):
-    on, stages = resolve_device(device), prepared(name, device)
-    fit = stages.fit
-    evaluate = in_order(step for scene in stages.scenes for step in scene.objective.steps(1))
-    fit.state[0, BAND] = band
-
-    def cost_at(x):
-        on.copy_into(fit.x[0], x)
-        evaluate()
-        return to_host(fit.sums)[..., DATA_COST].sum(dtype=np.float64)
-
-    here = to_host(fit.x)[0].copy()
-    here[:, :-1] += np.random.default_rng(0).normal(0, 0.08, here[:, :-1].shape)
-    cost = cost_at(here)
-    gradient = to_host(fit.gradient)[0, ..., : len(fit.parameters)].sum(axis=0)
-    step, slopes = 5e-3, np.zeros(gradient.shape)
-    for index in np.ndindex(gradient.shape):
-        move = np.zeros_like(here)
-        move[index] = step
-        slopes[index] = (cost_at(here + move) - cost_at(here - move)) / (2 * step)
-    rounding = 3e-6 * cost / step
-    assert np.median(abs(slopes)) > 10 * rounding
-    np.testing.assert_allclose(gradient, slopes, rtol=0.01, atol=rounding + 1e-3 * np.median(abs(slopes)))
+probe = cache(Probe)
+STAGES = {
+    "narrow band": (SEARCH, 0.3),
+    "search": (SEARCH, FULL_BAND),
+    "instrument": (INSTRUMENT, FULL_BAND),
+    "detail": (DETAIL, FULL_BAND),
+}
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.fixture(scope="module", params=product(NAMES, STAGES), ids=" at ".join)
+def place(request):
+    yield request.param[0], *STAGES[request.param[1]]
+    probe.cache_clear()
+
+
+def assert_slopes_agree(at, expected):
+    """In units of the steepest that each could be. The warp's slope is taken from whole pixels."""
+    errors = abs(at.gradient() - expected) / at.steepest
+    assert np.median(abs(expected) / at.steepest) > 0.02
+    allowed = np.where(np.equal(at.names, "warp"), 0.02, 0.004)
+    assert not {
+        name: error for name, error, most in zip(at.names, errors, allowed, strict=True) if not error < most
+    }
+
+
+def test_the_cost_is_the_references(device, place):
+    at = probe(*place, device)
+    assert at.cost(at.x) == pytest.approx(reference.cost(at.reference(at.x)), rel=0.003)
+
+
+def test_the_gradient_is_the_slope_of_the_cost(device, place):
+    at = probe(*place, device)
+    assert_slopes_agree(at, at.slopes(at.cost))
+
+
+def test_the_gradient_is_the_slope_of_the_references_cost(device, place):
+    at = probe(*place, device)
+    assert_slopes_agree(at, at.jacobian @ at.reference(at.x))
+
+
+def test_the_curvature_is_near_the_references(device, place):
+    """It comes from a coarser grid and knows nothing of the window, so it is only ever near."""
+    at = probe(*place, device)
+    jacobian = at.jacobian if len(at.x) == 1 else at.slopes(at.reference, together=True)
+    # A scene takes up what moves all frames of a burst alike.
+    kept = ~np.isin(at.names, ["pointing", "brightness"] if len(at.x) > 1 else [])
+    found, expected = at.curvature()[np.ix_(kept, kept)], jacobian[kept] @ jacobian[kept].T
+    ratios = zip(np.array(at.names)[kept].tolist(), found.diagonal() / expected.diagonal(), strict=True)
+    assert not [(name, ratio) for name, ratio in ratios if not 1 / ROUGHNESS[name] < ratio < ROUGHNESS[name]]
+    assert abs(correlations(found) - correlations(expected)).max() < 0.4
+
+
+def correlations(matrix):
+    return matrix / np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
+
+
+@pytest.mark.parametrize("name", NAMES + FLAWED)
 def test_the_two_devices_agree(gpu, name):
     on_cpu, on_gpu = solved(name, "cpu"), solved(name, "gpu")
     assert distance(on_cpu, on_gpu).max() < 0.01
+    assert freed(on_cpu) == freed(on_gpu)
     np.testing.assert_array_equal(on_cpu.flags, on_gpu.flags)
     np.testing.assert_allclose(on_cpu.sigma, on_gpu.sigma, rtol=0.05)
     assert (on_cpu.image - on_gpu.image).std() < 0.01 * on_cpu.image.std()

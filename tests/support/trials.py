@@ -6,6 +6,8 @@ import numpy as np
 from support import imaging
 from support.imaging import ONE_WAVE_PV, Instrument
 
+from phasediv import Doubt
+
 DEFOCUS = (0.0, ONE_WAVE_PV)
 PLANES = (-1.5, 0.0, 1.5)
 PLAIN = Instrument(across=64)
@@ -85,27 +87,36 @@ def mahalanobis(result, truth):
     return (error * scaled).mean(-1)
 
 
+def freed(result):
+    """The names of the terms that were fitted in any problem."""
+    return {name for name, found in result.instrument.items() if np.any(found.freed)}
+
+
 def assert_finite(result):
     for name, value in vars(result).items():
         if isinstance(value, np.ndarray):
             assert np.isfinite(value).all(), name
 
 
-def assert_honest(result, truth, floor=0.03):
-    """No wavefront is called reliable while it is further off than its error bars allow.
+def assert_honest(result, truth, floor=0.03, *, reliable):
+    """At least `reliable` wavefronts are called so, and each is within its error bars or warns of them.
 
-    Most of the error lies in two or three modes, so chance alone takes it to three error bars about once
-    in a thousand. `floor` allows for the two simulators' different sampling of the pupil.
+    Bars that are merely too wide to use must still hold. Most of the error lies in two or three modes, so
+    chance alone takes it to three error bars about once in a thousand. `floor` allows for the two
+    simulators' different sampling of the pupil.
     """
     assert_finite(result)
+    believed = result.flags | Doubt.UNCERTAIN == Doubt.UNCERTAIN
     errors, allowed = distance(result, truth), 3 * error_bar(result) + floor
-    assert (errors < allowed)[result.reliable].all(), _account(result, truth)
+    assert (errors < allowed)[believed].all(), _account(result, truth)
+    assert np.sum(result.reliable) >= reliable, _account(result, truth)
+    np.testing.assert_array_equal(result.reliable, result.flags == 0)
+    np.testing.assert_array_equal(result.reliable, np.equal(result.reason, ""))
 
 
 def assert_recovered(result, truth, within, floor=0.03):
     """Every wavefront is reliable, within its error bars, and within `within` radians RMS."""
-    assert_honest(result, truth, floor)
-    assert result.reliable.all(), _account(result, truth)
+    assert_honest(result, truth, floor, reliable=result.reliable.size)
     assert (distance(result, truth) < within).all(), _account(result, truth)
 
 
