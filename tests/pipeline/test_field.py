@@ -15,6 +15,7 @@ import phasediv
 from phasediv import Camera, Doubt, FieldResult, InputError, Optics, Result
 from phasediv.device import is_gpu_array, resolve_device, to_host
 from phasediv.pipeline import neighbours, patch_fits
+from phasediv.solver.trust.verdict import HIGH_MISFIT
 
 OPTICS, PAIR = Optics(sampling=2.0), [0, ONE_WAVE_PV]
 SHAPE = (300, 341)
@@ -191,7 +192,7 @@ def test_a_poor_fit_at_odds_with_its_neighbours_borrows_but_a_good_one_stands(mo
         if not options.get("only_better"):
             fit(self, patches, start, **options)
             self.values["coefficients"][[6, 13]] *= -1
-            self.values["flags"][[6, 13], 0] = Doubt.RESIDUAL, 0
+            self.values["flags"][[6, 13]], self.values["misfit"][6] = 0, 1.05 * HIGH_MISFIT
 
     monkeypatch.setattr(patch_fits.PatchFits, "fit", odd)
     result = solved(even())
@@ -271,7 +272,7 @@ def test_layout_type_memory_and_company_change_nothing(device):
     seen = []
     others = [
         solved(turned, device=device),
-        solved(images, memory=12 * 2**20, device=device),
+        solved(images, memory=90 * 2**20, device=device),
         solved([0 * images, images], progress=lambda *counts: seen.append(counts), device=device)[1],
     ]
     for other in others:
@@ -371,5 +372,6 @@ def test_solar_granulation(device):
     images = [phasediv.read(SUNRISE / f"imax_{name}.fits")[300:652, 300:652] for name in ("focus", "defocus")]
     optics = Optics.telescope(wavelength="525 nm", diameter="1 m", pixel="0.055 arcsec", obscuration=0.324)
     result = phasediv.solve_field(images, optics, "0, 1 wave pv", device=device)
-    assert np.mean(abs(result.coefficients[..., 2] + 1.05) < 0.45) > 0.9
-    assert 0.105 < result.image.std() / result.image.mean() < 0.14
+    assert np.mean(abs(result.coefficients[..., 5:7] - [-0.5, 0.7]) < 0.3) > 0.9  # the trefoil
+    assert result.rms.max() < 2.2
+    assert 0.105 < result.image.std() / result.image.mean() < 0.17

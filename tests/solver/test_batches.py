@@ -61,7 +61,7 @@ def test_a_call_gives_the_same_bits_every_time(device):
     assert_identical(first, solve(images, Optics(), DEFOCUS, device=device))
 
 
-@pytest.mark.parametrize("memory", [4 * MIB, 9 * MIB])
+@pytest.mark.parametrize("memory", [60 * MIB, 90 * MIB])
 def test_chunks_give_the_answers_of_one_batch_and_report_progress(device, memory):
     images, truth = (np.resize(array, (13, *array.shape[1:])) for array in trials(6))
     mask = np.zeros(images.shape, bool)
@@ -79,7 +79,7 @@ def test_chunks_give_the_answers_of_one_batch_and_report_progress(device, memory
 def test_bursts_and_restorations_are_chunked_too(device):
     truth = imaging.draw_wavefront(frames=3)
     images, calls = np.array([observe(truth, seed=seed) for seed in range(3)] * 2), []
-    options = {"memory": 16 * MIB, "progress": lambda *call: calls.append(call), "device": device}
+    options = {"memory": 64 * MIB, "progress": lambda *call: calls.append(call), "device": device}
     whole = solve_burst(images, Optics(), DEFOCUS, device=device)
     assert_alike(solve_burst(images, Optics(), DEFOCUS, **options), whole)
     restored = restore(images, Optics(), DEFOCUS, whole, **options)
@@ -101,22 +101,31 @@ def test_an_interrupt_stops_the_batch_and_leaves_the_solver_usable(device):
         calls.append(done)
         raise KeyboardInterrupt
 
-    before = solve(images[:6], Optics(), DEFOCUS, memory=4 * MIB, device=device)
+    before = solve(images[:6], Optics(), DEFOCUS, memory=60 * MIB, device=device)
     with pytest.raises(KeyboardInterrupt):
-        solve(images, Optics(), DEFOCUS, memory=4 * MIB, progress=interrupt, device=device)
+        solve(images, Optics(), DEFOCUS, memory=60 * MIB, progress=interrupt, device=device)
     assert max(calls) < 24
     assert threading.active_count() == threads
-    assert_identical(before, solve(images[:6], Optics(), DEFOCUS, memory=4 * MIB, device=device))
+    assert_identical(before, solve(images[:6], Optics(), DEFOCUS, memory=60 * MIB, device=device))
 
 
 def test_peak_host_memory_is_the_results_and_the_budget():
     """The input is big-endian and not contiguous, so a whole copy of it would show."""
     images = np.resize(trials(6)[0], (6, 16, 2, 64, 64)).astype(">f8").swapaxes(0, 1)
-    options = {"memory": 4 * MIB, "image": False, "device": "cpu"}
+    options = {"memory": 4 * MIB, "fixed": "all", "image": False, "device": "cpu"}
     solve(images[0], Optics(), DEFOCUS, **options)
     with traced() as memory:
         result = solve(images, Optics(), DEFOCUS, **options)
         assert memory()[1] < bytes_of(result) + 5 * MIB < images.nbytes
+
+
+def test_the_budget_holds_when_the_finest_terms_are_fitted():
+    images, options = trials(2, last=66, photons=1e5)[0], {"memory": 60 * MIB, "device": "cpu"}
+    solve(images[..., :60, :60], Optics(), DEFOCUS, **options)
+    with traced() as memory:
+        result = solve(images, Optics(), DEFOCUS, **options)
+        assert memory()[1] < bytes_of(result) + 61 * MIB
+    assert result.instrument["fine_modes"].value[:, -1].any()
 
 
 def test_gpu_memory_stays_within_the_budget(gpu):
@@ -125,20 +134,20 @@ def test_gpu_memory_stays_within_the_budget(gpu):
     gc.collect()
     pool = gpu.xp.get_default_memory_pool()
     before, seen = pool.used_bytes(), []
-    solve(images, Optics(), DEFOCUS, memory=32 * MIB, progress=lambda *_: seen.append(pool.used_bytes()))
-    assert 0 < max(seen) - before <= 32 * MIB
+    solve(images, Optics(), DEFOCUS, memory=96 * MIB, progress=lambda *_: seen.append(pool.used_bytes()))
+    assert 0 < max(seen) - before <= 96 * MIB
 
 
-def test_many_shapes_in_turn_stay_within_a_small_budget(device):
+def test_many_shapes_in_turn_stay_within_the_budget(device):
     images, truth = trials(1, size=(131, 257))
     solve(images[..., :64, :64], Optics(), DEFOCUS, device=device)
     with traced() as memory:
         for rows, columns in [(131, 257), (97, 131), (128, 101), (83, 211), (113, 113), (131, 190)]:
             crops = np.broadcast_to(images[..., :rows, :columns], (3, 2, rows, columns))
-            result = solve(crops, Optics(), DEFOCUS, memory=12 * MIB, image=False, device=device)
+            result = solve(crops, Optics(), DEFOCUS, memory=72 * MIB, image=False, device=device)
             assert distance(result, truth).max() < 0.15
             gc.collect()
-            assert memory()[0] < 14 * MIB
+            assert memory()[0] < 74 * MIB
         release_plans()
         gc.collect()
         assert memory()[0] < 2 * MIB

@@ -105,7 +105,7 @@ def test_a_lost_frame_does_not_spoil_the_others(device, frame, value):
     images, truth = burst()
     kept = np.arange(6) != frame
     result = solve_burst(np.where(kept[:, None, None, None], images, value), Optics(), DEFOCUS, device=device)
-    assert_honest(result, truth)
+    assert_honest(result, truth, reliable=5)
     assert result.reliable.tolist() == kept.tolist()
     assert result.flags[frame] & Doubt.NO_SIGNAL
 
@@ -114,7 +114,7 @@ def test_a_frame_of_another_scene_is_not_reliable(device):
     images, truth = burst(3)
     images = np.concatenate([images[:2], burst(2, seed=1)[0][:1]])
     result = solve_burst(images, Optics(), DEFOCUS, device=device)
-    assert_honest(result, truth)
+    assert_honest(result, truth, reliable=0)
     assert not result.reliable[2]
 
 

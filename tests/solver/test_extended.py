@@ -70,7 +70,7 @@ def test_a_scene_of_low_contrast_gets_wide_error_bars_that_hold(device):
     images, truth = trials(4, size=96, scene="haze")
     hazy = solve(images, Optics(), DEFOCUS, device=device)
     clear = solve(trials(4, size=96)[0], Optics(), DEFOCUS, device=device)
-    assert_honest(hazy, truth)
+    assert_honest(hazy, truth, reliable=0)
     assert error_bar(hazy).min() > 2 * error_bar(clear).max()
     assert distance(hazy, truth).mean() < 0.4
 
@@ -79,7 +79,7 @@ def test_a_scene_of_low_contrast_gets_wide_error_bars_that_hold(device):
 @pytest.mark.parametrize("size", [32, 48])
 def test_a_small_field_is_right_or_says_that_it_is_not(device, scene, size):
     images, truth = trials(4, size=size, scene=scene)
-    assert_honest(solve(images, Optics(), DEFOCUS, device=device), truth)
+    assert_honest(solve(images, Optics(), DEFOCUS, device=device), truth, reliable=0)
 
 
 DIVERSITIES = {
@@ -140,14 +140,13 @@ def test_a_promise_of_alignment_narrows_the_error(device):
 def test_strong_aberrations_converge_from_zero(device):
     images, truth = trials(8, size=128, last=36, rms=1.5, reach=48)
     result = solve(images, Optics(), DEFOCUS, modes=36, device=device)
-    assert_honest(result, truth)
+    assert_honest(result, truth, reliable=6)
     assert np.median(distance(result, truth)) < 0.2
-    assert result.reliable.sum() >= 6
 
 
 def test_aberrations_beyond_the_capture_range_are_not_passed_off_as_right(device):
     images, truth = trials(3, size=96, rms=3.5, reach=56)
-    assert_honest(solve(images, Optics(), DEFOCUS, device=device), truth)
+    assert_honest(solve(images, Optics(), DEFOCUS, device=device), truth, reliable=0)
 
 
 def test_only_the_hard_problems_of_a_batch_take_more_steps(device):

@@ -66,9 +66,11 @@ def test_vignetting_and_an_uneven_response_do_little_harm(run, images, truth):
     assert_recovered(run(images * response), truth, 0.12)
 
 
-def test_a_slope_of_stray_light_in_one_channel_does_not_mislead(run, images, truth):
+def test_a_slope_of_stray_light_in_one_channel_is_taken_out(run, images, truth):
     images[:, 1] += np.linspace(0, 3000, SIZE)
-    assert_honest(run(images), truth)
+    result = run(images)
+    assert_recovered(result, truth, 0.12)
+    assert result.instrument["background_slope"].freed.all()
 
 
 def test_images_without_noise(run):
@@ -157,5 +159,5 @@ def test_saturated_highlights_are_left_out(run, images, truth, told):
 def test_heavy_saturation_is_right_or_not_called_reliable(run, images, truth):
     levels = [np.percentile(pair, share) for pair, share in zip(images, (97, 93, 85, 60), strict=True)]
     result = run(np.minimum(images, np.reshape(levels, (4, 1, 1, 1))))
-    assert_honest(result, truth)
+    assert_honest(result, truth, reliable=1)
     assert not result.reliable[-1]

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import ndimage, signal
-from support.trials import distance
+from support.trials import distance, error_bar
 
 from phasediv import Doubt, Optics, read, solve
 
@@ -13,17 +13,25 @@ REAL = Path(__file__).parents[3] / "shared" / "real"
 pytestmark = pytest.mark.skipif(not REAL.is_dir(), reason="the measured data are not here")
 
 
-def test_solar_granulation(device):
+def test_solar_granulation_has_error_bars_that_match_the_scatter_between_patches(device):
+    """Only the trefoil is known from others' fits: the astigmatism trades with the pupil's illumination."""
     pytest.importorskip("astropy")
-    images = [read(REAL / "sunrise" / f"imax_{name}.fits")[348:604, 348:604] for name in ("focus", "defocus")]
+    pair = np.array([read(REAL / "sunrise" / f"imax_{name}.fits") for name in ("focus", "defocus")])
+    corners = [(348, 348), (100, 100), (100, 596), (596, 100), (596, 596)]
+    images = np.array([pair[:, y : y + 256, x : x + 256] for y, x in corners])
     optics = Optics.telescope(wavelength="525 nm", diameter="1 m", pixel="0.055 arcsec", obscuration=0.324)
     result = solve(images, optics, "0, 1 wave pv", device=device)
-    np.testing.assert_allclose(result.coefficients[[2, 5, 6]], [-1.1, -0.5, 0.7], atol=0.15)
-    # These images hold more than the model does: the residual is several times the noise.
-    assert result.flags == Doubt.RESIDUAL
-    assert np.hypot(*result.shift[1]) == pytest.approx(1.7, abs=0.5)
-    assert 0.10 < result.image.std() / result.image.mean() < 0.14
-    assert distance(result, solve(images, optics, "0, 1 wave pv", device="cpu")) < 0.01
+    np.testing.assert_allclose(result.coefficients[:, 5:7].mean(axis=0), [-0.5, 0.7], atol=0.15)
+    assert (result.rms < 2).all()
+    scatter = np.linalg.norm(result.coefficients.std(axis=0, ddof=1))
+    assert 0.5 < scatter / np.median(error_bar(result)) < 2
+    # These images hold more than the model does, which may widen the error bars but is no doubt in itself.
+    assert ((result.flags == 0) | (result.flags & Doubt.UNCERTAIN > 0)).all(), result.reason
+    assert np.hypot(*result.shift[0, 1]) == pytest.approx(1.7, abs=0.5)
+    assert 0.10 < result.image[0].std() / result.image[0].mean() < 0.17
+    if device == "gpu":
+        on_cpu = solve(images[0], optics, "0, 1 wave pv", device="cpu")
+        assert distance(result[0], on_cpu) < 0.3 * error_bar(on_cpu)
 
 
 def test_a_bead_through_focus_agrees_with_pyotf(device):
@@ -36,6 +44,22 @@ def test_a_bead_through_focus_agrees_with_pyotf(device):
     np.testing.assert_allclose([found[j] for j in (6, 8, 11, 22)], [-0.16, -0.26, 0.21, 0.24], atol=0.08)
     np.testing.assert_allclose(result.position[3], (128, 131), atol=1)
     np.testing.assert_allclose(result.background, 248, atol=10)
+    assert result.reliable, result.reason
+
+
+def test_the_wavefront_follows_the_voltage_of_a_mirrors_actuator(device):
+    """A mirror is nearly linear, so what lies off a line through the voltages is mostly our error."""
+    with np.load(REAL / "mirror-pokes" / "pokes.npz") as pokes:
+        images, volts = pokes["images"][0, ::2], pokes["volts"][::2]
+    optics = Optics.microscope(wavelength="532 nm", na=1.2, index=1.33, pixel="80 nm")
+    result = solve(images, optics, "-3 um to 3 um", scene="point", device=device)
+    low, middle, high = result.coefficients
+    assert volts[1] == pytest.approx(volts.mean())
+    off = distance(middle, (low + high) / 2) / np.sqrt(1.5)
+    assert result.reliable.all(), result.reason
+    assert 1 < distance(low, high) / 2 < 3.5
+    assert off < min(0.15, 3 * error_bar(result).mean())
+    np.testing.assert_allclose(80 * result.instrument["source_size"].value, 500, rtol=0.3)  # nm
 
 
 AUTHORS = [

@@ -6,7 +6,7 @@ from support import imaging
 from support.imaging import Instrument
 from support.trials import DEFOCUS, PLANES, assert_honest, assert_recovered, distance, error_bar, star, trials
 
-from phasediv import Doubt, Optics, solve
+from phasediv import Optics, solve
 
 # 10⁶ photons a plane allow about 0.003 rad. The two simulators' pupils differ by about as much.
 WITHIN, FLOOR = 0.015, 0.003
@@ -57,8 +57,7 @@ def test_the_noise_is_the_backgrounds_and_a_good_fit_has_a_misfit_near_one(run, 
     result = run(stars(photons=photons, background=20)[0])
     wings = 2e-5 * photons  # in the faintest pixels of so small a field
     np.testing.assert_allclose(result.noise, np.sqrt(20 + 9 + wings), rtol=0.2)
-    # A bright star's own detail passes for some photon noise, which lowers the misfit.
-    assert ((result.misfit > (0.5 if photons < 1e5 else 0.25)) & (result.misfit < 1.5)).all(), result.misfit
+    np.testing.assert_allclose(result.misfit, 1, atol=0.25)
 
 
 @pytest.mark.parametrize("planes", [2, 3, 4, 5, 9])
@@ -140,10 +139,12 @@ def test_a_saturated_core_is_left_out(run, how):
     np.testing.assert_allclose(result.flux, 5e6, rtol=0.02)
 
 
-def test_a_source_diameter_is_allowed_for(run):
+def test_a_sources_diameter_is_allowed_for_whether_or_not_it_is_stated(run):
     images, truth = stars(diameter=3.0)
-    assert_recovered(run(images, source_diameter=3), truth, 0.02, FLOOR)
-    assert (run(images).flags & Doubt.RESIDUAL).all()
+    for stated in (3, 0):
+        result = run(images, source_diameter=stated)
+        assert_recovered(result, truth, 0.02, FLOOR)
+        np.testing.assert_allclose(result.instrument["source_size"].value, 3, atol=0.1)
 
 
 def dimmed(x, y):
@@ -158,7 +159,7 @@ def test_the_pupils_amplitude_is_fitted(run):
     inside = imaging.map_of(np.hypot, side) < 0.95
     ratio = (result.amplitude / imaging.map_of(dimmed, side))[:, inside]
     assert (ratio.std(axis=1) < 0.02 * ratio.mean(axis=1)).all()
-    assert_honest(run(images), truth)
+    assert_recovered(run(images), truth, WITHIN, FLOOR)
 
 
 def test_a_source_far_from_the_centre_of_a_large_frame(run):
@@ -177,4 +178,4 @@ def test_a_source_near_the_edge(run):
 def test_a_companion_is_noticed_or_does_no_harm(run):
     (images, _), (truth, _) = stars()
     pairs = [images + share * np.roll(images, (9, 7), (1, 2)) for share in (0.003, 0.03)]
-    assert_honest(run(pairs), truth, FLOOR)
+    assert_honest(run(pairs), truth, FLOOR, reliable=1)

@@ -62,10 +62,9 @@ SOLVE = {
     "start of other problems": ({"start": np.zeros((3, 18))}, r"start has shape \(3, 18\)"),
     "nan start": ({"start": np.full(18, np.nan)}, "finite|NaN"),
     "diameter of a scene": ({"source_diameter": 2}, 'source_diameter.*scene="point"'),
-    "amplitude of a scene": ({"fit_amplitude": True}, 'fit_amplitude.*scene="point"'),
     "negative diameter": ({"scene": "point", "source_diameter": -1}, "source_diameter"),
     "diameter with a unit": ({"scene": "point", "source_diameter": "100 nm"}, "source_diameter.*pixels"),
-    "source wider than the field": ({"scene": "point", "source_diameter": 80}, "needs at least"),
+    "source far wider than the field": ({"scene": "point", "source_diameter": 300}, "needs at least"),
     "no memory": ({"memory": 0}, "memory"),
     "memory in words": ({"memory": "2 GB"}, "memory.*bytes"),
     "too little memory": ({"memory": 1000}, "needs.*MiB.*memory"),
@@ -134,7 +133,8 @@ def test_ten_waves_on_a_small_field_names_a_size_that_will_do(device, scene):
     with pytest.raises(InputError, match=r"32 × 32.*at least \d+") as refusal:
         solve(blank(2, 32, 32), Optics(), "0, 10 waves pv", **options)
     side = int(re.search(r"at least (\d+)", str(refusal.value))[1])
-    assert side >= 8 * 10 * 2  # the geometric blur is 8 λ/D across for each wave
+    # The geometric blur is 8 λ/D across for each wave. Most of a point's may spill past the frame.
+    assert side >= 8 * 10 * 2 / (4 if scene == "point" else 1)
     assert not solve(blank(2, side, side), Optics(), "0, 10 waves pv", **options).reliable
 
 

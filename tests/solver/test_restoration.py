@@ -85,6 +85,13 @@ def test_restore_repeats_the_image_of_a_solve(device):
         result = solve(images, Optics(), DEFOCUS, modes=modes, device=device)
         again = restore(images, Optics(), DEFOCUS, result, device=device)
         assert (again - result.image).std() < 0.02 * result.image.std()
+
+
+def test_with_no_terms_a_result_restores_as_its_coefficients_do(device):
+    images, _ = trials(2, size=96)
+    for modes in (21, KarhunenLoeve(25)):
+        result = solve(images, Optics(), DEFOCUS, modes=modes, fixed="all", device=device)
+        again = restore(images, Optics(), DEFOCUS, result, device=device)
         bare = restore(images, Optics(), DEFOCUS, result.coefficients, modes=modes, device=device)
         np.testing.assert_array_equal(bare, again)
 

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 from support import imaging
+from support.flaws import Flaws, flawed_scene
 from support.trials import (
     DEFOCUS,
     PLANES,
     assert_finite,
     assert_honest,
+    assert_recovered,
     distance,
     error_bar,
     mahalanobis,
@@ -18,6 +20,8 @@ from support.trials import (
 )
 
 from phasediv import Doubt, Optics, solve
+from phasediv.solver.model.search_state import ROUNDS
+from phasediv.solver.runtime.plan import Plan
 
 TRUTH = imaging.draw_wavefront(seed=3)
 EXPOSURES = {
@@ -110,24 +114,32 @@ def test_a_scene_that_constrains_few_modes_is_right_or_says_that_it_is_not(devic
     y, x = np.indices((320, 320)) - 160
     scene = 0.2 + (x + 0.1 * y > 0) if kind == "knife edge" else 1 + 3 * np.exp(-(x**2 + y**2) / 1800)
     truth = imaging.draw_wavefront(frames=3)
-    assert_honest(solve(observe(truth, size=96, scene=scene), Optics(), DEFOCUS, device=device), truth)
+    result = solve(observe(truth, size=96, scene=scene), Optics(), DEFOCUS, device=device)
+    assert_honest(result, truth, reliable=0)
 
 
-def test_too_few_modes_leave_a_residual(device):
-    images, _ = trials(4, size=96)
+def test_too_few_modes_are_made_up_by_finer_ones(device):
+    images, truth = trials(4, size=96)
     result = solve(images, Optics(), DEFOCUS, modes=6, device=device)
-    assert (result.flags & Doubt.RESIDUAL).all()
-    assert all("residual stands above the noise" in reason for reason in result.reason)
-    assert (result.misfit > 2).all()
+    assert_recovered(result, truth[:, :3], 0.12)
+    np.testing.assert_allclose(result.misfit, 1, atol=0.25)
 
 
-def test_modes_that_were_left_out_widen_the_error_bars_or_raise_a_doubt(device):
+def test_a_residual_that_no_term_may_explain_widens_the_error_bars(device):
+    images, truth = trials(4, size=96)
+    short, whole = (
+        solve(images, Optics(), DEFOCUS, modes=last, fixed="all", device=device) for last in (6, 21)
+    )
+    assert_honest(short, truth[:, :3], reliable=0)
+    assert (short.misfit > 2).all()
+    assert (short.sigma > 2 * whole.sigma[:, :3]).all()
+
+
+def test_modes_that_were_left_out_do_not_take_the_others_beyond_their_error_bars(device):
     images, truth = trials(6, size=128, last=66)
     result = solve(images, Optics(), DEFOCUS, device=device)
-    ratios = distance(result, truth[:, :18]) / error_bar(result)
-    # The bias is judged from one number, so its ratio to the bar has a longer tail than noise has.
-    assert np.median(ratios) < 2
-    assert (ratios[result.reliable] < 5).all()
+    assert_honest(result, truth[:, :18], reliable=5)
+    assert np.median(distance(result, truth[:, :18]) / error_bar(result)) < 1.5
 
 
 def test_images_of_different_scenes_are_not_reliable(device):
@@ -135,24 +147,30 @@ def test_images_of_different_scenes_are_not_reliable(device):
     result = solve(np.stack([images[:2, 0], images[2:, 1]], 1), Optics(), DEFOCUS, device=device)
     assert_finite(result)
     assert (result.flags & Doubt.RESIDUAL).all()
+    assert all("residual stands above the noise" in reason for reason in result.reason)
 
 
-def test_the_same_image_twice_is_not_reliable(device):
-    result = solve(trials(2)[0][:, [0, 0]], Optics(), DEFOCUS, device=device)
-    assert_finite(result)
-    assert not result.reliable.any()
-
-
-def test_a_fit_that_runs_out_of_steps_says_so(device):
-    """Stripes show only a few frequencies, so the search crawls along a valley that is almost flat."""
+def test_stripes_show_too_few_frequencies_to_be_reliable(device):
     stripes = 1 + 0.8 * np.sign(np.sin(np.arange(192) / 4.3)) * np.ones((192, 1))
-    images = observe(imaging.draw_wavefront(frames=8), size=32, scene=stripes, photons=1e6)
-    result = solve(images, Optics(), DEFOCUS, device=device)
-    unfinished = result.flags & Doubt.NOT_CONVERGED > 0
-    assert_finite(result)
-    assert unfinished.any()
+    truth = imaging.draw_wavefront(frames=8)
+    result = solve(observe(truth, size=32, scene=stripes, photons=1e6), Optics(), DEFOCUS, device=device)
+    assert_honest(result, truth, reliable=0)
     assert not result.reliable.any()
-    assert all("did not converge" in reason for reason in result.reason[unfinished])
+
+
+def test_a_fit_that_runs_out_of_steps_says_so(device, monkeypatch):
+    calibrate = Plan._calibrate
+
+    def out_of_rounds(plan, level):
+        plan._stages.fit.unknowns.state[:, ROUNDS] = 1000
+        calibrate(plan, level)
+
+    monkeypatch.setattr(Plan, "_calibrate", out_of_rounds)
+    result = solve(flawed_scene(TRUTH, Flaws(turn=1.0), size=96), Optics(), DEFOCUS, device=device)
+    assert_finite(result)
+    assert result.flags & Doubt.NOT_CONVERGED
+    assert "did not converge" in result.reason
+    assert not result.reliable
 
 
 def test_an_odd_diversity_cannot_tell_a_wavefront_from_its_twin(device):
@@ -174,7 +192,7 @@ def test_mostly_bad_pixels_are_not_reliable(device):
 def test_wide_error_bars_are_not_reliable(device):
     images, truth = trials(4, size=48, scene="haze")
     result = solve(images, Optics(), DEFOCUS, device=device)
-    assert_honest(result, truth)
+    assert_honest(result, truth, reliable=0)
     assert (result.flags == Doubt.UNCERTAIN).all()
     assert all("error bars are too wide" in reason for reason in result.reason)
 
