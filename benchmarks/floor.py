@@ -11,28 +11,34 @@ from phasediv.device.cpu import cores
 from phasediv.pipeline.benchmark import ALIGNED, JOBS, repeated, time_batch, time_calls, time_sensor
 from phasediv.solver.model.workspace import Workspace
 from phasediv.solver.request import Camera, Request
-from phasediv.solver.runtime.engine import Engine
+from phasediv.solver.runtime.stages import Phase, Solver, Stages
+from phasediv.solver.terms.term import INSTRUMENT, SEARCH
 
 REPEATS = 8
 
 
 def transforms(request, count):
-    """The FFTs that an engine does once, and those of each step."""
+    """The FFTs of a clean problem: those that are done once, and those of each step of its search."""
     noted, transform = [], Workspace.transform
 
     def noting(*arguments, **options):
         noted.append(transform(*arguments, **options))
         return noted[-1]
 
+    space = Workspace(request.device, count)
+    stages = Stages(space, request.setup)
+    search, review = Solver(stages, SEARCH, space), Solver(stages, INSTRUMENT, space)
     with mock.patch.object(Workspace, "transform", noting):
-        engine = Engine(request.setup, request.device, count)
+        stages.prepare(search)
+        review.steps(Phase.SCREEN, count, False)
+        review.steps(Phase.FINISH, count, False)
         once = len(noted)
-        engine._iteration(count)
+        search.steps(Phase.SEARCH, count, False)
     return noted[:once], noted[once:]
 
 
 def floor(job, problems, device, steps):
-    """Seconds for a whole call. CPU cores take a problem each."""
+    """Seconds for a whole call. Its last step is the review. CPU cores take a problem each."""
     count = 1 if job.sensor else job.counts[device.name]
     together = count if device.name == "gpu" else 1
     camera = Camera(repeated(problems, together, device), problems.optics, problems.defocus)
@@ -42,7 +48,7 @@ def floor(job, problems, device, steps):
         time_calls(device.record(part * REPEATS), device)[2] / REPEATS
         for part in transforms(request, together)
     )
-    return (once + steps * each) * (1 if device.name == "gpu" else count / min(count, cores()))
+    return (once + (steps - 1) * each) * (1 if device.name == "gpu" else count / min(count, cores()))
 
 
 def main():
