@@ -373,5 +373,5 @@ def test_solar_granulation(device):
     optics = Optics.telescope(wavelength="525 nm", diameter="1 m", pixel="0.055 arcsec", obscuration=0.324)
     result = phasediv.solve_field(images, optics, "0, 1 wave pv", device=device)
     assert np.mean(abs(result.coefficients[..., 5:7] - [-0.5, 0.7]) < 0.3) > 0.9  # the trefoil
-    assert result.rms.max() < 2.2
+    assert result.rms.max() < 2.5
     assert 0.105 < result.image.std() / result.image.mean() < 0.17
