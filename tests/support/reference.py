@@ -7,7 +7,7 @@ which column holds which unknown. `x` is (frame, column), and is zero for the in
 """
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 from scipy.fft import fft2, fftfreq, ifft2
@@ -159,13 +159,22 @@ def _disc(grid):
     return grid.disc
 
 
-@cache
-def _zernike(grid, j):
-    return zernike(j, *_on_disc(grid))
+@lru_cache(maxsize=64)
+def _zernikes(grid, noll):
+    x, y = (each[_near_disc(grid)] for each in _on_disc(grid))
+    return np.array([zernike(j, x, y) for j in noll])
 
 
 def _polynomial(grid, noll, values):
-    return sum(value * _zernike(grid, j) for j, value in zip(noll, values, strict=True) if value)
+    total = np.zeros(grid.shape)
+    total[_near_disc(grid)] = values @ _zernikes(grid, noll)
+    return total
+
+
+@cache
+def _near_disc(grid):
+    """The cells that are lit, or would be at a sampling nearby."""
+    return np.hypot(grid.x, grid.y) < 1.05 + max(grid.step)
 
 
 @cache
