@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from phasediv.errors import InputError
 from phasediv.optics.values import Floats, as_number, read_only
@@ -26,11 +27,14 @@ class PupilGrid:
         in the coordinates `x` and `y` on an oblong grid too.
     aspect : float
         The sampling along the rows over that along the columns.
+    margin : float
+        Pupil radii beyond the soft edge in which `sample` still gives the value at the rim.
     """
 
     shape: tuple[int, int]
     sampling: float
     aspect: float = 1.0
+    margin: float = 0.0
 
     def __post_init__(self) -> None:
         if len(self.shape) != 2 or min(self.shape) < 1 or as_number(self.sampling, "sampling") <= 0:
@@ -80,19 +84,22 @@ class PupilGrid:
         """(count, rows, columns) values of a function on the disc; zero in cells that lie wholly outside."""
         values = self.gather(function)
         sampled = np.zeros((len(values), *self.shape))
-        sampled[:, self.disc > 0] = values
+        sampled[:, self._touched] = values
         return sampled
 
     def gather(self, function: DiscFunction) -> Floats:
-        """(count, N) values of a function in the N cells where `disc` is above zero.
+        """(count, N) values of a function in the N cells where `disc` is above zero, or within the margin.
 
         A cell on the soft edge whose centre lies beyond the rim takes the value at the rim. That biases a
         fit less than the value at its centre or at the centroid of its lit part, and cannot blow up.
         """
-        touched = self.disc > 0
-        x, y = self.x[touched], self.y[touched]
+        x, y = self.x[self._touched], self.y[self._touched]
         excess = np.maximum(np.hypot(x, y), 1)
         return function(x / excess, y / excess)
+
+    @cached_property
+    def _touched(self) -> NDArray[np.bool_]:
+        return np.hypot(self.x, self.y) < 1 + self.margin + max(self.step) if self.margin else self.disc > 0
 
     def _centres(self, axis: int) -> Floats:
         return (np.arange(self.shape[axis], dtype=np.float64) - self.shape[axis] // 2) * self.step[axis]

@@ -28,6 +28,8 @@ class Aperture:
     def __init__(self, setup: Setup, view: int, grid: PupilGrid, whole_band: bool, steps: int) -> None:
         own = setup.views[view]
         self.spectrum = own.optics.spectrum if whole_band else ((1.0, 1.0),)
+        # A cell that only the next sampling lights needs a phase here too, or it is blended toward zero.
+        grid = replace(grid, margin=2.5 * sampling.STEP if steps else 0.0)
         self.lights = [
             [
                 Light(setup, own, replace(grid, sampling=grid.sampling * ratio * zoom), ratio, zoom)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from phasediv.device import Device
+from phasediv.solver.model.pupils import aperture_of
 from phasediv.solver.runtime.engine import Engine
 from phasediv.solver.runtime.plan import footprint
 from phasediv.solver.setup import Setup
@@ -75,3 +76,4 @@ def release_plans() -> None:
     """Free the plans and working memory that are kept between calls of the solvers."""
     with _lock:
         _idle.clear()
+    aperture_of.cache_clear()

@@ -15,7 +15,7 @@ from phasediv.solver.terms.layout import layout_of
 from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH
 
 _WINGS = 12  # λ/D fitted beyond the diversity's blur, plus one for each radial order of the modes
-_CURVATURE_SAMPLING = 1.5  # points a λ/D that stand in for finer pixels
+_CURVATURE_SAMPLING = 2.0  # points a λ/D that stand in for finer pixels
 _MOST_SPILL = 4  # the widest blur, in widths of the frame
 
 
