@@ -81,15 +81,20 @@ def _pool_jumps(
     across: Array,
     noise: Array,
     brightness: Array,
+    channels: int,
     jumps: Array,
     edge_variance: Array,
 ) -> None:
-    """The least-squares jumps, on the scale of `Spectra.plain`, and how far the images differ from them."""
+    """The least-squares jumps, on the scale of `Spectra.plain`, and how far the images differ from them.
+
+    The mean jump is the first channel's alone, since the others may slope against it.
+    """
     rows, columns, images, apart = across.shape[3], down.shape[3], noise.shape[1], 0.0
     length, span = (rows, columns) if axis else (columns, rows)
     stretch = span / (span - 1)  # so that a slope goes whole, its step across the seam too
     for n in range(m.lane(), length, m.lanes()):
         total, weight, power = m.cplx(0.0, 0.0), 0.0, 0.0
+        first, first_weight = m.cplx(0.0, 0.0), 0.0
         for image in range(images):
             jump = (
                 spectrum_of(across, problem, image, 0, n) if axis else spectrum_of(down, problem, image, 0, n)
@@ -97,7 +102,11 @@ def _pool_jumps(
             jump = jump * (1.0 / noise[problem, image] if brightness[problem, image] > 0.0 else 0.0)
             total, power = total + jump * brightness[problem, image], power + m.abs2(jump)
             weight += brightness[problem, image] ** 2
-        jumps[problem, axis, n] = total * (stretch / (weight * m.sqrt(m.real(rows) * columns)))
+            if n == 0 and image % channels == 0:
+                first += jump * brightness[problem, image]
+                first_weight += brightness[problem, image] ** 2
+        pooled = first * (1.0 / first_weight) if first_weight > 0.0 else total * (1.0 / weight)
+        jumps[problem, axis, n] = pooled * (stretch / m.sqrt(m.real(rows) * columns))
         apart += power - m.abs2(total) / weight
     apart = m.team_sum(apart) / (m.real(length) * length * max(images - 1, 1))
     if m.lane() == 0:
@@ -203,7 +212,7 @@ class Spectra:
             space.bind(_pack, self.plain.shape, *images, self.planes, self.images),
             space.device.fork(plain_branch, tapered_branch),
             space.bind(
-                _pool_jumps, (count, 2), self.down, self.across, *scales, self.jumps, self.edge_variance
+                _pool_jumps, (count, 2), self.down, self.across, *scales, pixels.view.channels, self.jumps, self.edge_variance
             ),
             space.bind(
                 _normalise,

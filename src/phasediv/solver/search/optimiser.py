@@ -125,7 +125,7 @@ class Search:
             space.table(reported | ~searched, np.int32),
             space.table([_first_status(setup, span) for span in layout.spans], np.int32),
             space.table(
-                layout.each("spread") * np.where(reported & (layout.each("order") > 0), tuned.FINE_SHARE, 1)
+                layout.each("spread") * np.where(~searched & (layout.each("order") > 0), tuned.FINE_SHARE, 1)
             ),
             _WARM_BAND if shifted else at.FULL_BAND,
             not (layout.free & searched).any(),

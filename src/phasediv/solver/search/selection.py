@@ -42,6 +42,8 @@ def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -
                     and departure(unknowns, problem, 0, tests.start[term]) == 0.0
                 )
                 case = -case - _RELUCTANCE if movable else 0.0
+            elif case > 0.0 and tests.needed[term] > tuned.FREEING_EVIDENCE:
+                return term  # a broken promise, which would otherwise lose to the terms that mimic it
             chosen, most = (term, case) if case > most else (chosen, most)
     return chosen
 

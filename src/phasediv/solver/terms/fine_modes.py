@@ -16,6 +16,7 @@ from phasediv.solver.setup import Setup
 from phasediv.solver.terms.modes import LAST_FIXED_ORDER, prior_of
 from phasediv.solver.terms.term import (
     INSTRUMENT,
+    SEARCH,
     Floats,
     Light,
     Owner,
@@ -52,6 +53,11 @@ class FineModes(Term):
     stage = Stage.PUPIL
     forward, derivative = staticmethod(phase_of_maps), staticmethod(phase_of_map)
     by_frame, lasting = True, False
+
+    def level_in(self, setup: Setup) -> int:
+        """The low orders are seldom small. A search without them ends in a minimum that no term can leave."""
+        first = self.noll(setup)[:1] if setup.basis.noll and setup.fit_modes and FINE not in setup.fixed else ()
+        return SEARCH if any(index_to_nm(j)[0] <= LAST_FIXED_ORDER for j in first) else self.level
 
     def noll(self, setup: Setup) -> tuple[int, ...]:
         every = fine_noll(setup.basis, setup.frames > 1)

@@ -13,6 +13,7 @@ from phasediv.solver.model.fit import FREE, Fit, Unknowns
 from phasediv.solver.result import Doubt
 from phasediv.solver.search.restarts import stands_out
 from phasediv.solver.setup import Setup
+from phasediv.solver.terms.fine_modes import FINE
 from phasediv.solver.terms.term import SEARCH
 from phasediv.solver.trust.errors import ErrorBars, Wavefronts, has_ended
 
@@ -39,11 +40,14 @@ class Checks(NamedTuple):
         With the modes and then 1: how much more squared phase the defocused channel has than the focused.
     doubts
         Those that hold whatever the images are.
+    most_misfit
+        Where the fine modes are held, a residual may be theirs, and they bias the modes far more than noise.
     """
 
     promised: Array
     defocused: Array
     doubts: int
+    most_misfit: float
 
 
 def _excess_phase(setup: Setup) -> np.ndarray:
@@ -63,7 +67,10 @@ def _checks(fit: Fit) -> Checks:
     promised = [not span.term.reported and span.level != SEARCH for span in fit.layout.spans]
     table = fit.space.table
     return Checks(
-        table(promised, np.int32), table(_excess_phase(fit.setup)), 0 if fit.setup.signed else _AMBIGUOUS
+        table(promised, np.int32),
+        table(_excess_phase(fit.setup)),
+        0 if fit.setup.signed else _AMBIGUOUS,
+        tuned.UNEXPLAINED_MISFIT if FINE in fit.setup.fixed else np.inf,
     )
 
 
@@ -118,6 +125,7 @@ def _conclude(
         found = found | _doubts(
             unknowns.state[problem], misfits[problem, frame], misfits.shape[1] == 1, too_wide
         )
+        found = found | (_RESIDUAL if misfits[problem, frame] > checks.most_misfit else 0)
         found = found | checks.doubts | _slips(unknowns.x[problem], unknowns.status[problem], checks)
     flags[problem, frame], reliable[problem, frame] = found, found == 0
 
