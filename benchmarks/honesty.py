@@ -27,7 +27,7 @@ SCENES = ("leaves", "leaves", "clouds", "clouds", "stars", "beads", "bars", "pla
 
 
 def draw_flaws(random, point, channels):
-    """The flaws, and the last Noll index of the wavefront. Each problem has its own chance of having any one."""
+    """The flaws, and the wavefront's last Noll index. Each problem has its own chance of having any one."""
     uniform, normal, chance = random.uniform, random.normal, random.choice([0, 0.15, 0.15, 0.3, 0.3, 0.6])
     kinds = {
         "diversity": {"diversity": 1 + uniform(-0.25, 0.25)},
@@ -121,7 +121,7 @@ def outcomes(problems, seed, device="cpu", folder=None):
 
 
 def figures(rows):
-    """The count, the median error and its ratio to the bar, the share called reliable, and the share misled."""
+    """The count, the median error and its ratio to the bar, and the shares called reliable and misled."""
     error, bar, reliable = (np.array([row[name] for row in rows]) for name in ("error", "bar", "reliable"))
     return (
         len(rows),

@@ -90,7 +90,7 @@ class PatchFits:
         return taken
 
     def impose(self, patches: Indices) -> None:
-        """Restore `patches` anew, each with the wavefront and the instrument that `values` now holds for it."""
+        """Restore `patches` anew, each with the wavefront and instrument that `values` now holds for it."""
         setup, values = replace(self.setup, fit_modes=False, always=frozenset()), self.values
         known, stated = with_found(setup, self.setup, values["terms"][patches], values["fine"][patches])
         # With nothing left to fit, nothing is measured either.

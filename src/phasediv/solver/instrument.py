@@ -49,7 +49,7 @@ class Instrument(Mapping[str, Finding]):
     """
 
     def __init__(self, parameters: Mapping[str, NDArray[Any]], leading: int, scales: Scales) -> None:
-        """`parameters` holds each term's (3, ..., [channel,] parameter) values, errors and marks of being fitted."""
+        """`parameters` holds each term's (3, ..., [channel,] parameter) values, errors and fitted marks."""
         self._parameters, self._leading, self._scales = parameters, leading, scales
 
     def __getitem__(self, name: str) -> Finding:
@@ -57,9 +57,9 @@ class Instrument(Mapping[str, Finding]):
         fitted = self._parameters[name][2] > 0.5
         freed = fitted.any(axis=tuple(range(self._leading, fitted.ndim)))
         single = value.shape[-1] == 1 and name != FINE
-        return Finding(
-            *(each[..., 0][()] if single else each for each in (value, sigma)), freed[()], REPORTED[name].unit
-        )
+        if single:
+            value, sigma = value[..., 0][()], sigma[..., 0][()]
+        return Finding(value, sigma, freed[()], REPORTED[name].unit)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._parameters)
@@ -84,7 +84,7 @@ class Instrument(Mapping[str, Finding]):
         }
 
     def lasting(self) -> dict[str, dict[str, Any]]:
-        """{name: {"value": …, "sigma": …}} of the terms that belong to the instrument and differ from the stated."""
+        """{name: {"value": …, "sigma": …}} of the instrument's own terms that differ from the stated."""
         kept = {}
         for name, (values, _, fitted) in self._parameters.items():
             if REPORTED[name].lasting and values.any():

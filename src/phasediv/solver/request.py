@@ -215,7 +215,8 @@ class Request:
         if "illumination" in setup.always:
             asked["amplitude"] = instrument.amplitude()
         place = self.device.asarray if self.resident else np.asarray
-        return replace(result, **{name: place(values, np.float32) for name, values in asked.items()})
+        placed: dict[str, Any] = {name: place(values, np.float32) for name, values in asked.items()}
+        return replace(result, **placed)
 
     def _as_start(self, start: Any) -> Array | None:
         if start is None:

@@ -171,11 +171,10 @@ class Result:
     @cached_property
     def instrument(self) -> "Instrument":
         """Each term of the instrument: its value, its error, and whether the data asked for it."""
-        from phasediv.solver.instrument import (
-            FINE,
-            Instrument,
-            Scales,
-        )  # reading a result need not load the terms
+        # Reading a result need not load the terms.
+        from phasediv.solver.instrument import Instrument
+        from phasediv.solver.terms.fine_modes import FINE
+        from phasediv.solver.terms.term import Scales
 
         parameters, first = {}, 0
         for name, shape in self.term_shapes:

@@ -76,7 +76,7 @@ class Setup:
 
 @lru_cache(maxsize=32)
 def _differences(diversity: Diversity) -> tuple[bool, bool]:
-    """Whether its channels differ at all, and by an even phase. Each call of a solver parses its diversity anew."""
+    """Whether its channels differ at all, and by an even phase. Each solve parses its diversity anew."""
     x, y, weights = disc_quadrature(16)
     even = (diversity.evaluate(x, y) + diversity.evaluate(-x, -y)) / 2
     return diversity.distinct, bool(((even - even[0]) ** 2 @ weights).max() > _NOTHING**2)

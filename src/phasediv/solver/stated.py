@@ -49,7 +49,8 @@ def as_stated(instrument: Any) -> Stated:
         instrument = instrument.lasting()
     if not isinstance(instrument, Mapping | None):
         raise InputError(
-            f"instrument takes a result, its instrument, an instrument file or a dict, not {shown(instrument)}"
+            "instrument takes a result, its instrument, an instrument file or a dict,"
+            f" not {shown(instrument)}"
         )
     stated = {}
     for key, entry in (instrument or {}).items():
@@ -71,7 +72,7 @@ def as_stated(instrument: Any) -> Stated:
 def with_stated(
     setup: Setup, stated: Stated, leading: tuple[int, ...]
 ) -> tuple[Setup, NDArray[np.float32] | None]:
-    """The setup, and (*leading, 2, frame, P) values and errors. Terms that it has no use for are passed over."""
+    """The setup, and (*leading, 2, frame, P) values and errors. Terms it has no use for are passed over."""
     names = frozenset(stated) & layout_of(setup).instrument.keys() if stated else ()
     if not names:
         return setup, None
@@ -89,12 +90,14 @@ def with_stated(
         except ValueError:
             found = stated[name][0].shape
             raise InputError(
-                f"the instrument's {name} has shape {found}, but these images take {shape}; is it for other channels, or a batch?"
+                f"the instrument's {name} has shape {found}, but these images take {shape};"
+                " is it for other channels, or a batch?"
             ) from None
         parameters = term.from_user(value, scales)
         if (abs(parameters) > term.largest).any() or (term.positive and (value < 0).any()):
             raise InputError(
-                f"the instrument's {name} of {shown(np.round(stated[name][0], 4).tolist())} is out of range; its unit is: {term.unit}"
+                f"the instrument's {name} of {shown(np.round(stated[name][0], 4).tolist())} is out of"
+                f" range; its unit is: {term.unit}"
             )
         errors = propagated(lambda values: term.from_user(values, scales), value, sigma)  # noqa: B023
         places = np.where(columns == NONE, len(layout), columns).ravel()
@@ -105,7 +108,7 @@ def with_stated(
 def with_found(
     setup: Setup, source: Setup, terms: NDArray[Any], fine: NDArray[Any]
 ) -> tuple[Setup, NDArray[np.float32] | None]:
-    """The same, from what solves of `source` found: (problem, 3, C) terms and (problem, frame, 3, J) fine modes.
+    """The same, from solves of `source`: (problem, 3, C) terms and (problem, frame, 3, J) fine modes.
 
     A term of the channels holds only where the two setups have the same ones.
     """

@@ -12,7 +12,7 @@ from phasediv.solver.terms.term import Pixel, Stage
 
 
 class Images(NamedTuple):
-    """An extended scene's pixels. A point source has None, for a grid that wraps round it, in units of the noise.
+    """An extended scene's pixels. A point source has None: its grid wraps round, in units of the noise.
 
     Attributes
     ----------
@@ -80,7 +80,7 @@ class Corrections:
         self.slopes = Slopes(level, view, self.terms, strips_of(shape))
 
     def gradient(self, count: int, slopes: Array, factor: float) -> list[Step]:
-        """From (slot, pair, rows, columns) packed planes: times `factor`, the cost's slopes along data over noise."""
+        """`slopes` · `factor`: the cost's, along data over noise, packed as (slot, pair, rows, columns)."""
         level, sums = self.level, self.slopes.sums
         given = (level.evaluation.active, level.fit.unknowns.x, self.terms, self.images, (slopes, factor))
         return [

@@ -174,7 +174,7 @@ def sample_at(
 class Pupils:
     """The field in the pupil of every image of a view, at the lit samples of one grid.
 
-    `gain` is (problem, image): the light in each PSF before the fitted gains. `without` names terms to leave out.
+    `gain` is (problem, image): each PSF's light before the fitted gains. `without` names terms to leave out.
     """
 
     def __init__(

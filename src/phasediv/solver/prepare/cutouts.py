@@ -18,7 +18,7 @@ _FOURTH_DIFFERENCE = (1.0, -4.0, 6.0, -4.0, 1.0)  # the squares add up to 70
 
 
 class Source(NamedTuple):
-    """`Pixels.clean` and `levels`, `Finder.found`, and (problem, image, 2) the pixel at the origin of the grid."""
+    """`Pixels.clean` and `levels`, `Finder.found`, and (problem, image, 2) the pixel at the grid's origin."""
 
     clean: Array
     levels: Array
@@ -35,7 +35,7 @@ class PixelNoise(NamedTuple):
     weights : (image, side, side)
         Zero for pixels that are not fitted. The rest have 1, until `ResidualNoise` gives each its own.
     growth : ()
-        Until then, the variance of a pixel is 1 + growth · light: read and sky noise, and the source's photons.
+        Until then, a pixel's variance is 1 + growth · light: read and sky noise, and the source's photons.
     dispersion : ()
         What the likelihood is divided by.
     light : (pair, side, side)

@@ -257,7 +257,7 @@ class Pixels:
         self.lender = space.array(dtype=np.int32)
 
     def checks(self, doubts: Array) -> list[Step]:
-        """After `steps`. `repeated` is then the place in `unlike` of two channels that hold one image, or −1."""
+        """After `steps`. `repeated` is then the place in `unlike` of two channels with one image, or −1."""
         bind, view, pairs = self.space.bind, self.view, self.space.table(self.unlike or [(0, 0)], np.int32)
         return [
             bind(_note_doubts, doubts.shape, self.levels, float(np.prod(view.shape)), doubts),

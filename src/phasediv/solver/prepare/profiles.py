@@ -73,7 +73,7 @@ def _spread(
 
 
 class Profiles:
-    """`moments` is (problem, profile, profile), below the diagonal; `fourth_power` is the window's mean, by problem."""
+    """By problem: (profile, profile) `moments`, below the diagonal, and the window's mean `fourth_power`."""
 
     def __init__(self, space: Workspace) -> None:
         self.space, self.moments, self.fourth_power = space, space.array(_PROFILES, _PROFILES), space.array()

@@ -103,7 +103,7 @@ def _place(problem: int, axis: int, links: Array, frames: int, offsets: Array, e
 
 
 class Placing(NamedTuple):
-    """`Pixels.clean` and `Pixels.levels`, with `Registration.offsets`: what puts an image on the first one's pixels."""
+    """`Pixels.clean` and `levels`, and `Registration.offsets`: to put an image on the first one's pixels."""
 
     clean: Array
     levels: Array

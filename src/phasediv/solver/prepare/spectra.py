@@ -177,8 +177,8 @@ class Spectra:
         self.edge_variance = space.array(2)
         self.power = space.array(rows, columns)
         height, width = window.registration.pixels.view.shape
-        pixels = (space.array(images, rows, columns) for _ in range(2))
-        self.images = Images(*pixels, self.noise.level, ((height - 1) / 2, (width - 1) / 2))
+        pixels = [space.array(images, rows, columns) for _ in range(2)]
+        self.images = Images(pixels[0], pixels[1], self.noise.level, ((height - 1) / 2, (width - 1) / 2))
         self.profiles = Profiles(space)
 
     def steps(self) -> list[Step]:

@@ -59,7 +59,7 @@ class Cells(NamedTuple):
 
 
 class Band(NamedTuple):
-    """In units of the cut-off: between rows and between columns, a cell's width, and the highest frequency."""
+    """In units of the cut-off: the row and column steps, a cell's width, and the highest frequency."""
 
     down: float
     across: float
@@ -127,8 +127,9 @@ class _Weighed(NamedTuple):
     squares : (strip,)
         Partial sums of the squared weights.
     residual, slopes : (rows, columns), complex
-        The objective fills these in where there is weight: the cost's packed slope along the first two transfer
-        functions; and as real and imaginary parts, the weighted residual's power in all images and that slope's.
+        The objective fills these in where there is weight: the cost's packed slope along the first two
+        transfer functions; and as real and imaginary parts, the weighted residual's power in all images
+        and that slope's.
     """
 
     weights: Array
@@ -232,7 +233,7 @@ class Weights:
         reach = math.ceil(min(1.0, geometry.sampling / 2) / cell - 1e-6)
         self.centres = np.linspace(-reach * cell, reach * cell, 2 * reach + 1, dtype=np.float64)
         smoothing = self.means(SMOOTHING)
-        self.smoothed = Binning(space, *smoothing)
+        self.smoothed = Binning(space, smoothing[0], smoothing[1])
         self.allowances = allowances_of(space, geometry, self.centres, smoothing)
         self.cells = Cells(
             self.smoothed.target, *(space.array(*self.smoothed.target.shape[1:]) for _ in range(7))
@@ -270,7 +271,7 @@ class Weights:
         return fit.space.bind(_expect, (count,), found, fit.unknowns.state, *cells, *noise, spectra.index)
 
     def means(self, smoothing: float) -> list[NDArray[np.float64]]:
-        """For each axis, the (cells, frequencies) matrix of means, with a share from each neighbouring cell."""
+        """For each axis, the (cells, frequencies) matrix of means, with a share from each adjacent cell."""
         geometry, cell, matrices = self.spectra.window.geometry, self.band.cell, []
         for side in geometry.padded:
             frequencies = np.fft.fftfreq(side) * geometry.sampling

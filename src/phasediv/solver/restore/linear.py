@@ -35,7 +35,7 @@ _ROLL_OFF = 0.2  # of the cut-off, over which the filter falls to nothing
 
 
 class _Model(NamedTuple):
-    """By problem: the packed spectra and transfer functions, and each image's light before its fitted gain."""
+    """By problem: packed spectra and transfer functions, and each image's light before its fitted gain."""
 
     spectra: Array
     transfer: Array
@@ -143,7 +143,7 @@ def _filter(
     first = unpack(spectra[problem, 0, y, x], spectra[problem, 0, v, u], 0)
     alone = first * m.conj(unpack(h, g, 0)) * (power / (1.0 + power * m.abs2(unpack(h, g, 0))))
     smooth = smooth_part(*edges, problem, y, x)
-    # A fitted pupil passes more or less light than the stated one, and the scene is wanted in the first image's counts.
+    # A fitted pupil passes more or less light than stated, and the scene must be in the first image's counts.
     passed = transfer[problem, 0, 0, 0].real / (model.held_light * model.brightness[problem, 0])
     scene, alone = scene * passed + smooth, alone * passed + smooth
     scenes[problem, y, x] = m.cplx(scene.real - alone.imag, scene.imag + alone.real)

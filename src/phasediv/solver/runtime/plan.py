@@ -83,7 +83,7 @@ class Plan:
                 self._graph(phase, level, size, corrected)
 
     def begin_from(self, start: Array | None, stated: Array | None) -> None:
-        """For the first problems: (problem, frame, J) radians RMS, and (problem, 2, frame, P) terms or the last ones."""
+        """The first problems' (problem, frame, J) radians; (problem, 2, frame, P) terms, or as before."""
         beginning = self._stages.search.beginning
         if stated is not None:
             self.device.copy_into(beginning.stated[: len(stated)], stated)

@@ -40,7 +40,7 @@ def idle_bytes(device: Device) -> int:
 
 
 def make_room(kind: Kind, workers: int, budget: int) -> None:
-    """Drop idle engines, other kinds and the oldest first, until those left and this call's own fit the budget.
+    """Drop idle engines, other kinds and the oldest first, until the rest and this call's own fit the budget.
 
     Further engines of this kind may belong to a thread that is between two calls like this one.
     """

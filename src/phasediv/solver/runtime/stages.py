@@ -1,4 +1,4 @@
-"""Every array of a plan, and the order of its steps. Making them launches nothing, so it also measures a plan."""
+"""A plan's arrays, and the order of its steps. Making them launches nothing, so it also measures a plan."""
 
 from collections.abc import Callable
 from enum import Enum, auto
@@ -28,7 +28,7 @@ MakeScene = Callable[[Fit, int], Scene]
 
 
 class Phase(Enum):
-    """The graphs of a level. Most problems end at their first review, so that one, the screen, starts no descent."""
+    """A level's graphs. Most problems end at the first review, the screen, so it starts no descent."""
 
     SEARCH = auto()
     SCREEN = auto()

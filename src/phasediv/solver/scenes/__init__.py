@@ -8,7 +8,7 @@ from phasediv.solver.search.coupling import Coupling
 
 
 class Model(Protocol):
-    """A scene at one level of the model. `coupled` says that it fills in the `Coupling` of a burst's frames."""
+    """A scene at one level of the model. `coupled` says it fills in the `Coupling` of a burst's frames."""
 
     coupled: bool
 

@@ -3,7 +3,7 @@
 The cost is the sum of the patches' own, each with its own scene, shifts and gains. A weighted mean of their
 separate fits would not do: each is drawn toward zero and bent by its own noise, and neither averages out.
 
-The patches go through the device in batches. Their sum is taken on the host, where the usual search runs on it.
+The patches go through the device in batches. They are summed on the host, where the usual search runs.
 """
 
 from collections.abc import Callable, Iterable
@@ -32,7 +32,7 @@ class Patches(NamedTuple):
     Attributes
     ----------
     evaluate
-        Runs a setup on the patches, a few at a time, at (frame, J) radians and with (2, frame, P) stated terms.
+        Runs a setup on the patches, a few at a time, at (frame, J) radians with (2, frame, P) stated terms.
     repeats
         How many patches see a typical pixel.
     doubts : (frame,)
@@ -157,7 +157,7 @@ class PooledModel:
         return np.concatenate(gradients), total
 
     def _overcount(self, gradients: Floats, normal: Floats, x: Floats) -> float:
-        """Patches share pixels, may disagree by more than their noise, and are all a little wrong in the same way."""
+        """Patches share pixels, may disagree beyond their noise, and are all a little wrong alike."""
         layout, modes = self.level.fit.layout, self.level.fit.layout.modes
         inverse = np.linalg.inv(
             normal[: len(x), :modes, :modes] + np.diag(layout.each("spread")[:modes] ** -2.0)

@@ -23,7 +23,7 @@ _LEAST_SCALE = 0.2
 
 
 class Memory(NamedTuple):
-    """(slot, step, …): the steps so far, what each did to the gradient, the product of the two, and room to work."""
+    """(slot, step, …): the steps so far, what each did to the gradient, their product, and room to work."""
 
     steps: Array
     changes: Array

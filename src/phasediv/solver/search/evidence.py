@@ -31,7 +31,7 @@ class Tests(NamedTuple):
     """
 
     start: Array
-    count: Array  # type: ignore[assignment]
+    count: Array
     by_frame: Array
     positive: Array
     needed: Array
@@ -49,7 +49,7 @@ class Findings(NamedTuple):
     variance : (P,)
         That a held column would have if its term were freed.
     influence : (P, J)
-        Times `Inverses.swept` and summed over a held term, what freeing it would add to the modes' squared error.
+        Times `Inverses.swept` and summed over a held term, what freeing it adds to the modes' squared error.
     """
 
     estimate: Array

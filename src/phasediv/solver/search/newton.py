@@ -1,4 +1,4 @@
-"""The damped Gauss–Newton step. A single frame's matrix is inverted outright; a burst also has a `Coupling`."""
+"""The damped Gauss–Newton step. One frame's matrix is inverted outright; a burst also has a `Coupling`."""
 
 from typing import NamedTuple
 
@@ -98,9 +98,8 @@ class Newton:
             None if level.number == SEARCH else space.array(blocks, columns, columns),
             space.array(blocks, spare_size(columns)).reshape(-1),
         )
-        self.vectors = Vectors(
-            *(space.array(level.fit.setup.frames, columns) for _ in range(5)), space.array(columns)
-        )
+        by_frame = [space.array(level.fit.setup.frames, columns) for _ in range(5)]
+        self.vectors = Vectors._make([*by_frame, space.array(columns)])
 
     def inversion(self, problems: Array, count: int, damped: bool) -> list[Step]:
         fit, bind, normal = self.level.fit, self.level.space.bind, self.level.evaluation.normal

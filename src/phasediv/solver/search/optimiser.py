@@ -33,7 +33,7 @@ class Beginning(NamedTuple):
     start : (problem, frame, J)
         The modes, in radians RMS; NaN for a search from scratch.
     stated : (problem, 2, frame, P)
-        Each term's values, and their errors. A term that has an error is always fitted, with that as its prior.
+        Each term's values, and their errors. A term with an error is always fitted, with that as its prior.
     given : (P,)
         1 for the columns that `stated` sets. The scenes have filled in the rest.
     status, spread : (term,), (P,)
@@ -171,6 +171,7 @@ class Optimiser:
     def advance(self, count: int, refinement: list[Step]) -> list[Step]:
         """A step of the search, or a review. `refinement` improves the direction that the inverse gives."""
         level, search, newton, fit = self.level, self.search, self.newton, self.level.fit
+        given: tuple[object, ...]
         if level.number == SEARCH:
             choice, kernel, given = [], move, (newton.inverses.inverse, newton.vectors, search.restarts)
         else:

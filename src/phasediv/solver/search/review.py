@@ -62,7 +62,8 @@ class Rules(NamedTuple):
             level.space.table(marks, np.int32)
             for marks in (learned, tried if tuned.TRY_ALL else learned, correcting)
         )
-        return cls(layout.modes, level.number < layout.levels[-1], wanted, setup.scene == "extended", *tables, tests, evidence)
+        finer, extended = level.number < layout.levels[-1], setup.scene == "extended"
+        return cls._make([layout.modes, finer, wanted, extended, *tables, tests, evidence])
 
 
 @formula
@@ -140,7 +141,12 @@ def conclude_or_go_on(
         and state[at.DROPPED] == 0.0
     )
     ready, dispersion = converged or rounds >= _MOST_ROUNDS, 1.0
-    if last_level and rules.extended and state[at.DISPERSION] == 1.0 and (converged or rounds >= tuned.DISTRUST_ROUND):
+    if (
+        last_level
+        and rules.extended
+        and state[at.DISPERSION] == 1.0
+        and (converged or rounds >= tuned.DISTRUST_ROUND)
+    ):
         dispersion = _dispersion(state, determined)
     unexplained = ready and state[at.MISFIT] > tuned.UNEXPLAINED_MISFIT
     finer = (

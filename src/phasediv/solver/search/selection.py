@@ -28,7 +28,7 @@ _LONGEST, _SETTLED = 2.0, 1.4  # ratio between one estimate of a prior's scale a
 def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -> int:
     """The term whose status the evidence speaks against most; −1 for none.
 
-    Far from the answer a parabola is a poor guide, so a term that has moved is not dropped until the fit rests.
+    Far from the answer a parabola is a poor guide, so a term that has moved is kept until the fit rests.
     """
     status, state, chosen, most = unknowns.status[problem], unknowns.state[problem], -1, 0.0
     for term in range(status.shape[0]):
@@ -149,7 +149,7 @@ class Selection:
     def __init__(self, evidence: Evidence) -> None:
         level = evidence.newton.level
         orders = level.fit.layout.each("order").astype(int)
-        learned = orders[orders > 0] if level.number == DETAIL else []
+        learned: list[int] = orders[orders > 0].tolist() if level.number == DETAIL else []
         self.evidence, self.choosing = evidence, level.space.array(dtype=np.int32)
         self.orders = (int(min(learned, default=1)), int(max(learned, default=0)) + 1)
 

@@ -1,4 +1,4 @@
-"""The physical effects, one to a file. `term` says what each declares, and `layout` lines up their unknowns."""
+"""The physical effects, one to a file. `term` says what each declares; `layout` lines up their unknowns."""
 
 from phasediv.solver.terms.background import Background, BackgroundSlope
 from phasediv.solver.terms.blur import Blur, Jitter

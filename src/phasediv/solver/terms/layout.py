@@ -100,7 +100,7 @@ class Layout:
 
     @cached_property
     def free(self) -> NDArray[np.bool_]:
-        """(blocks, P) which columns each frame may move alone, and in a last row which all may move together."""
+        """(blocks, P) the columns each frame may move alone; in a last row, those all move together."""
         setup = self.setup
         by_term = np.array(
             [span.term.free_frames(setup) & (span.term.name not in setup.fixed) for span in self.spans]
@@ -118,7 +118,7 @@ class Layout:
 
     @cached_property
     def instrument(self) -> dict[str, NDArray[np.intp]]:
-        """For each term of `Result.instrument` but the fine modes: ([channel,] parameter) columns, or `NONE`."""
+        """By term of `Result.instrument`, but not fine modes: ([channel,] parameter) columns, or `NONE`."""
         setup, parts = self.setup, dict[str, list[NDArray[np.intp]]]()
         for span in self.spans:
             term = span.term

@@ -62,7 +62,7 @@ class Obscuration(Term):
 
     def maps(self, light: Light) -> Floats:
         radius, half = np.hypot(light.grid.x, light.grid.y), np.mean(light.grid.step) / 2
-        return np.array([np.maximum(radius - half, 0), radius + half]) ** 2
+        return np.asarray(np.array([np.maximum(radius - half, 0), radius + half]) ** 2)
 
     def to_user(self, values: Floats, scales: Scales) -> Floats:
         return np.sqrt(np.maximum(values, 0))

@@ -1,6 +1,6 @@
 """A bead, as a uniform disc. The parameter is its diameter squared, along which the image has a slope.
 
-A bead's blur passes for a large aberration, so it is fitted from the first step, and dropped if it is not there.
+A bead's blur passes for a large aberration, so it is fitted from the first step, and dropped if absent.
 """
 
 from functools import cache

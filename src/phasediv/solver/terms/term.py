@@ -63,7 +63,7 @@ class Owner(NamedTuple):
 
 
 class Light(NamedTuple):
-    """Where a term's maps are wanted: on a grid, for one view, at `ratio` times its wavelength and `zoom` times its sampling."""
+    """Where maps are wanted: a grid, and a view at `ratio` times its wavelength and `zoom` its sampling."""
 
     setup: Setup
     view: View
@@ -199,7 +199,7 @@ class Term:
         return np.array([self.by_frame] * setup.frames + [True])
 
     def maps(self, light: Light) -> Floats | None:
-        """In the pupil stage: (count, rows, columns) values, which formulas read as ``own.table[j, at.n]``."""
+        """In the pupil stage: (count, rows, columns) values that formulas read as ``own.table[j, at.n]``."""
         return None
 
     def table(self) -> Floats | None:

@@ -44,7 +44,7 @@ def _kernel(offsets: Floats) -> Floats:
 
 
 # The kernel's slope at whole pixels, from 1 to 4 away.
-_SLOPES = tuple((_kernel(np.arange(_TAPS) - _BEFORE - 1e-5)[_BEFORE + 1 :] / 1e-5).tolist())
+_SLOPES = tuple((_kernel(np.arange(_TAPS, dtype=np.float64) - _BEFORE - 1e-5)[_BEFORE + 1 :] / 1e-5).tolist())
 
 
 @formula
@@ -121,6 +121,7 @@ class Warp(Term):
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
         channel, own, errors = strongest_channel(values, sigma)
         return (
-            f"{channel} is turned by {measured(own[0], errors[0])}°, magnified by {measured(own[1], errors[1])} %"
+            f"{channel} is turned by {measured(own[0], errors[0])}°,"
+            f" magnified by {measured(own[1], errors[1])} %"
             f" and sheared by {measured(np.hypot(*own[2:]), errors[2:].max())} % against the first"
         )

@@ -21,7 +21,7 @@ _MOST_TERMS = 32
 
 
 class Units(NamedTuple):
-    """`of_radian` (J,) turns a mode's radians RMS into its coefficient; `overlap` (J, J) is that of the unit modes."""
+    """`of_radian` (J,) turns radians RMS into coefficients; `overlap` (J, J) is that of the unit modes."""
 
     of_radian: Array
     overlap: Array

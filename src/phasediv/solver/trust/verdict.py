@@ -1,4 +1,4 @@
-"""Whether a wavefront can be trusted: its error bars can be believed, they are small enough, and it has no rival."""
+"""Whether a wavefront can be trusted: its error bars are credible and small enough, and it has no rival."""
 
 from typing import NamedTuple
 
@@ -54,9 +54,9 @@ def _excess_phase(setup: Setup) -> np.ndarray:
     defocus = (Zernike([4]).evaluate(x, y)[0] * apart) @ weights
     # Two channels on either side of focus are both said to be defocused.
     if defocus**2 <= _MOSTLY_DEFOCUS * (apart**2 @ weights) or powers.min() > powers.max() / 4:
-        return np.r_[np.zeros(len(setup.basis)), 1.0]
+        return np.append(np.zeros(len(setup.basis)), 1.0)
     modes = setup.basis.evaluate(x, y) / setup.basis.rms[:, None]
-    return np.r_[2 * (modes * apart) @ weights, np.ptp(powers)]
+    return np.append(2 * (modes * apart) @ weights, np.ptp(powers))
 
 
 def _checks(fit: Fit) -> Checks:
@@ -87,7 +87,7 @@ def _doubts(state: Array, misfit: float, single: bool, too_wide: bool) -> int:
     stray = not single and stands_out(misfit, state[at.MISFIT])
     found = _RESIDUAL if stray or (too_wide and not misfit <= HIGH_MISFIT) else 0
     found += _UNCERTAIN if too_wide else 0
-    # The search compared its runs under the stated instrument. Where that was far off, the comparison says nothing.
+    # The search compared its runs under the stated instrument. If that was far off, this says nothing.
     compared = state[at.FIRST_MISFIT] < tuned.SUSPECT_MISFIT * state[at.MISFIT]
     found += _AMBIGUOUS if single and compared and (alone or state[at.RIVAL_LEAD] < _CLEAR_LEAD) else 0
     return found + (_NOT_CONVERGED if state[at.CONVERGED] == 0.0 else 0)

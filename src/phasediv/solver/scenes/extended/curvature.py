@@ -66,7 +66,7 @@ class _Nodes(NamedTuple):
 
 
 class _Signal(NamedTuple):
-    """By problem: the weighted power at each node, the weight of each frequency, and the window's mean square."""
+    """By problem: each node's weighted power, each frequency's weight, and the window's mean square."""
 
     power: Array
     weights: Array
@@ -142,7 +142,7 @@ def _weigh_nodes(
 def _in_closed_form(
     terms: tuple[Inlined, ...], x: Array, p: int, channel: int, at: Frequency, image: complex, level: float
 ) -> complex:
-    """A column's change of an image's weighted spectrum. `level` is that of a uniform light, at zero frequency.
+    """A column's change of an image's weighted spectrum. `level` is a uniform light's, at zero frequency.
 
     Light that is merely added has a profile that no other column shares, so it is kept on the imaginary axis.
     """

@@ -7,7 +7,7 @@ A packed plane at f and its conjugate at −f are a rotation of its two images' 
 do not notice a rotation, so nothing here is unpacked.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
@@ -75,11 +75,11 @@ class _Weighting(NamedTuple):
 
 
 class _Planes(NamedTuple):
-    """(slot, pair, rows, columns) on the working grid. `residual` goes to the pixels and back, and then holds slopes."""
+    """(slot, pair, rows, columns) on the working grid. `residual` visits the pixels, then holds slopes."""
 
     transfer: Array
     residual: Array
-    pairs: int
+    pairs: Any
 
 
 @map_kernel
@@ -192,13 +192,12 @@ def _window(
 
 
 class Scratch:
-    """The planes of an image's size, which all levels share: two on the working grid, and one on the padded."""
+    """The image-sized planes that all levels share: two on the working grid, and one on the padded."""
 
     def __init__(self, spectra: Spectra) -> None:
         space, geometry, pairs = spectra.fit.space, spectra.window.geometry, spectra.plain.shape[1]
-        self.working = _Planes(
-            *(space.planes(pairs, *geometry.working) for _ in range(2)), compiled_in(pairs)
-        )
+        transfer, residual = (space.planes(pairs, *geometry.working) for _ in range(2))
+        self.working = _Planes(transfer, residual, compiled_in(pairs))
         self.padded = space.planes(pairs, *geometry.padded)
 
 

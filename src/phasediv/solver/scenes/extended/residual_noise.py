@@ -150,7 +150,8 @@ class ResidualNoise:
     def __init__(self, weights: Weights) -> None:
         spectra, space, band = weights.spectra, weights.spectra.fit.space, weights.band
         self.weights = weights
-        self.binnings = [Binning(space, *weights.means(0.0), dtype=np.complex64) for _ in range(2)]
+        rows, columns = weights.means(0.0)
+        self.binnings = [Binning(space, rows, columns, dtype=np.complex64) for _ in range(2)]
         work = (space.array(*weights.cells.power.shape[1:]) for _ in range(4))
         self.measures = _Measures(*(binning.target for binning in self.binnings), *work)
         channels, frequencies = (

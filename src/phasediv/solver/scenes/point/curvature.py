@@ -60,7 +60,7 @@ def _filter(
 def _change(slot: int, image: int, plane: int, y: int, x: int, unknowns: Array, spectra: _Spectra) -> complex:
     """An image's spectrum, in plane 0, or else its derivative along the row before the plane."""
     transformed, fine = plane < spectra.planes.shape[2], spectra.factors.shape[2]
-    change = (
+    change: complex = (
         derivative_of(spectra.planes, slot, image, plane if transformed else 0, y, x)
         * spectra.factors[slot, image, y, x]
     )
@@ -69,7 +69,7 @@ def _change(slot: int, image: int, plane: int, y: int, x: int, unknowns: Array, 
         for term in spectra.terms:
             if term.row < plane <= term.row + term.rows:
                 frequency = frequency_at(spectra.detector.spectrum, y, x, fine, fine)
-                response = term.response(
+                response = term.response(  # type: ignore[misc]  # each of these terms has one
                     own_of(term, unknowns, image, term.table), plane - 1 - term.row, frequency
                 )
         change = change * response

@@ -21,7 +21,7 @@ _MOST_SPILL = 4  # the widest blur, in widths of the frame
 
 @dataclass(frozen=True)
 class Lattice:
-    """`side` × `side` points, `pitch` detector pixels apart. It has the source at its origin, and wraps round.
+    """`side` × `side` points, `pitch` detector pixels apart. The source is at its origin. It wraps round.
 
     The PSF has `oversampling` samples from point to point, so that coarse pixels do not alias the model.
     """
@@ -57,7 +57,7 @@ class Geometry:
     radius : int
         Pixels are fitted up to so many rows and columns from the source.
     model, curvature
-        The model's lattice is the detector's, with room for the wings. Each level has a smaller one for its curvature.
+        The model's lattice is the detector's, with room for the wings. Each level's curvature has a smaller.
     """
 
     sampling: float

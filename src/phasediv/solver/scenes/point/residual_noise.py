@@ -1,7 +1,7 @@
 """The noise, measured from the residual.
 
-Differences between neighbouring pixels give each plane's read and photon noise. What the model lacks is smooth
-instead, so it does not average out from pixel to pixel. The likelihood is divided by the power of the residual
+Differences between neighbouring pixels give each plane's read and photon noise. What the model lacks is
+smooth, so it does not average out from pixel to pixel. The likelihood is divided by the residual's power
 over about one λ/D, against that of white noise: its dispersion.
 """
 
