@@ -130,7 +130,7 @@ def test_the_tables_say_what_was_found_of_the_instrument():
         "value": pytest.approx(1.2),
         "sigma": pytest.approx(0.01),
         "freed": True,
-        "unit": "times the stated",
+        "unit": "times the stated size",
         "sentence": result.instrument.sentences()["diversity"],
     }
     assert (found["sampling"]["freed"], found["sampling"]["sentence"]) == (False, None)

@@ -40,7 +40,8 @@ def _fitted(result: Result) -> Table:
     sentences, shapes = instrument.sentences(), dict(result.term_shapes)
     for name, found in instrument.lasting().items():
         term = table[name] = tomlkit.table()
-        for line in textwrap.wrap(printable(sentences.get(name, "held at the value that was given")), 100):
+        otherwise = "too small to measure" if instrument[name].freed else "held at the value that was given"
+        for line in textwrap.wrap(printable(sentences.get(name, otherwise)), 100):
             term.add(tomlkit.comment(line))
         by_channel = len(shapes[name]) == 2  # Rows beyond these channels are those of further cameras.
         value, sigma = (

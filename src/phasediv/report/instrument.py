@@ -15,17 +15,17 @@ def calibration(result: Result) -> str:
 
 
 def findings(result: Result) -> list[str]:
-    """A sentence for each term that was freed."""
+    """A sentence for each term that was freed and shows something."""
     return [f"{words[:1].upper()}{words[1:]}." for words in result.instrument.sentences().values()]
 
 
 def held_terms(result: Result) -> list[tuple[str, str]]:
-    """(name, its loosest parameter's error) for the terms that could have been freed, and were not."""
-    fixed = result.settings.get("fixed", ())
+    """(name, its loosest parameter's error) for the terms that could have been freed, and show nothing."""
+    fixed, said = result.settings.get("fixed", ()), result.instrument.sentences()
     return [
         (_spoken(name), _bound(np.nan_to_num(found.sigma), found.unit))
         for name, found in result.instrument.items()
-        if not found.freed and name not in fixed
+        if name not in said and name not in fixed
     ]
 
 

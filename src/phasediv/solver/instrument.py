@@ -76,12 +76,13 @@ class Instrument(Mapping[str, Finding]):
         return f"Instrument({'; '.join(found) or 'as stated'})"
 
     def sentences(self) -> dict[str, str]:
-        """What each freed term says, for a single problem."""
-        return {
+        """What each freed term says, for a single problem. One that came to nothing is left out."""
+        said = {
             name: REPORTED[name].sentence(*self._in_units(name), self._scales)
             for name in self
             if self[name].freed
         }
+        return {name: words for name, words in said.items() if words}
 
     def lasting(self) -> dict[str, dict[str, Any]]:
         """{name: {"value": …, "sigma": …}} of the instrument's own terms that differ from the stated."""

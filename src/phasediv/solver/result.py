@@ -182,7 +182,8 @@ class Result:
             parameters[name], first = own.reshape(3, *self.shape, *shape), first + math.prod(shape)
         if self.fine is not None:
             parameters[FINE] = np.moveaxis(_on_host(self.fine), -2, 0)
-        return Instrument(parameters, len(self.shape), Scales(self.optics, _on_host(self.noise)))
+        scales = Scales(self.optics, _on_host(self.noise), self.settings.get("source_diameter", 0.0))
+        return Instrument(parameters, len(self.shape), scales)
 
     def whole_wavefront(self) -> tuple[NDArray[Any], Basis]:
         """(..., [F], modes) `coefficients` followed by any finer modes that were fitted, and their basis."""

@@ -62,7 +62,7 @@ class Background(Term):
 
 class BackgroundSlope(Term):
     name = "background_slope"
-    unit = "counts a pixel"
+    unit = "counts per pixel"
     stage = Stage.DATA
     forward, derivative = staticmethod(_slope), staticmethod(_along_slope)
     width, lasting = 2, False
@@ -89,5 +89,5 @@ class BackgroundSlope(Term):
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
         channel, own, errors = strongest_channel(np.nan_to_num(values), np.nan_to_num(sigma))
         return (
-            f"the background of {channel} slopes by {measured(np.hypot(*own), errors.max())} counts a pixel"
+            f"the background of {channel} slopes by {measured(np.hypot(*own), errors.max())} counts per pixel"
         )

@@ -70,8 +70,8 @@ class Blur(_Gaussian):
 
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
         channel, own, errors = strongest_channel(values, sigma)
-        more = "more" if own[:2].sum() > 0 else "less"
-        return f"{channel} is blurred by {_width(own, errors)} pixels RMS {more} than the first"
+        how = "more blurred" if own[:2].sum() > 0 else "sharper"
+        return f"{channel} is {how} than the first by {_width(own, errors)} pixels RMS"
 
 
 class Jitter(_Gaussian):

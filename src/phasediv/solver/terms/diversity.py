@@ -32,7 +32,7 @@ def _derivative(own: Own, j: int, at: Sample) -> complex:
 
 class DiversityScale(Term):
     name = "diversity"
-    unit = "times the stated"
+    unit = "times the stated size"
     stage = Stage.PUPIL
     largest = 0.9
     forward, derivative = staticmethod(_forward), staticmethod(_derivative)

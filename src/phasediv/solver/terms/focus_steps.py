@@ -22,7 +22,7 @@ from phasediv.solver.terms.term import (
 
 class FocusSteps(Term):
     name = "focus_steps"
-    unit = "rad RMS of Noll 4"
+    unit = "rad RMS of defocus"
     stage = Stage.PUPIL
     forward, derivative = staticmethod(phase_of_maps), staticmethod(phase_of_map)
     by_channel, lasting = True, False
@@ -40,4 +40,4 @@ class FocusSteps(Term):
 
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
         size = measured(np.sqrt(np.mean(values**2)), np.mean(sigma) / np.sqrt(len(values)))
-        return f"the planes lie {size} rad RMS of defocus from their even places"
+        return f"the planes are off their stated places by {size} rad RMS of defocus"

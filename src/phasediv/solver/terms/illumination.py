@@ -23,6 +23,7 @@ from phasediv.solver.terms.term import (
     Stage,
     Term,
     measured,
+    significant,
     weighted_maps,
 )
 
@@ -49,7 +50,7 @@ def _derivative(own: Own, j: int, at: Sample) -> complex:
 
 class Illumination(Term):
     name = "illumination"
-    unit = "RMS in the log of the amplitude"
+    unit = "RMS of log amplitude"
     stage = Stage.PUPIL
     largest = 2.0
     forward, derivative = staticmethod(_forward), staticmethod(_derivative)
@@ -62,8 +63,13 @@ class Illumination(Term):
 
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
         span = 4 * np.sqrt(3)  # of the log of the intensity, in one unit of Noll 4
-        rim, uneven = np.exp(span * values[2]), 200 * np.linalg.norm(values)
-        return (
-            f"the light in the pupil varies by {uneven:.0f} % RMS, and its rim is"
-            f" {measured(rim, rim * span * sigma[2])} times as bright as its centre"
-        )
+        size, noise = float(np.linalg.norm(values)), float(np.linalg.norm(sigma))
+        # Noise alone adds up to a size, and takes one of so many parameters past two error bars.
+        if not (significant(size, noise) or (abs(values) > 3 * sigma).any()):
+            return f"the light in the pupil is even to within {200 * (size + noise):.1f} % RMS"
+        error = float(np.linalg.norm(values * sigma)) / size
+        words = f"the light in the pupil varies by {measured(200 * size, 200 * error)} % RMS"
+        if significant(values[2], sigma[2]):
+            rim = np.exp(span * values[2])
+            words += f", and its rim is {measured(rim, rim * span * sigma[2])} times as bright as its centre"
+        return words

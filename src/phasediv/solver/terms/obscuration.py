@@ -16,6 +16,7 @@ from phasediv.solver.terms.term import (
     Stage,
     Term,
     measured,
+    significant,
     value,
 )
 
@@ -71,4 +72,7 @@ class Obscuration(Term):
         return values**2
 
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
-        return f"the pupil has a central obscuration of {measured(values[0], sigma[0])} of its diameter"
+        if not significant(values[0], sigma[0]):
+            return ""
+        share = measured(100 * values[0], 100 * sigma[0])
+        return f"a central obscuration covers {share} % of the pupil's diameter"

@@ -19,6 +19,7 @@ from phasediv.solver.terms.term import (
     Stage,
     Term,
     measured,
+    significant,
     value,
 )
 
@@ -79,6 +80,9 @@ class SourceSize(Term):
         return values**2
 
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
+        if not significant(values[0], sigma[0]):
+            given = scales.source_diameter
+            return f"the source is too small to measure, where you gave {given:.3g} pixels" if given else ""
         size, optics = f"{measured(values[0], sigma[0])} pixels", scales.optics
         if optics.pixel_size is not None and optics.pixel_unit == "m":
             size += (

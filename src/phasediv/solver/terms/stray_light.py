@@ -17,6 +17,7 @@ from phasediv.solver.terms.term import (
     Term,
     measured,
     separate_cameras,
+    significant,
     strongest_channel,
     value,
 )
@@ -45,7 +46,7 @@ def _derivative(own: Own, j: int, at: Frequency) -> float:
 
 class StrayLight(Term):
     name = "stray_light"
-    unit = "share of the light"
+    unit = "of the light"
     stage = Stage.TRANSFER
     largest = 0.9
     forward, derivative, response = (
@@ -65,6 +66,15 @@ class StrayLight(Term):
 
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
         channel, own, errors = strongest_channel(values, sigma)
-        share = measured(100 * own.sum(), 100 * errors.max())
-        against = " against the first" if values.ndim > 1 and not sigma[0].any() else ""
-        return f"{channel} scatters {share} % of its light{against}"
+        amount, error, where = own.sum(), errors.max(), ""
+        if not significant(amount, error):  # the two halos may cancel
+            halo = int(abs(own[1]) * errors[0] > abs(own[0]) * errors[1])
+            amount, error, where = own[halo], errors[halo], f" into a {('near', 'far')[halo]} halo"
+        if not significant(amount, error):
+            return ""
+        share, more = measured(100 * abs(amount), 100 * error), "more" if amount > 0 else "less"
+        if values.ndim > 1 and not sigma[0].any():
+            return f"{channel} scatters {share} % {more} of its light{where} than the first"
+        if amount < 0:
+            return f"{channel} scatters {share} % less of its light{where} than the stated optics would"
+        return f"{channel} scatters {share} % of its light{where}"

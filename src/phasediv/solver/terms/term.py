@@ -77,6 +77,7 @@ class Scales(NamedTuple):
 
     optics: Optics
     noise: NDArray[Any]
+    source_diameter: float = 0.0  # as stated, in pixels
 
 
 class Own(NamedTuple):
@@ -214,7 +215,7 @@ class Term:
         return values
 
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
-        """What was found in one problem, from values in `unit`."""
+        """What was found in one problem, from values in `unit`; "" if that comes to nothing."""
         raise NotImplementedError
 
 
@@ -230,9 +231,20 @@ def separate_cameras(setup: Setup, first: int) -> list[Owner]:
 
 
 def measured(amount: float, error: float) -> str:
-    """As "1.17 ± 0.02"."""
-    digits = int(np.clip(-np.floor(np.log10(max(error, 1e-6) / 2)), 0, 6))
-    return f"{amount:.{digits}f} ± {error:.{digits}f}"
+    """As "1.17 ± 0.02", or "(3.4 ± 0.2)e-9". Six significant digits at most."""
+    size = max(abs(amount), error)
+    if not (math.isfinite(amount + error) and size):
+        return f"{amount + 0.0:.4g} ± {error:.2g}"
+    power = math.floor(math.log10(size))
+    if not -5 < power < 6:
+        return f"({measured(amount / 10.0**power, error / 10.0**power)})e{power}"
+    digits = max(-math.floor(math.log10(max(error / 2, 10.0 ** (power - 5) * 1.5))), 0)
+    return f"{round(amount, digits) + 0.0:.{digits}f} ± {error:.{digits}f}"
+
+
+def significant(amount: float, error: float) -> bool:
+    """Whether it is worth a place in a sentence."""
+    return bool(abs(amount) > 2 * error)
 
 
 def strongest_channel(values: Floats, sigma: Floats) -> tuple[str, Floats, Floats]:

@@ -23,6 +23,7 @@ from phasediv.solver.terms.term import (
     Term,
     measured,
     separate_cameras,
+    significant,
     strongest_channel,
     value,
 )
@@ -120,8 +121,18 @@ class Warp(Term):
 
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
         channel, own, errors = strongest_channel(values, sigma)
-        return (
-            f"{channel} is turned by {measured(own[0], errors[0])}°,"
-            f" magnified by {measured(own[1], errors[1])} %"
-            f" and sheared by {measured(np.hypot(*own[2:]), errors[2:].max())} % against the first"
-        )
+        size = "magnified" if own[1] > 0 else "shrunk"
+        parts = [
+            f"{verb} by {measured(amount, error)}{unit}"
+            for verb, amount, error, unit in (
+                ("turned", own[0], errors[0], "°"),
+                (size, abs(own[1]), errors[1], " %"),
+                ("stretched", own[2], errors[2], " %"),
+                ("sheared", own[3], errors[3], " %"),
+            )
+            if significant(amount, error)
+        ]
+        if not parts:
+            return ""
+        listed = " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
+        return f"{channel} is {listed} against the first"
