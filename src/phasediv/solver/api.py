@@ -112,6 +112,7 @@ def solve_burst(
     fixed: Any = (),
     instrument: Any = None,
     fit_defocus_scale: bool = False,
+    fit_amplitude: bool = False,
     image: bool = True,
     memory: int | None = None,
     progress: Progress | None = None,
@@ -142,6 +143,7 @@ def solve_burst(
         fixed=fixed,
         instrument=instrument,
         fit_defocus_scale=fit_defocus_scale,
+        fit_amplitude=fit_amplitude,
         image=image,
     )
     return request.result(solve_all(request, budget, progress))
@@ -172,22 +174,23 @@ def restore(
         One channel is enough, and then a plain (row, column) image will do.
     coefficients : (..., J) array or Result
         They are broadcast against the leading axes of `images`. A result also brings its fine modes and
-        what it found of the instrument.
+        what it found of the instrument; its factor on the diversity only if every entry of `diversity` is
+        one of its own.
     modes : optional
         By default the result's own, or Noll 4 onward.
     burst : bool, optional
         Whether `images` and `coefficients` have a frame axis, and the frames show one scene. By default
         only a burst's result is taken so.
     """
-    instrument = {}
+    array, budget, instrument = as_array(images, "images"), as_memory(memory), {}
     if isinstance(coefficients, Result):
         burst = bool(coefficients.settings.get("burst")) if burst is None else burst
-        instrument = _calibration_for(coefficients, optics, diversity)
+        channels = array.shape[-3] if array.ndim > 2 else 1
+        instrument = _calibration_for(coefficients, optics, diversity, channels)
         coefficients, modes = (
             coefficients.whole_wavefront() if modes is None else (coefficients.coefficients, modes)
         )
     values, basis = as_wavefront(to_host(coefficients) if is_gpu_array(coefficients) else coefficients, modes)
-    array, budget = as_array(images, "images"), as_memory(memory)
     camera = Camera(array[None] if array.ndim == 2 else array, optics, diversity, mask, saturation)
     request = Request.of(
         [camera],
@@ -203,12 +206,16 @@ def restore(
     return restored.reshape(request.leading + restored.shape[1:])
 
 
-def _calibration_for(result: Result, optics: Optics, diversity: Any) -> dict[str, Any]:
-    """The terms of a result that hold for other images. Those of its channels need the same channels."""
+def _calibration_for(result: Result, optics: Optics, diversity: Any, count: int) -> dict[str, Any]:
+    """The terms of a result that hold for other images, in `count` channels.
+
+    Those of its channels need the same channels. The factor on its diversity holds for any of them.
+    """
     try:
-        same = as_diversity(diversity, optics, len(result.diversity)) == result.diversity
+        given = as_diversity(diversity, optics, count)
     except InputError:
-        same = False
+        return {}  # The request refuses it, after the checks that come first.
+    same = given == result.diversity
     shapes, channels = dict(result.term_shapes), len(result.diversity)
     terms = {} if result.defocus_scale is None else {"diversity": to_host(result.defocus_scale)}
     for name, found in result.instrument.lasting().items():
@@ -216,4 +223,6 @@ def _calibration_for(result: Result, optics: Optics, diversity: Any) -> dict[str
             terms[name] = found["value"]
         elif len(shapes[name]) == 2 and same and result.flux is None:
             terms[name] = found["value"][..., :channels, :]
+    if not set(given.channels) <= set(result.diversity.channels):
+        terms.pop("diversity", None)
     return terms
