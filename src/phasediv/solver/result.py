@@ -171,11 +171,10 @@ class Result:
     @cached_property
     def instrument(self) -> "Instrument":
         """Each term of the instrument: its value, its error, and whether the data asked for it."""
-        from phasediv.solver.instrument import (
-            FINE,
-            Instrument,
-            Scales,
-        )  # reading a result need not load the terms
+        # Reading a result need not load the terms.
+        from phasediv.solver.instrument import Instrument
+        from phasediv.solver.terms.fine_modes import FINE
+        from phasediv.solver.terms.term import Scales
 
         parameters, first = {}, 0
         for name, shape in self.term_shapes:
@@ -183,7 +182,8 @@ class Result:
             parameters[name], first = own.reshape(3, *self.shape, *shape), first + math.prod(shape)
         if self.fine is not None:
             parameters[FINE] = np.moveaxis(_on_host(self.fine), -2, 0)
-        return Instrument(parameters, len(self.shape), Scales(self.optics, _on_host(self.noise)))
+        scales = Scales(self.optics, _on_host(self.noise), self.settings.get("source_diameter", 0.0))
+        return Instrument(parameters, len(self.shape), scales)
 
     def whole_wavefront(self) -> tuple[NDArray[Any], Basis]:
         """(..., [F], modes) `coefficients` followed by any finer modes that were fitted, and their basis."""

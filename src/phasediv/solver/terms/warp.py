@@ -23,6 +23,7 @@ from phasediv.solver.terms.term import (
     Term,
     measured,
     separate_cameras,
+    significant,
     strongest_channel,
     value,
 )
@@ -44,7 +45,7 @@ def _kernel(offsets: Floats) -> Floats:
 
 
 # The kernel's slope at whole pixels, from 1 to 4 away.
-_SLOPES = tuple((_kernel(np.arange(_TAPS) - _BEFORE - 1e-5)[_BEFORE + 1 :] / 1e-5).tolist())
+_SLOPES = tuple((_kernel(np.arange(_TAPS, dtype=np.float64) - _BEFORE - 1e-5)[_BEFORE + 1 :] / 1e-5).tolist())
 
 
 @formula
@@ -120,7 +121,18 @@ class Warp(Term):
 
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
         channel, own, errors = strongest_channel(values, sigma)
-        return (
-            f"{channel} is turned by {measured(own[0], errors[0])}°, magnified by {measured(own[1], errors[1])} %"
-            f" and sheared by {measured(np.hypot(*own[2:]), errors[2:].max())} % against the first"
-        )
+        size = "magnified" if own[1] > 0 else "shrunk"
+        parts = [
+            f"{verb} by {measured(amount, error)}{unit}"
+            for verb, amount, error, unit in (
+                ("turned", own[0], errors[0], "°"),
+                (size, abs(own[1]), errors[1], " %"),
+                ("stretched", own[2], errors[2], " %"),
+                ("sheared", own[3], errors[3], " %"),
+            )
+            if significant(amount, error)
+        ]
+        if not parts:
+            return ""
+        listed = " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
+        return f"{channel} is {listed} against the first"
