@@ -1,6 +1,7 @@
 """The estimator, written once for both devices as fused kernels between FFTs.
 
-`api` checks a request and describes it as a `Setup`. An `Engine` plans that setup for a number of
-problems at a time, and `batch` feeds engines. Inside an engine a scene model (`extended` or `point`)
-gives the misfit, its gradient and its curvature, and `optimiser` takes the steps.
+`api` checks a call and describes it as a `Setup`, which `runtime` plans and feeds in batches. `prepare`
+measures the images. `terms` declares the physical effects, `model` turns them into transfer functions, and
+`scenes` gives the cost, its gradient and its curvature. `search` takes the steps and chooses which terms to
+free, `trust` gives the error bars and the verdict, and `restore` the image. See docs/architecture.md.
 """
