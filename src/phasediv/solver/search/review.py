@@ -76,6 +76,14 @@ def _shows_fine_modes(slot: int, status: Array, rules: Rules) -> bool:
 
 
 @formula
+def _has_freed(status: Array, tests: Tests) -> bool:
+    found = False
+    for term in range(status.shape[0]):
+        found = found | ((status[term] == FREE) & (tests.count[term] > 0))
+    return found
+
+
+@formula
 def _go_finer(problem: int, unknowns: Unknowns, columns: Columns, tried: Array) -> None:
     """Terms mimic those that are missing, so all are freed together, and dropped again where they can be."""
     status, state = unknowns.status[problem], unknowns.state[problem]
@@ -132,6 +140,7 @@ def conclude_or_go_on(
     enough, last_level = tuned.CAL_TOL * count + ROUNDING * abs(state[at.COST]), state[at.LEVEL] == DETAIL
     linear = (
         not last_level
+        and (rounds > 0.0 or not _has_freed(status, rules.tests))  # a term's curvature is too rough to step by
         and step.promised < 0.5 * tuned.LINEAR_STEP * count
         and (step.length < _SLIGHT or step.promised < enough)
     )
