@@ -12,7 +12,7 @@ from phasediv.device import Array, formula, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
-from phasediv.solver.model.fit import FREE, Columns, Level, Unknowns, is_free
+from phasediv.solver.model.fit import FREE, NEUTRAL, Columns, Level, Unknowns, is_free
 from phasediv.solver.search.acceptance import ROUNDING
 from phasediv.solver.search.evidence import Tests, evidence_for
 from phasediv.solver.search.matrices import Inverses
@@ -35,6 +35,8 @@ class Rules(NamedTuple):
         There is a further level; and the user has asked for a term of it.
     learned, tried, correcting : (term,)
         1 for those whose prior is learned, that the last level begins with, and that act on the images.
+    mimic, trial : (term,)
+        The number of `Term.mimic`, or −1; and `Term.trial`.
     evidence : (slot, block, term)
     """
 
@@ -45,6 +47,8 @@ class Rules(NamedTuple):
     learned: Array
     tried: Array
     correcting: Array
+    mimic: Array
+    trial: Array
     tests: Tests
     evidence: Array
 
@@ -58,12 +62,18 @@ class Rules(NamedTuple):
         ]
         correcting = [span.term.stage is Stage.DATA and bool(span.owners) for span in layout.spans]
         wanted = any(span.level == DETAIL for name in setup.always for span in layout.named(name))
-        tables = (
-            level.space.table(marks, np.int32)
-            for marks in (learned, tried if tuned.TRY_ALL else learned, correcting)
+        names = [span.term.name for span in layout.spans]
+        mimic = [names.index(span.term.mimic) if span.term.mimic else -1 for span in layout.spans]
+        return cls(
+            layout.modes,
+            level.number < layout.levels[-1],
+            wanted,
+            setup.scene == "extended",
+            *(level.space.table(marks, np.int32) for marks in (learned, tried, correcting, mimic)),
+            level.space.table([span.term.trial for span in layout.spans]),
+            tests,
+            evidence,
         )
-        finer, extended = level.number < layout.levels[-1], setup.scene == "extended"
-        return cls._make([layout.modes, finer, wanted, extended, *tables, tests, evidence])
 
 
 @formula
@@ -84,11 +94,17 @@ def _has_freed(status: Array, tests: Tests) -> bool:
 
 
 @formula
-def _go_finer(problem: int, unknowns: Unknowns, columns: Columns, tried: Array) -> None:
+def _go_finer(problem: int, unknowns: Unknowns, columns: Columns, rules: Rules) -> None:
     """Terms mimic those that are missing, so all are freed together, and dropped again where they can be."""
     status, state = unknowns.status[problem], unknowns.state[problem]
     for term in range(status.shape[0]):
-        status[term] = max(status[term], FREE) if tried[term] else status[term]
+        mimicked = rules.mimic[term] >= 0 and status[max(rules.mimic[term], 0)] == FREE
+        if mimicked and status[term] == NEUTRAL and rules.tests.count[term] > 0:
+            status[term] = FREE
+            for frame in range(unknowns.x.shape[1]):
+                unknowns.x[problem, frame, rules.tests.start[term]] = rules.trial[term]
+    for term in range(status.shape[0]):
+        status[term] = max(status[term], FREE) if rules.tried[term] else status[term]
     for p in range(columns.order.shape[0]):
         if columns.order[p] > 0:
             unknowns.spread[problem, p] = tuned.FINE_START * columns.spread[p]
@@ -176,7 +192,7 @@ def conclude_or_go_on(
         )
         state[at.DAMPING] = _DAMPING * _EASING ** min(rounds, 6.0)
         if finer:
-            _go_finer(problem, unknowns, columns, rules.tried)
+            _go_finer(problem, unknowns, columns, rules)
         elif ending:
             state[at.LEVEL], state[at.CONVERGED] = at.DONE, 1.0 if converged else 0.0
         elif dispersion >= 2.0:

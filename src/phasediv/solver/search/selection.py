@@ -18,6 +18,7 @@ from phasediv.solver.search.trail import forget_cost
 from phasediv.solver.terms.term import DETAIL, INSTRUMENT
 
 _PASSES = {INSTRUMENT: 3, DETAIL: 6}  # changes in one review
+_LAST_ROUND = 5  # after it the choice stands, or two terms that mimic each other could take turns for ever
 _RELUCTANCE = 1.0  # evidence by which a free term must fall short to be dropped, so that none goes in and out
 _NEIGHBOURS = 4.0  # measured modes that the other orders are worth, in one order's prior
 _GUESS, _GUESS_WEIGHT = 0.25, 0.5  # the same for all orders: a share of the usual variance, and its worth
@@ -32,7 +33,7 @@ def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -
     """
     status, state, chosen, most = unknowns.status[problem], unknowns.state[problem], -1, 0.0
     for term in range(status.shape[0]):
-        if is_tested(tests, status, term):
+        if is_tested(tests, status, term) and state[at.ROUNDS] <= _LAST_ROUND:
             case = evidence_for(tests, evidence, term) - tests.needed[term]
             if status[term] == FREE:
                 resting = state[at.AT_REST] > 0.0 or state[at.GAIN] < tuned.RESTING_GAIN

@@ -54,6 +54,7 @@ class Obscuration(Term):
     largest = 0.9
     forward, derivative = staticmethod(_forward), staticmethod(_derivative)
     positive = True
+    mimic, trial = "illumination", 0.25**2
 
     def owners(self, setup: Setup) -> list[Owner]:
         return [] if any(view.optics.obscuration for view in setup.views) else [Owner()]
