@@ -284,6 +284,7 @@ def test_the_two_devices_agree(gpu, name):
     assert freed(on_cpu) == freed(on_gpu)
     np.testing.assert_array_equal(on_cpu.flags, on_gpu.flags)
     np.testing.assert_allclose(on_cpu.sigma, on_gpu.sigma, rtol=0.05)
+    np.testing.assert_allclose(on_cpu.misfit, on_gpu.misfit, rtol=0.02)
     assert (on_cpu.image - on_gpu.image).std() < 0.01 * on_cpu.image.std()
 
 

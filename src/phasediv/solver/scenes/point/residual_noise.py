@@ -34,7 +34,7 @@ def _residual(plane: _Plane, y: int, x: int) -> float:
 @formula
 def _rough_noise(plane: _Plane, radius: int, floor: float, growth: float) -> tuple[float, float]:
     """A step toward the variance floor + growth · light, from the twist in each square of four pixels."""
-    side, faint, bright = plane.weights.shape[0], m.cplx(1e-3, 1e-3), m.cplx(1.0, 1.0)
+    side, faint, bright = plane.weights.shape[0], m.cplx(0.0, 0.0), m.cplx(0.0, 0.0)
     for row, column in m.spread(radius, radius):
         twist, light, whole = 0.0, 0.0, True
         for corner in m.unrolled(4):
@@ -46,7 +46,7 @@ def _rough_noise(plane: _Plane, radius: int, floor: float, growth: float) -> tup
             share = floor / (floor + growth * light)
             ratio = m.cplx(twist * twist * share / floor, 1.0)
             faint, bright = faint + ratio * (share * share), bright + ratio * (1.0 - share) ** 2
-    faint, bright = m.team_sum(faint), m.team_sum(bright)
+    faint, bright = m.team_sum(faint) + m.cplx(1e-3, 1e-3), m.team_sum(bright) + m.cplx(1.0, 1.0)
     return max(floor * faint.real / faint.imag, _QUIETEST), growth * bright.real / bright.imag
 
 
