@@ -199,6 +199,7 @@ def test_a_pinned_array_may_be_changed_once_upload_returns(gpu):
 def test_an_array_may_die_during_another_librarys_capture(gpu, non_blocking):
     runtime, delay = gpu.xp.cuda.runtime, gpu.zeros(1, np.float32)
     values, target = gpu.xp.ones(4096, np.float32), gpu.xp.ones(4, np.float32)
+    gpu.synchronize()  # a non-blocking stream would not wait for the ones
     slowly_fill.bind(gpu, (1,), delay, 0.0, 5_000_000)()
     result = kernels.mean(values, 0)
     foreign = gpu.xp.cuda.Stream(non_blocking=non_blocking)  # never CuPy's current stream
