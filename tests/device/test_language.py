@@ -295,3 +295,21 @@ def test_the_cache_notices_whatever_a_kernel_reads_from_outside(monkeypatch):
     assert result(0, module) == base + 5
     monkeypatch.setitem(globals(), "first_above", replacement)
     assert result(0, module) == base + 105
+
+
+@map_kernel
+def within_square(y, x, radius, out):
+    down, across = y - 2 * radius, x - 2 * radius
+    out[y, x] = 0.0 if max(abs(down), abs(across)) > radius else 1.0
+
+
+@map_kernel
+def nested_sizes(i, a, b, c, out):
+    out[i, 0] = max(abs(a[i]), abs(b[i]))
+    out[i, 1] = min(abs(c[i]), a[i], b[i])
+
+
+def test_sizes_of_integers_inside_max_and_min(on):
+    agrees_with_python(on, within_square, (13, 13), 3, np.zeros((13, 13), np.float32))
+    a, b, c = np.random.default_rng(0).integers(-9, 10, (3, 200), np.int32)
+    agrees_with_python(on, nested_sizes, (200,), a, b, c, np.zeros((200, 2), np.int32))

@@ -14,7 +14,8 @@ from phasediv.device.compiler import primitives
 def _absolute(x: Any) -> Any:
     if m.is_complex(x):
         return m.hypot(x.real, x.imag)
-    return max(x, -x) if m.is_integer(x) else primitives.fabs(x)
+    # Not max(x, -x): inside another max, CUDA 13 loses a minus sign on sm_90.
+    return (-x if x < 0 else x) if m.is_integer(x) else primitives.fabs(x)
 
 
 def _where(condition: Any, left: Any, right: Any) -> Any:
