@@ -212,7 +212,14 @@ class Spectra:
             space.bind(_pack, self.plain.shape, *images, self.planes, self.images),
             space.device.fork(plain_branch, tapered_branch),
             space.bind(
-                _pool_jumps, (count, 2), self.down, self.across, *scales, pixels.view.channels, self.jumps, self.edge_variance
+                _pool_jumps,
+                (count, 2),
+                self.down,
+                self.across,
+                *scales,
+                pixels.view.channels,
+                self.jumps,
+                self.edge_variance,
             ),
             space.bind(
                 _normalise,

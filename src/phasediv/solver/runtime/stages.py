@@ -135,7 +135,8 @@ class Solver:
         ]
         if number != SEARCH:
             out = stages.outputs.arrays
-            self.verdict = Verdict(ErrorBars(self.optimiser.evidence, out), stages.search.trail.misfits, out)
+            trail = stages.search.trail
+            self.verdict = Verdict(ErrorBars(self.optimiser.evidence, trail.best, out), trail.misfits, out)
             self.descent = Descent(self.optimiser.newton, stages.search.trail, stages.fit.report[CORRECTED:])
 
     def evaluate(self, count: int, curvature: bool) -> tuple[list[Step], list[Step]]:

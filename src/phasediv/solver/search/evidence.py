@@ -64,6 +64,14 @@ def is_tested(tests: Tests, status: Array, term: int) -> bool:
 
 
 @formula
+def has_freed(tests: Tests, status: Array) -> bool:
+    found = False
+    for term in range(status.shape[0]):
+        found = found | ((status[term] == FREE) & (tests.count[term] > 0))
+    return found
+
+
+@formula
 def block_of(tests: Tests, term: int, frame: int, blocks: int) -> int:
     """In which a term is judged."""
     return frame if tests.by_frame[term] else blocks - 1

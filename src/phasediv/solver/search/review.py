@@ -14,7 +14,7 @@ from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import FREE, NEUTRAL, Columns, Level, Unknowns, is_free
 from phasediv.solver.search.acceptance import ROUNDING
-from phasediv.solver.search.evidence import Tests, evidence_for
+from phasediv.solver.search.evidence import Tests, evidence_for, has_freed
 from phasediv.solver.search.matrices import Inverses
 from phasediv.solver.search.newton import Vectors
 from phasediv.solver.search.stepping import propose, take_step
@@ -22,6 +22,7 @@ from phasediv.solver.search.trail import Trail, trail_of
 from phasediv.solver.terms.term import DETAIL, Stage
 
 _PATIENCE, _MOST_ROUNDS = 8, 14  # after the first, a term that goes in and out no longer holds up the end
+_DISPERSION_ROUND = 4  # by which the terms have taken up what they can
 _DAMPING, _EASING = 1e-3, 0.3  # in the first round, and from each to the next
 _SLIGHT = 0.05  # radians RMS: the longest step that is taken without a look at where it leads
 
@@ -86,14 +87,6 @@ def _shows_fine_modes(slot: int, status: Array, rules: Rules) -> bool:
 
 
 @formula
-def _has_freed(status: Array, tests: Tests) -> bool:
-    found = False
-    for term in range(status.shape[0]):
-        found = found | ((status[term] == FREE) & (tests.count[term] > 0))
-    return found
-
-
-@formula
 def _go_finer(problem: int, unknowns: Unknowns, columns: Columns, rules: Rules) -> None:
     """Terms mimic those that are missing, so all are freed together, and dropped again where they can be."""
     status, state = unknowns.status[problem], unknowns.state[problem]
@@ -120,10 +113,7 @@ def _dispersion(state: Array, determined: float) -> float:
     """
     first, last = state[at.FIRST_MISFIT], state[at.MISFIT]
     left = max(last - tuned.SUSPECT_MISFIT, 0.0) / max(first - 1.0, max(last - 1.0, 1e-3))
-    return float(
-        1.0
-        + tuned.DISTRUST * left * max(first / last - 1.0, 0.0) * 2.0 * state[at.COST] / max(determined, 1.0)
-    )
+    return float(1.0 + left * max(first / last - 1.0, 0.0) * 2.0 * state[at.COST] / max(determined, 1.0))
 
 
 @team_kernel
@@ -153,10 +143,13 @@ def conclude_or_go_on(
             determined += 1.0 - inverses.inverse[slot, frame, p, p] * inverses.penalty[slot, frame, p]
     count, determined = m.team_sum(count), m.team_sum(determined)
     step = propose(slot, state, inverses.inverse, rules.modes, vectors, trail.gradient)
-    enough, last_level = tuned.CAL_TOL * count + ROUNDING * abs(state[at.COST]), state[at.LEVEL] == DETAIL
+    enough, last_level = (
+        tuned.ROUND_TOLERANCE * count + ROUNDING * abs(state[at.COST]),
+        state[at.LEVEL] == DETAIL,
+    )
     linear = (
         not last_level
-        and (rounds > 0.0 or not _has_freed(status, rules.tests))  # a term's curvature is too rough to step by
+        and (rounds > 0.0 or not has_freed(rules.tests, status))  # a term's curvature is too rough to step by
         and step.promised < 0.5 * tuned.LINEAR_STEP * count
         and (step.length < _SLIGHT or step.promised < enough)
     )
@@ -170,7 +163,7 @@ def conclude_or_go_on(
         last_level
         and rules.extended
         and state[at.DISPERSION] == 1.0
-        and (converged or rounds >= tuned.DISTRUST_ROUND)
+        and (converged or rounds >= _DISPERSION_ROUND)
     ):
         dispersion = _dispersion(state, determined)
     unexplained = ready and state[at.MISFIT] > tuned.UNEXPLAINED_MISFIT

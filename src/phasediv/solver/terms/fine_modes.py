@@ -56,7 +56,9 @@ class FineModes(Term):
 
     def level_in(self, setup: Setup) -> int:
         """The low orders are seldom small. A search without them ends in a minimum that no term can leave."""
-        first = self.noll(setup)[:1] if setup.basis.noll and setup.fit_modes and FINE not in setup.fixed else ()
+        first = (
+            self.noll(setup)[:1] if setup.basis.noll and setup.fit_modes and FINE not in setup.fixed else ()
+        )
         return SEARCH if any(index_to_nm(j)[0] <= LAST_FIXED_ORDER for j in first) else self.level
 
     def noll(self, setup: Setup) -> tuple[int, ...]:

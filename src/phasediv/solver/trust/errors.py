@@ -2,6 +2,9 @@
 
 The weights hold the measured noise, so it is the inverse curvature, with every free term allowed for. Each
 term that is held adds what it would do to the modes if it were freed, times the probability that it is there.
+
+With terms free the cost is a curved valley, and the curvature at its floor understates the errors: the more,
+the wider they are, and the further the finest terms have moved the answer.
 """
 
 from typing import NamedTuple
@@ -13,11 +16,20 @@ from phasediv.device import maths as m
 from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import FREE, Unknowns
-from phasediv.solver.search.evidence import Evidence, Findings, Tests, block_of, evidence_for, is_tested
+from phasediv.solver.search.evidence import (
+    Evidence,
+    Findings,
+    Tests,
+    block_of,
+    evidence_for,
+    has_freed,
+    is_tested,
+)
 from phasediv.solver.search.matrices import Inverses
 from phasediv.solver.terms.term import DETAIL
 
 _MOST_TERMS = 32
+_MOST_BENDING = 2.0  # factor on the error bars
 
 
 class Units(NamedTuple):
@@ -25,6 +37,25 @@ class Units(NamedTuple):
 
     of_radian: Array
     overlap: Array
+
+
+class Allowances(NamedTuple):
+    """For what the curvature does not show.
+
+    Attributes
+    ----------
+    bias, travel
+        Shares of the wavefront, and of its distance from `searched`.
+    searched : (problem, frame, column)
+        Where the search ended.
+    order : (P,)
+        Above zero for fine modes.
+    """
+
+    bias: float
+    travel: float
+    searched: Array
+    order: Array
 
 
 class Wavefronts(NamedTuple):
@@ -61,7 +92,7 @@ def _write_wavefront(
     tests: Tests,
     found: Findings,
     units: Units,
-    widen: tuple[float, float],
+    allowances: Allowances,
     out: Wavefronts,
 ) -> None:
     chances = m.scratch(_MOST_TERMS)
@@ -74,12 +105,17 @@ def _write_wavefront(
             unknowns.state[problem, at.RUNS] > 0.0 and is_tested(tests, status, term) and status[term] < FREE
         )
         chances[term] = _probability(tests, found.evidence[slot], term, frame) if held else 0.0
-    size, noise, variance = 0.0, 0.0, 0.0
+    size, noise, travel, variance = 0.0, 0.0, 0.0, 0.0
     for i, j in m.spread(modes, modes):
         size += x[i] * x[j] * units.overlap[i, j]
         noise += (inverse[last, i, j] + (inverse[frame, i, j] if last > 0 else 0.0)) * units.overlap[i, j]
-    size = abs(m.team_sum(size))
-    widening = widen[0] ** 2 + widen[1] ** 2 * size / max(m.team_sum(noise), 1e-20)
+    searched, covariance = allowances.searched[problem, frame], out.covariance[problem, frame]
+    for p in range(m.lane(), inverse.shape[1], m.lanes()):
+        if p < modes or allowances.order[p] > 0:
+            travel += (x[p] - (searched[p] if p < searched.shape[0] else 0.0)) ** 2
+    size, travel = abs(m.team_sum(size)), m.team_sum(travel)
+    allowed = allowances.bias**2 * size + allowances.travel**2 * travel
+    widening = 1.0 + allowed / max(m.team_sum(noise), 1e-20)
     for i, j in m.spread(modes, modes):
         value = widening * (
             inverse[last, i, j]
@@ -94,13 +130,17 @@ def _write_wavefront(
             ):
                 value += chances[term] * (swept[p, i] * influence[p, j] + swept[p, j] * influence[p, i])
         variance += 0.5 * value * units.overlap[i, j]
-        out.covariance[problem, frame, i, j] = 0.5 * value * (units.of_radian[i] * units.of_radian[j])
+        covariance[i, j] = 0.5 * value * (units.of_radian[i] * units.of_radian[j])
+    variance, bending = m.team_sum(variance), 1.0
+    if has_freed(tests, status) or allowances.travel > 0.0:
+        bending = min(1.0 + variance / tuned.STRAIGHT_REACH**2, _MOST_BENDING**2)
+    for i, j in m.spread(modes, modes):
+        covariance[i, j] *= bending
         if i == j:
-            out.sigma[problem, frame, i] = m.sqrt(0.5 * abs(value)) * units.of_radian[i]
+            out.sigma[problem, frame, i] = m.sqrt(abs(covariance[i, j]))
             out.coefficients[problem, frame, i] = x[i] * units.of_radian[i]
-    variance = m.team_sum(variance)
     if m.lane() == 0:
-        out.size[problem, frame], out.error[problem, frame] = m.sqrt(size), m.sqrt(variance)
+        out.size[problem, frame], out.error[problem, frame] = m.sqrt(size), m.sqrt(bending * variance)
 
 
 @team_kernel
@@ -137,7 +177,7 @@ def _write_terms(
 class ErrorBars:
     """Writes the results of the problems that have just ended."""
 
-    def __init__(self, evidence: Evidence, out: dict[str, Array]) -> None:
+    def __init__(self, evidence: Evidence, searched: Array, out: dict[str, Array]) -> None:
         level = evidence.newton.level
         space, layout, basis, frames = (
             level.fit.space,
@@ -147,7 +187,8 @@ class ErrorBars:
         )
         assert len(layout.spans) <= _MOST_TERMS
         self.evidence, extended = evidence, layout.setup.scene == "extended"
-        self.widen = (tuned.BENT if extended and level.number == DETAIL else 1.0, tuned.MODEL_BIAS * extended)
+        travel = tuned.TRAVEL_SHARE * (level.number == DETAIL)
+        self.allowances = Allowances(tuned.MODEL_BIAS * extended, travel, searched, level.fit.columns.order)
         self.units = Units(
             space.table(1 / basis.rms), space.table(basis.overlap / np.outer(basis.rms, basis.rms))
         )
@@ -166,7 +207,7 @@ class ErrorBars:
     def steps(self, count: int) -> list[Step]:
         evidence, inverses, level = self.evidence, self.evidence.newton.inverses, self.evidence.newton.level
         fit, bind, ended = level.fit, level.space.bind, (level.evaluation.active, level.fit.unknowns)
-        found = (inverses, evidence.tests, evidence.findings, self.units, self.widen)
+        found = (inverses, evidence.tests, evidence.findings, self.units, self.allowances)
         variances = (inverses.inverse, evidence.tests, evidence.findings.variance)
         return [
             bind(_write_wavefront, (count, fit.setup.frames), *ended, *found, self.wavefronts, lanes=128),

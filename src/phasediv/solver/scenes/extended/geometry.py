@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from phasediv.errors import InputError
 from phasediv.optics import PupilGrid
-from phasediv.solver import tuned
 from phasediv.solver.model.grids import fast_side, quick_side, reach_of
 from phasediv.solver.setup import Setup, View
 from phasediv.solver.terms.fine_modes import FINE
@@ -78,7 +77,7 @@ def geometry_of(setup: Setup, view: View) -> Geometry:
         return PupilGrid((side, side), _CURVATURE_SAMPLING)
 
     # The later levels have one grid, so that either gives the same transfer functions for the restoration.
-    finer = pupil(max(samples, tuned.PER_ORDER * orders[DETAIL]))
+    finer = pupil(max(samples, 3 * orders[DETAIL]))
     return Geometry(
         sampling,
         padded,
@@ -86,6 +85,6 @@ def geometry_of(setup: Setup, view: View) -> Geometry:
         (finer if FINE in setup.stated else pupil(samples), finer, finer),
         tuple(map(curvature, orders)),
         field=field,
-        margin=tuned.MARGIN * min(sampling * max(2, reach / 2), side / 16),
-        ramp=tuned.RAMP * min(sampling * max(5, 1.25 * reach), side / 5),
+        margin=min(sampling * max(2, reach / 2), side / 16),
+        ramp=min(sampling * max(5, 1.25 * reach), side / 5),
     )

@@ -129,11 +129,8 @@ def _reweigh(
                 _around(expected, y, x, _AROUND, 0.0) + 1.0
             )
             variance = max(measured, 1.0 + tuned.LEAST_NOISE * (usual - 1.0))
-            variance += (tuned.KAPPA - 1.0) * (min(variance, usual) - 1.0)
-            variance *= (
-                max(tuned.COHERENT * coherence, 1.0) ** tuned.COHERENT_POWER
-                * unknowns.state[problem, at.DISPERSION]
-            )
+            variance += (tuned.MODEL_ERROR_WEIGHT - 1.0) * (min(variance, usual) - 1.0)
+            variance *= max(coherence, 1.0) * unknowns.state[problem, at.DISPERSION]
             noise = 1.0 + max(measured - _CHANCE * usual, 0.0)
             squared = (
                 max(1.0 - sizes.threshold * noise / power, _FAINTEST * (1.0 - sizes.threshold / power))
