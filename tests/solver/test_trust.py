@@ -125,14 +125,14 @@ def test_too_few_modes_are_made_up_by_finer_ones(device):
     np.testing.assert_allclose(result.misfit, 1, atol=0.25)
 
 
-def test_a_residual_that_no_term_may_explain_widens_the_error_bars(device):
-    images, truth = trials(4, size=96)
+def test_a_residual_that_held_fine_modes_may_have_left_is_a_doubt(device):
+    images, _ = trials(4, size=96)
     short, whole = (
         solve(images, Optics(), DEFOCUS, modes=last, fixed="all", device=device) for last in (6, 21)
     )
-    assert_honest(short, truth[:, :3], reliable=0)
     assert (short.misfit > 2).all()
-    assert (short.sigma > 2 * whole.sigma[:, :3]).all()
+    assert (short.flags & Doubt.RESIDUAL).all() and not short.reliable.any()
+    assert whole.reliable.all()
 
 
 def test_modes_that_were_left_out_do_not_take_the_others_beyond_their_error_bars(device):
@@ -166,7 +166,8 @@ def test_a_fit_that_runs_out_of_steps_says_so(device, monkeypatch):
         calibrate(plan, level)
 
     monkeypatch.setattr(Plan, "_calibrate", out_of_rounds)
-    result = solve(flawed_scene(TRUTH, Flaws(turn=1.0), size=96), Optics(), DEFOCUS, device=device)
+    images, unknown = flawed_scene(TRUTH, Flaws(diversity=1.2), size=96), {"value": 1, "sigma": 0.3}
+    result = solve(images, Optics(), DEFOCUS, instrument={"diversity": unknown}, device=device)
     assert_finite(result)
     assert result.flags & Doubt.NOT_CONVERGED
     assert "did not converge" in result.reason

@@ -64,10 +64,11 @@ def is_tested(tests: Tests, status: Array, term: int) -> bool:
 
 
 @formula
-def has_freed(tests: Tests, status: Array) -> bool:
+def any_free(marks: Array, status: Array) -> bool:
+    """Whether the data have freed a term that has a mark above zero."""
     found = False
     for term in range(status.shape[0]):
-        found = found | ((status[term] == FREE) & (tests.count[term] > 0))
+        found = found | ((status[term] == FREE) & (marks[term] > 0))
     return found
 
 

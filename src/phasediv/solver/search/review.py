@@ -14,7 +14,7 @@ from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import FREE, NEUTRAL, Columns, Level, Unknowns, is_free
 from phasediv.solver.search.acceptance import ROUNDING
-from phasediv.solver.search.evidence import Tests, evidence_for, has_freed
+from phasediv.solver.search.evidence import Tests, any_free, evidence_for
 from phasediv.solver.search.matrices import Inverses
 from phasediv.solver.search.newton import Vectors
 from phasediv.solver.search.stepping import propose, take_step
@@ -34,8 +34,9 @@ class Rules(NamedTuple):
     ----------
     finer, wanted
         There is a further level; and the user has asked for a term of it.
-    learned, tried, correcting : (term,)
-        1 for those whose prior is learned, that the last level begins with, and that act on the images.
+    learned, tried, correcting, rough : (term,)
+        1 for those whose prior is learned, that the last level begins with, that act on the images, and
+        whose curvature is too rough to step by.
     mimic, trial : (term,)
         The number of `Term.mimic`, or −1; and `Term.trial`.
     evidence : (slot, block, term)
@@ -48,6 +49,7 @@ class Rules(NamedTuple):
     learned: Array
     tried: Array
     correcting: Array
+    rough: Array
     mimic: Array
     trial: Array
     tests: Tests
@@ -55,7 +57,7 @@ class Rules(NamedTuple):
 
     @classmethod
     def of(cls, level: Level, tests: Tests, evidence: Array) -> "Rules":
-        layout, setup = level.fit.layout, level.fit.setup
+        layout, setup, table = level.fit.layout, level.fit.setup, level.space.table
         learned = [span.term.reported and any(p.order for p in span.parameters) for span in layout.spans]
         tried = [
             s.term.reported and not s.term.positive and s.term.name not in setup.fixed and s.end > s.start
@@ -63,6 +65,7 @@ class Rules(NamedTuple):
         ]
         correcting = [span.term.stage is Stage.DATA and bool(span.owners) for span in layout.spans]
         wanted = any(span.level == DETAIL for name in setup.always for span in layout.named(name))
+        rough = [span.term.reported and span.term.stage is Stage.PUPIL for span in layout.spans]
         names = [span.term.name for span in layout.spans]
         mimic = [names.index(span.term.mimic) if span.term.mimic else -1 for span in layout.spans]
         return cls(
@@ -70,8 +73,12 @@ class Rules(NamedTuple):
             level.number < layout.levels[-1],
             wanted,
             setup.scene == "extended",
-            *(level.space.table(marks, np.int32) for marks in (learned, tried, correcting, mimic)),
-            level.space.table([span.term.trial for span in layout.spans]),
+            table(learned, np.int32),
+            table(tried, np.int32),
+            table(correcting, np.int32),
+            table(rough, np.int32),
+            table(mimic, np.int32),
+            table([span.term.trial for span in layout.spans]),
             tests,
             evidence,
         )
@@ -149,7 +156,7 @@ def conclude_or_go_on(
     )
     linear = (
         not last_level
-        and (rounds > 0.0 or not has_freed(rules.tests, status))  # a term's curvature is too rough to step by
+        and (rounds > 0.0 or not any_free(rules.rough, status))
         and step.promised < 0.5 * tuned.LINEAR_STEP * count
         and (step.length < _SLIGHT or step.promised < enough)
     )

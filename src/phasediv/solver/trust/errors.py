@@ -20,13 +20,13 @@ from phasediv.solver.search.evidence import (
     Evidence,
     Findings,
     Tests,
+    any_free,
     block_of,
     evidence_for,
-    has_freed,
     is_tested,
 )
 from phasediv.solver.search.matrices import Inverses
-from phasediv.solver.terms.term import DETAIL
+from phasediv.solver.terms.term import DETAIL, SEARCH
 
 _MOST_TERMS = 32
 _MOST_BENDING = 2.0  # factor on the error bars
@@ -50,12 +50,15 @@ class Allowances(NamedTuple):
         Where the search ended.
     order : (P,)
         Above zero for fine modes.
+    bending : (term,)
+        1 for those that bend the valley. A burst's many frames pin them down, so it has none.
     """
 
     bias: float
     travel: float
     searched: Array
     order: Array
+    bending: Array
 
 
 class Wavefronts(NamedTuple):
@@ -132,7 +135,7 @@ def _write_wavefront(
         variance += 0.5 * value * units.overlap[i, j]
         covariance[i, j] = 0.5 * value * (units.of_radian[i] * units.of_radian[j])
     variance, bending = m.team_sum(variance), 1.0
-    if has_freed(tests, status) or allowances.travel > 0.0:
+    if any_free(allowances.bending, status):
         bending = min(1.0 + variance / tuned.STRAIGHT_REACH**2, _MOST_BENDING**2)
     for i, j in m.spread(modes, modes):
         covariance[i, j] *= bending
@@ -188,7 +191,10 @@ class ErrorBars:
         assert len(layout.spans) <= _MOST_TERMS
         self.evidence, extended = evidence, layout.setup.scene == "extended"
         travel = tuned.TRAVEL_SHARE * (level.number == DETAIL)
-        self.allowances = Allowances(tuned.MODEL_BIAS * extended, travel, searched, level.fit.columns.order)
+        bending = space.table([span.level != SEARCH and frames == 1 for span in layout.spans], np.int32)
+        self.allowances = Allowances(
+            tuned.MODEL_BIAS * extended, travel, searched, level.fit.columns.order, bending
+        )
         self.units = Units(
             space.table(1 / basis.rms), space.table(basis.overlap / np.outer(basis.rms, basis.rms))
         )
