@@ -1,10 +1,19 @@
+import re
 from importlib.util import find_spec
 
 import pytest
 from support.gpu_build import compiled_for_gpu
+from support.open_faults import OPEN_FAULTS
 
 from phasediv.device import resolve_device
 from phasediv.device.choice import gpu_problem
+
+
+def pytest_collection_modifyitems(items):
+    reasons = {name: reason for reason, names in OPEN_FAULTS.items() for name in names}
+    for item in items:
+        if reason := reasons.get(re.sub(r"\[[cg]pu\]|[cg]pu-|-[cg]pu", "", item.name)):
+            item.add_marker(pytest.mark.xfail(reason=reason, raises=AssertionError))
 
 
 @pytest.fixture(params=["cpu", "gpu"])

@@ -31,6 +31,7 @@ from phasediv.solver.terms.term import (
 
 FINE = "fine_modes"
 _TESTED = 15  # modes
+_LAST_SEARCHED = 10  # Noll: up to coma and trefoil
 _LAST_ORDER = {False: 14, True: 9}  # by whether it is a burst, in which every frame has its own
 
 
@@ -59,7 +60,7 @@ class FineModes(Term):
         first = (
             self.noll(setup)[:1] if setup.basis.noll and setup.fit_modes and FINE not in setup.fixed else ()
         )
-        return SEARCH if any(index_to_nm(j)[0] <= LAST_FIXED_ORDER for j in first) else self.level
+        return SEARCH if any(j <= _LAST_SEARCHED for j in first) else self.level
 
     def noll(self, setup: Setup) -> tuple[int, ...]:
         every = fine_noll(setup.basis, setup.frames > 1)

@@ -38,6 +38,8 @@ class Checks(NamedTuple):
         1 for those that the user said were not there.
     defocused : (J + 1,)
         With the modes and then 1: how much more squared phase the defocused channel has than the focused.
+    largest : (P,)
+        A term beyond it has run away.
     doubts
         Those that hold whatever the images are.
     most_misfit
@@ -46,6 +48,7 @@ class Checks(NamedTuple):
 
     promised: Array
     defocused: Array
+    largest: Array
     doubts: int
     most_misfit: float
 
@@ -69,6 +72,7 @@ def _checks(fit: Fit) -> Checks:
     return Checks(
         table(promised, np.int32),
         table(_excess_phase(fit.setup)),
+        table(np.array([span.term.largest for span in fit.layout.spans])[fit.layout.term_of]),
         0 if fit.setup.signed else _AMBIGUOUS,
         tuned.UNEXPLAINED_MISFIT if FINE in fit.setup.fixed else np.inf,
     )
@@ -84,6 +88,8 @@ def _slips(x: Array, status: Array, checks: Checks) -> int:
             excess += checks.defocused[j] * x[frame, j]
     for term in range(status.shape[0]):
         found = _MISALIGNED if checks.promised[term] and status[term] >= FREE else found
+    for p in range(checks.largest.shape[0]):
+        found = found | (_NOT_CONVERGED if abs(x[0, p]) > checks.largest[p] else 0)
     return found + (_SWAPPED if excess < 0.0 else 0)
 
 
