@@ -41,7 +41,7 @@ def draw_flaws(random, point, channels):
     }
     rare = {"obscuration": {"obscuration": uniform(0.05, 0.35)}, "spiders": {"spiders": 4}}
     if point:
-        kinds |= {"bead": {"bead": uniform(0, 3)}, "jitter": {"jitter": tuple(uniform(0, 1, 2))}}
+        kinds |= {"bead": {"bead": uniform(0.5, 3)}, "jitter": {"jitter": tuple(uniform(0, 1, 2))}}
         rare["steps"] = {"steps": tuple(normal(0, 0.03, channels) * (channels > 3))}
     else:
         kinds["warp"] = {
