@@ -378,6 +378,15 @@ def test_restoring_with_a_result_uses_its_terms(device):
     )
 
 
+def test_one_defocused_channel_is_restored_with_the_fitted_defocus(device):
+    result, image = solved("extended", DEFOCUSED.flaws, device), images_of("extended", DEFOCUSED.flaws)[1:]
+    found, stated, true = (
+        restore(image, Optics(), [factor * DEFOCUS[1]], given, device=device)[INNER]
+        for factor, given in ((1, result), (1, TRUTH), (DEFOCUSED.true, TRUTH))
+    )
+    assert image_error(found, true) < 0.3 * image_error(stated, true)
+
+
 def test_a_bead_whose_light_spills_past_the_frame_is_solved(device):
     planes = (-9.0, -4.5, 0.0, 4.5, 9.0)
     images = flawed_star(TRUTH, Flaws(bead=2.5), planes, size=48)

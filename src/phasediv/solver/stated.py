@@ -73,7 +73,8 @@ def with_stated(
     setup: Setup, stated: Stated, leading: tuple[int, ...]
 ) -> tuple[Setup, NDArray[np.float32] | None]:
     """The setup, and (*leading, 2, frame, P) values and errors. Terms it has no use for are passed over."""
-    names = frozenset(stated) & layout_of(setup).instrument.keys() if stated else ()
+    given = frozenset(stated)
+    names = given & layout_of(replace(setup, stated=given)).instrument.keys() if stated else ()
     if not names:
         return setup, None
     setup = replace(setup, stated=frozenset(names))
