@@ -1,5 +1,7 @@
 """From the unknowns to each image's transfer function, and a gradient's way back."""
 
+from collections.abc import Sequence
+
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.optics import PupilGrid
@@ -119,7 +121,8 @@ class Propagation:
         self.waves = space.planes(pupils.images, pupils.colours, *grid.shape)
         self.slopes = level.space.array(*pupils.fields.values.shape[1:], dtype=pupils.fields.values.dtype)
 
-    def forward(self, active: Array, count: int) -> list[Step]:
+    def forward(self, active: Array, count: int, unfiltered: Sequence[Step] = ()) -> list[Step]:
+        """`unfiltered` steps see the transfer functions of the pupil alone."""
         space, pupils, waves = self.level.fit.space, self.pupils, flat(self.waves)
         return [
             pupils.step(active, count),
@@ -127,16 +130,18 @@ class Propagation:
             space.transform(self.waves, count),
             space.bind(_intensity, (count, *self.transfer.shape[1:]), self.waves, self.transfer),
             space.transform(self.transfer, count),
+            *unfiltered,
             *self.filters.forward(active, count, self.transfer),
         ]
 
-    def backward(self, slopes: Array, count: int) -> list[Step]:
+    def backward(self, slopes: Array, count: int, unfiltered: Sequence[Step] = ()) -> list[Step]:
         """Turns the cost's packed slopes along the transfer functions into the view's gradient."""
         fit, space, pupils, found = self.level.fit, self.level.fit.space, self.pupils, self.level.evaluation
         at_samples = (pupils.pixel, flat(self.waves), pupils.fields.values, self.slopes)
         along_terms = (found, fit.unknowns.x, self.view, pupils.tables, pupils.fields, self.slopes)
         return [
             *self.filters.backward(count, self.transfer, slopes),
+            *unfiltered,
             space.transform(slopes, count, inverse=True),
             space.bind(_weigh_waves, (count, pupils.images, *self.waves.shape[3:]), slopes, self.waves),
             space.transform(self.waves, count, inverse=True),

@@ -136,7 +136,7 @@ class Solver:
         if number != SEARCH:
             out = stages.outputs.arrays
             trail = stages.search.trail
-            self.verdict = Verdict(ErrorBars(self.optimiser.evidence, trail.best, out), trail.misfits, out)
+            self.verdict = Verdict(ErrorBars(self.optimiser.evidence, out), trail.misfits, out)
             self.descent = Descent(self.optimiser.newton, stages.search.trail, stages.fit.report[CORRECTED:])
 
     def evaluate(self, count: int, curvature: bool) -> tuple[list[Step], list[Step]]:
@@ -170,9 +170,9 @@ class Solver:
             export = level.space.bind(_export, (count,), level.evaluation, level.fit.unknowns.state, *out)
             return [*steps, fork(*self.evaluate(count, slopes.curvature)), export, deal]
         gradient, curvature = self.evaluate(count, True)
-        steps += [
-            fork(gradient, curvature + self.optimiser.newton.inversion(active, count, phase is Phase.SEARCH))
-        ]
+        curvature += self.optimiser.newton.inversion(active, count, phase is Phase.SEARCH)
+        between = [step for model in self.models for step in model.after_inversion(count)]
+        steps += [*curvature, *between, *gradient] if between else [fork(gradient, curvature)]
         steps += self.optimiser.advance(
             count, self.coupling.refinement(count) if self.models[0].coupled else []
         )

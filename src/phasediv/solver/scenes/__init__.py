@@ -27,6 +27,9 @@ class Model(Protocol):
     def whole_curvature(self, count: int) -> list[Step]:
         """For the first view, once all have added theirs."""
 
+    def after_inversion(self, count: int) -> list[Step]:
+        """What the cost needs from the inverse curvature. With any such step, the cost waits for it."""
+
     def finish(self, out: dict[str, Array], corrected: bool) -> list[Step]:
         """Writes the restored image, and all else that only this kind of scene knows."""
 

@@ -107,6 +107,9 @@ class PooledModel:
     def correct(self, problems: Array, count: int) -> list[Step]:
         return []
 
+    def after_inversion(self, count: int) -> list[Step]:
+        return []
+
     def whole_curvature(self, count: int) -> list[Step]:
         return []
 

@@ -20,22 +20,19 @@ from phasediv.solver.terms.layout import Span
 from phasediv.solver.terms.term import DETAIL, MOST_TESTED, SEARCH
 
 _SIDE = MOST_TESTED + 1
-_BROKEN_PROMISE = 8.0  # the evidence that it takes to free what the user promised was not there
+_PROMISE_LOG_ODDS = -7.0  # of what the user promised was not there
+_USUAL_WEIGHT = 1.5  # tested terms that the usual share of flaws is worth
 _ONE_FRAME = 5.0  # the most that one frame of a burst counts for, since it may only have lost its way
 
 
 class Tests(NamedTuple):
-    """Tables by term. One that is not tested has no columns here.
-
-    `needed` is the evidence that frees it, and `log_odds` those of the flaw before any data are seen.
-    """
+    """Tables by term. One that is not tested has no columns here. The user has `promised` some away."""
 
     start: Array
     count: Array
     by_frame: Array
     positive: Array
-    needed: Array
-    log_odds: Array
+    promised: Array
 
 
 class Findings(NamedTuple):
@@ -87,6 +84,29 @@ def evidence_for(tests: Tests, evidence: Array, term: int) -> float:
     for frame in range(last):
         total += min(max(evidence[frame, term], -_ONE_FRAME), _ONE_FRAME)
     return total
+
+
+@formula
+def chance_of(log_odds: float) -> float:
+    return float(1.0 / (1.0 + m.exp(min(-log_odds, 30.0))))
+
+
+@formula
+def flaw_odds(tests: Tests, status: Array, evidence: Array) -> float:
+    """The log-odds of any one flaw, before its own test. Flaws come together, so each makes others likelier."""
+    log_odds = tuned.PRIOR_LOG_ODDS
+    for _ in range(3):
+        flawed, tested = _USUAL_WEIGHT * chance_of(tuned.PRIOR_LOG_ODDS), _USUAL_WEIGHT
+        for term in range(status.shape[0]):
+            if is_tested(tests, status, term) and not tests.promised[term]:
+                flawed, tested = flawed + chance_of(evidence_for(tests, evidence, term) + log_odds), tested + 1.0
+        log_odds = max(m.log(flawed / (tested - flawed)), tuned.PRIOR_LOG_ODDS)
+    return log_odds
+
+
+@formula
+def odds_before(tests: Tests, term: int, of_flaws: float) -> float:
+    return _PROMISE_LOG_ODDS if tests.promised[term] else of_flaws
 
 
 @map_kernel
@@ -229,10 +249,7 @@ class Evidence:
             space.table([_count(level, span) for span in spans], np.int32),
             space.table([span.term.by_frame for span in spans], np.int32),
             space.table([span.term.positive for span in spans], np.int32),
-            space.table(
-                [tuned.FREEING_EVIDENCE if span.term.reported else _BROKEN_PROMISE for span in spans]
-            ),
-            space.table([tuned.PRIOR_LOG_ODDS if span.term.reported else -_BROKEN_PROMISE for span in spans]),
+            space.table([not span.term.reported and span.level != SEARCH for span in spans], np.int32),
         )
         self.gradient = space.array(blocks, columns)
         self.findings = Findings(

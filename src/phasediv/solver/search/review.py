@@ -89,7 +89,7 @@ def _shows_fine_modes(slot: int, status: Array, rules: Rules) -> bool:
     found = False
     for term in range(status.shape[0]):
         if rules.learned[term] and status[term] == FREE and rules.tests.count[term] > 0:
-            found = evidence_for(rules.tests, rules.evidence[slot], term) > rules.tests.needed[term]
+            found = evidence_for(rules.tests, rules.evidence[slot], term) > tuned.FREEING_LOG_ODDS - tuned.PRIOR_LOG_ODDS
     return found
 
 

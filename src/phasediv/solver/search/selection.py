@@ -11,7 +11,7 @@ from phasediv.device import maths as m
 from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import FREE, HELD, Columns, Evaluation, Unknowns, is_free
-from phasediv.solver.search.evidence import Evidence, Tests, evidence_for, is_tested
+from phasediv.solver.search.evidence import Evidence, Tests, evidence_for, flaw_odds, is_tested, odds_before
 from phasediv.solver.search.matrices import Inverses
 from phasediv.solver.search.prior import departure
 from phasediv.solver.search.trail import forget_cost
@@ -19,7 +19,6 @@ from phasediv.solver.terms.term import DETAIL, INSTRUMENT
 
 _PASSES = {INSTRUMENT: 3, DETAIL: 6}  # changes in one review
 _LAST_ROUND = 5  # after it the choice stands, or two terms that mimic each other could take turns for ever
-_RELUCTANCE = 1.0  # evidence by which a free term must fall short to be dropped, so that none goes in and out
 _NEIGHBOURS = 4.0  # measured modes that the other orders are worth, in one order's prior
 _GUESS, _GUESS_WEIGHT = 0.25, 0.5  # the same for all orders: a share of the usual variance, and its worth
 _LONGEST, _SETTLED = 2.0, 1.4  # ratio between one estimate of a prior's scale and the next
@@ -32,9 +31,10 @@ def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -
     Far from the answer a parabola is a poor guide, so a term that has moved is kept until the fit rests.
     """
     status, state, chosen, most = unknowns.status[problem], unknowns.state[problem], -1, 0.0
+    of_flaws = flaw_odds(tests, status, evidence)
     for term in range(status.shape[0]):
         if is_tested(tests, status, term) and state[at.ROUNDS] <= _LAST_ROUND:
-            case = evidence_for(tests, evidence, term) - tests.needed[term]
+            case = evidence_for(tests, evidence, term) + odds_before(tests, term, of_flaws)
             if status[term] == FREE:
                 resting = state[at.AT_REST] > 0.0 or state[at.GAIN] < tuned.RESTING_GAIN
                 movable = resting or (
@@ -42,9 +42,11 @@ def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -
                     and state[at.ROUNDS] > 0.0
                     and departure(unknowns, problem, 0, tests.start[term]) == 0.0
                 )
-                case = -case - _RELUCTANCE if movable else 0.0
-            elif case > 0.0 and tests.needed[term] > tuned.FREEING_EVIDENCE:
-                return term  # a broken promise, which would otherwise lose to the terms that mimic it
+                case = -case - tuned.DROP if movable else 0.0
+            else:
+                case -= tuned.FREEING_LOG_ODDS
+                if case > 0.0 and tests.promised[term]:
+                    return term  # a broken promise, which would otherwise lose to the terms that mimic it
             chosen, most = (term, case) if case > most else (chosen, most)
     return chosen
 

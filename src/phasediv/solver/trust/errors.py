@@ -3,8 +3,8 @@
 The weights hold the measured noise, so it is the inverse curvature, with every free term allowed for. Each
 term that is held adds what it would do to the modes if it were freed, times the probability that it is there.
 
-With terms free the cost is a curved valley, and the curvature at its floor understates the errors: the more,
-the wider they are, and the further the finest terms have moved the answer.
+The curvature holds only the first order in the phase that is still unknown. The second order, which is in
+proportion to that phase's variance, is fitted as if it were the wavefront's, and adds an error of its own.
 """
 
 from typing import NamedTuple
@@ -20,16 +20,16 @@ from phasediv.solver.search.evidence import (
     Evidence,
     Findings,
     Tests,
-    any_free,
     block_of,
+    chance_of,
     evidence_for,
+    flaw_odds,
     is_tested,
+    odds_before,
 )
 from phasediv.solver.search.matrices import Inverses
-from phasediv.solver.terms.term import DETAIL, SEARCH
 
 _MOST_TERMS = 32
-_MOST_BENDING = 2.0  # factor on the error bars
 
 
 class Units(NamedTuple):
@@ -40,25 +40,10 @@ class Units(NamedTuple):
 
 
 class Allowances(NamedTuple):
-    """For what the curvature does not show.
-
-    Attributes
-    ----------
-    bias, travel
-        Shares of the wavefront, and of its distance from `searched`.
-    searched : (problem, frame, column)
-        Where the search ended.
-    order : (P,)
-        Above zero for fine modes.
-    bending : (term,)
-        1 for those that bend the valley. A burst's many frames pin them down, so it has none.
-    """
+    """For what the curvature does not show: a share of the wavefront; and (P,) above zero for fine modes."""
 
     bias: float
-    travel: float
-    searched: Array
     order: Array
-    bending: Array
 
 
 class Wavefronts(NamedTuple):
@@ -77,12 +62,11 @@ def has_ended(active: Array, state: Array, slot: int) -> bool:
 
 
 @formula
-def _probability(tests: Tests, evidence: Array, term: int, frame: int) -> float:
+def _probability(tests: Tests, status: Array, evidence: Array, term: int, frame: int) -> float:
     """That a held term is there. One frame's own evidence counts for that frame."""
     own = evidence[block_of(tests, term, frame, evidence.shape[0]), term]
-    return float(
-        1.0 / (1.0 + m.exp(min(-max(own, evidence_for(tests, evidence, term)) - tests.log_odds[term], 30.0)))
-    )
+    before = odds_before(tests, term, flaw_odds(tests, status, evidence))
+    return chance_of(max(own, evidence_for(tests, evidence, term)) + before)
 
 
 @team_kernel
@@ -107,18 +91,16 @@ def _write_wavefront(
         held = (
             unknowns.state[problem, at.RUNS] > 0.0 and is_tested(tests, status, term) and status[term] < FREE
         )
-        chances[term] = _probability(tests, found.evidence[slot], term, frame) if held else 0.0
-    size, noise, travel, variance = 0.0, 0.0, 0.0, 0.0
+        chances[term] = _probability(tests, status, found.evidence[slot], term, frame) if held else 0.0
+    size, noise, unknown, variance = 0.0, 0.0, 0.0, 0.0
     for i, j in m.spread(modes, modes):
         size += x[i] * x[j] * units.overlap[i, j]
         noise += (inverse[last, i, j] + (inverse[frame, i, j] if last > 0 else 0.0)) * units.overlap[i, j]
-    searched, covariance = allowances.searched[problem, frame], out.covariance[problem, frame]
-    for p in range(m.lane(), inverse.shape[1], m.lanes()):
-        if p < modes or allowances.order[p] > 0:
-            travel += (x[p] - (searched[p] if p < searched.shape[0] else 0.0)) ** 2
-    size, travel = abs(m.team_sum(size)), m.team_sum(travel)
-    allowed = allowances.bias**2 * size + allowances.travel**2 * travel
-    widening = 1.0 + allowed / max(m.team_sum(noise), 1e-20)
+    for p in range(modes + m.lane(), inverse.shape[1], m.lanes()):
+        unknown += inverse[frame, p, p] if allowances.order[p] > 0 else 0.0
+    size, noise, covariance = abs(m.team_sum(size)), m.team_sum(noise), out.covariance[problem, frame]
+    allowed = allowances.bias**2 * size + (tuned.SECOND_ORDER * (noise + m.team_sum(unknown))) ** 2
+    widening = 1.0 + allowed / max(noise, 1e-20)
     for i, j in m.spread(modes, modes):
         value = widening * (
             inverse[last, i, j]
@@ -134,16 +116,12 @@ def _write_wavefront(
                 value += chances[term] * (swept[p, i] * influence[p, j] + swept[p, j] * influence[p, i])
         variance += 0.5 * value * units.overlap[i, j]
         covariance[i, j] = 0.5 * value * (units.of_radian[i] * units.of_radian[j])
-    variance, bending = m.team_sum(variance), 1.0
-    if any_free(allowances.bending, status):
-        bending = min(1.0 + variance / tuned.STRAIGHT_REACH**2, _MOST_BENDING**2)
-    for i, j in m.spread(modes, modes):
-        covariance[i, j] *= bending
         if i == j:
             out.sigma[problem, frame, i] = m.sqrt(abs(covariance[i, j]))
             out.coefficients[problem, frame, i] = x[i] * units.of_radian[i]
+    variance = m.team_sum(variance)
     if m.lane() == 0:
-        out.size[problem, frame], out.error[problem, frame] = m.sqrt(size), m.sqrt(bending * variance)
+        out.size[problem, frame], out.error[problem, frame] = m.sqrt(size), m.sqrt(variance)
 
 
 @team_kernel
@@ -180,7 +158,7 @@ def _write_terms(
 class ErrorBars:
     """Writes the results of the problems that have just ended."""
 
-    def __init__(self, evidence: Evidence, searched: Array, out: dict[str, Array]) -> None:
+    def __init__(self, evidence: Evidence, out: dict[str, Array]) -> None:
         level = evidence.newton.level
         space, layout, basis, frames = (
             level.fit.space,
@@ -190,11 +168,7 @@ class ErrorBars:
         )
         assert len(layout.spans) <= _MOST_TERMS
         self.evidence, extended = evidence, layout.setup.scene == "extended"
-        travel = tuned.TRAVEL_SHARE * (level.number == DETAIL)
-        bending = space.table([span.level != SEARCH and frames == 1 for span in layout.spans], np.int32)
-        self.allowances = Allowances(
-            tuned.MODEL_BIAS * extended, travel, searched, level.fit.columns.order, bending
-        )
+        self.allowances = Allowances(tuned.MODEL_BIAS * extended, level.fit.columns.order)
         self.units = Units(
             space.table(1 / basis.rms), space.table(basis.overlap / np.outer(basis.rms, basis.rms))
         )

@@ -14,7 +14,6 @@ from phasediv.solver.result import Doubt
 from phasediv.solver.search.restarts import stands_out
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms.fine_modes import FINE
-from phasediv.solver.terms.term import SEARCH
 from phasediv.solver.trust.errors import ErrorBars, Wavefronts, has_ended
 
 _NO_SIGNAL, _NOT_CONVERGED, _RESIDUAL = int(Doubt.NO_SIGNAL), int(Doubt.NOT_CONVERGED), int(Doubt.RESIDUAL)
@@ -66,11 +65,10 @@ def _excess_phase(setup: Setup) -> np.ndarray:
     return np.append(2 * (modes * apart) @ weights, np.ptp(powers))
 
 
-def _checks(fit: Fit) -> Checks:
-    promised = [not span.term.reported and span.level != SEARCH for span in fit.layout.spans]
+def _checks(fit: Fit, promised: Array) -> Checks:
     table = fit.space.table
     return Checks(
-        table(promised, np.int32),
+        promised,
         table(_excess_phase(fit.setup)),
         table(np.array([span.term.largest for span in fit.layout.spans])[fit.layout.term_of]),
         0 if fit.setup.signed else _AMBIGUOUS,
@@ -141,7 +139,7 @@ class Verdict:
 
     def __init__(self, errors: ErrorBars, misfits: Array, out: dict[str, Array]) -> None:
         self.errors, self.level = errors, errors.evidence.newton.level
-        self.given = (misfits, errors.wavefronts, _checks(self.level.fit), (out["flags"], out["reliable"]))
+        self.given = (misfits, errors.wavefronts, _checks(self.level.fit, errors.evidence.tests.promised), (out["flags"], out["reliable"]))
 
     def steps(self, count: int) -> list[Step]:
         level, grid = self.level, (count, self.level.fit.setup.frames)

@@ -249,6 +249,7 @@ class Curvature:
             (*in_pupil, *objective.propagation.filters.terms, *objective.corrections.terms),
         )
         self.rows = space.array(fit.setup.frames, level.columns, count, pupils.channels, dtype=np.complex64)
+        self.real_rows = self.rows.view(np.float32).reshape(*self.rows.shape[:3], 2 * count * pupils.channels)
 
     def gather_signal(self, problems: Array, count: int) -> list[Step]:
         return self.binning.steps(problems, count, self.objective.weights.weighed.signal)
@@ -261,11 +262,8 @@ class Curvature:
             self.nodes,
         )
         found, unknowns, bind = level.evaluation, level.fit.unknowns, level.space.bind
-        capacity, frames, columns, length, channels = self.rows.shape
-        filters, real_rows = (
-            self.objective.propagation.filters.terms,
-            self.rows.view(np.float32).reshape(capacity, frames, columns, -1),
-        )
+        frames, columns, length, channels = self.rows.shape[1:]
+        filters = self.objective.propagation.filters.terms
         made = (compiled_in(channels), self.rows, links.rows.view(np.complex64) if frames > 1 else None)
         return [
             weights.expectation(found, count),  # here it is off the critical path
@@ -282,7 +280,7 @@ class Curvature:
                 *made,
             ),
             self.coupling.newton.products.step(
-                count, real_rows, nodes.used[1], found.normal, add=weights.spectra.index > 0
+                count, self.real_rows, nodes.used[1], found.normal, add=weights.spectra.index > 0
             ),
         ]
 

@@ -210,7 +210,8 @@ class Objective:
         self.propagation = Propagation(level, spectra.index, grid, spectra.noise.gain, transfer, steps)
         self.corrections = Corrections(level, spectra.index, geometry.padded, spectra.images)
 
-    def steps(self, count: int) -> list[Step]:
+    def steps(self, count: int, further: tuple[list[Step], list[Step]]) -> list[Step]:
+        """`further` steps work on the unfiltered transfer functions, and on the slopes along those."""
         weights, propagation, planes = self.weights, self.propagation, self.scratch.working
         spectra, fit, found = weights.spectra, self.level.fit, self.level.evaluation
         space, geometry = fit.space, spectra.window.geometry
@@ -223,14 +224,14 @@ class Objective:
         )
         layout = (propagation.pupils.channels, fit.strips, spectra.index)
         return [
-            *propagation.forward(found.active, count),
+            *propagation.forward(found.active, count, further[0]),
             space.bind(_at_frequencies, half, found.active, data, planes, None),
             space.transform(planes.residual, count, inverse=True),
             space.bind(_window, strips, found, spectra.window.working, *layout, planes.residual),
             space.transform(planes.residual, count),
             *self._along_corrections(count, data),
             space.bind(_at_frequencies, half, found.active, data, planes, weights.weighed[3:]),
-            *propagation.backward(planes.residual, count),
+            *propagation.backward(planes.residual, count, further[1]),
         ]
 
     def _along_corrections(self, count: int, data: _Weighting) -> list[Step]:

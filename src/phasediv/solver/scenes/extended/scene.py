@@ -15,6 +15,7 @@ from phasediv.solver.scenes.extended.correcting import correct_images
 from phasediv.solver.scenes.extended.curvature import Curvature, nodes_of
 from phasediv.solver.scenes.extended.geometry import geometry_of
 from phasediv.solver.scenes.extended.objective import Objective, Scratch
+from phasediv.solver.scenes.extended.occam import Occam
 from phasediv.solver.scenes.extended.residual_noise import ResidualNoise
 from phasediv.solver.search.coupling import Coupling
 from phasediv.solver.terms.layout import GAIN
@@ -84,13 +85,19 @@ class ExtendedModel:
         self.scene, self.level = scene, coupling.newton.level
         self.objective = Objective(self.level, scene.weights, scene.scratch)
         self.curvature = Curvature(self.objective, coupling, earlier_nodes)
+        setup = self.level.fit.setup
+        self.occam = Occam(self.curvature) if self.level.number == DETAIL and not setup.slopes and setup.frames == 1 else None
 
     def begin(self) -> list[Step]:
         everyone = (self.level.fit.everyone, self.level.space.capacity)
         return self.curvature.gather_signal(*everyone) + self.correct(*everyone)
 
     def evaluate(self, count: int, curvature: bool) -> tuple[list[Step], list[Step]]:
-        return self.objective.steps(count), self.curvature.steps(count) if curvature else []
+        gradient = self.objective.steps(count, self.occam.charge(count) if self.occam else ([], []))
+        return gradient, self.curvature.steps(count) if curvature else []
+
+    def after_inversion(self, count: int) -> list[Step]:
+        return [self.occam.weigh(count)] if self.occam else []
 
     def measure(self, count: int) -> list[Step]:
         active = self.level.evaluation.active

@@ -1,0 +1,142 @@
+"""Occam's factor: what it takes to turn the likeliest point into the likeliest region.
+
+A blurrier wavefront implies a scene of more contrast, on which smaller fine modes do the same. Their prior
+would draw the answer that way, by several error bars. But the fit is then tighter too, and so less probable.
+That adds half the log-determinant of the curvature to the cost, which falls with the power t2 of the
+transfer functions: by half of each node's leverage times log t2.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from phasediv.device import Array, Step, formula, map_kernel, team_kernel
+from phasediv.device import maths as m
+from phasediv.solver import tuned
+from phasediv.solver.model.fit import DATA_COST, Evaluation
+from phasediv.solver.model.formulas import mirror
+from phasediv.solver.scenes.extended.curvature import Curvature, nodes_of
+from phasediv.solver.scenes.extended.objective import TINY
+from phasediv.solver.terms.term import UNIFORM
+
+_CHUNK = 256
+
+
+class _Samples(NamedTuple):
+    """Frequencies of the working grid, from zero on.
+
+    Attributes
+    ----------
+    places : (2, sample)
+    first, nodes
+        The nodes that are nearest to a sample run from its `first` to the next one's.
+    cost, slopes : (slot,), (slot, sample, pair, 2)
+    """
+
+    places: Array
+    first: Array
+    nodes: Array
+    cost: Array
+    slopes: Array
+
+
+@team_kernel
+def _find_leverage(
+    slot: int, chunk: int, active: Array, profile: Array, inverse: Array, rows: Array, leverage: Array
+) -> None:
+    """How many of the pupil's unknowns each number of a row determines."""
+    fitted, total = m.scratch(_CHUNK), m.scratch(_CHUNK)
+    first, columns = chunk * _CHUNK, rows.shape[2]
+    count = min(rows.shape[3] - first, _CHUNK)
+    if active[slot] < 0:
+        return
+    for n in range(m.lane(), count, m.lanes()):
+        total[n] = 0.0
+    for frame in range(rows.shape[1]):
+        for p in range(columns):
+            if profile[p] == UNIFORM and inverse[slot, frame, p, p] > 0.0:
+                for n in range(m.lane(), count, m.lanes()):
+                    fitted[n] = 0.0
+                for q in range(p + 1):
+                    weight = inverse[slot, frame, p, q] * (1.0 if q == p else 2.0)
+                    for n in range(m.lane(), count if profile[q] == UNIFORM else 0, m.lanes()):
+                        fitted[n] += weight * rows[slot, frame, q, first + n]
+                for n in range(m.lane(), count, m.lanes()):
+                    total[n] += fitted[n] * rows[slot, frame, p, first + n]
+    for n in range(m.lane(), count, m.lanes()):
+        leverage[slot, first + n] = total[n]
+
+
+@formula
+def _charge(transfer: Array, y: int, x: int, leverage: float, slopes: Array) -> float:
+    """The cost at one frequency. `slopes` takes its (pair, 2) slopes, at it and at its opposite."""
+    v, u, t2 = mirror(y, transfer.shape[1]), mirror(x, transfer.shape[2]), TINY
+    for pair in range(transfer.shape[0]):
+        t2 += 0.5 * (m.abs2(transfer[pair, y, x]) + m.abs2(transfer[pair, v, u]))
+    for pair in range(transfer.shape[0]):
+        slopes[pair, 0] = transfer[pair, y, x] * (-0.5 * leverage / t2)
+        slopes[pair, 1] = transfer[pair, v, u] * (-0.5 * leverage / t2)
+    return float(-0.5 * leverage * m.log(t2))
+
+
+@team_kernel
+def _find_cost(slot: int, active: Array, samples: _Samples, leverage: Array, transfer: Array) -> None:
+    if active[slot] < 0:
+        return
+    cost, total, slopes = 0.0, 0.0, samples.slopes[slot]
+    for sample in range(1 + m.lane(), samples.places.shape[1], m.lanes()):
+        own = 0.0
+        for n in range(samples.first[sample], samples.first[sample + 1]):
+            for part in range(leverage.shape[2]):
+                own += leverage[slot, samples.nodes[n], part] * tuned.OCC
+        y, x = samples.places[0, sample], samples.places[1, sample]
+        cost, total = cost + _charge(transfer[slot], y, x, own, slopes[sample]), total + own
+    cost, total = m.team_sum(cost), m.team_sum(total)
+    if m.lane() == 0:  # a change of the whole light changes nothing
+        samples.cost[slot] = cost + _charge(transfer[slot], 0, 0, -total, slopes[0])
+
+
+@map_kernel
+def _add(slot: int, sample: int, found: Evaluation, view: int, samples: _Samples, slopes: Array) -> None:
+    y, x, planes = samples.places[0, sample], samples.places[1, sample], slopes[slot]
+    if found.active[slot] < 0:
+        return
+    for pair in range(planes.shape[0]):
+        planes[pair, y, x] += samples.slopes[slot, sample, pair, 0]
+        planes[pair, mirror(y, planes.shape[1]), mirror(x, planes.shape[2])] += samples.slopes[slot, sample, pair, 1]
+    if sample == 0:
+        found.sums[slot, 0, view, 0, DATA_COST] += samples.cost[slot]
+
+
+class Occam:
+    """The leverages are those of the last review, so the cost stays the same through a descent."""
+
+    def __init__(self, curvature: Curvature) -> None:
+        objective = curvature.objective
+        space, geometry = objective.level.space, objective.weights.spectra.window.geometry
+        self.curvature, (count, channels) = curvature, curvature.rows.shape[3:]
+        self.leverage = space.array(count, 2 * channels)
+        down, across = np.rint(nodes_of(curvature.grid)[1][:2].T / geometry.frequency_steps).astype(int).T
+        # A frequency and its opposite are one sample.
+        places = np.array([down, np.where(down, across, abs(across)) % geometry.working[1]])
+        places, sample, counts = np.unique(places, axis=1, return_inverse=True, return_counts=True)
+        tables = (space.table(each, np.int32) for each in (places, np.r_[0, np.cumsum(counts)], np.argsort(sample)))
+        slopes = space.array(len(counts), objective.scratch.working.transfer.shape[1], 2, dtype=np.complex64)
+        self.samples = _Samples(*tables, space.array(), slopes)
+
+    def weigh(self, count: int) -> Step:
+        """Once the curvature has been inverted."""
+        curvature, newton = self.curvature, self.curvature.coupling.newton
+        rows, leverage = curvature.real_rows, self.leverage.reshape(len(self.leverage), -1)
+        given = (newton.level.evaluation.active, curvature.columns.profile, newton.inverses.inverse, rows)
+        grid = (count, -(-rows.shape[3] // _CHUNK))
+        return newton.level.space.bind(_find_leverage, grid, *given, leverage, lanes=_CHUNK)
+
+    def charge(self, count: int) -> tuple[list[Step], list[Step]]:
+        """Steps on the transfer functions, and on their slopes. A filter scales the derivatives too, so none counts."""
+        objective, samples = self.curvature.objective, self.samples
+        found, bind, planes = objective.level.evaluation, objective.level.space.bind, objective.scratch.working
+        view = objective.weights.spectra.index
+        return [bind(_find_cost, (count,), found.active, samples, self.leverage, planes.transfer)], [
+            bind(_add, (count, samples.places.shape[1]), found, view, samples, planes.residual)
+        ]
