@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -15,7 +16,7 @@ TOP_TO_BOTTOM = [
     *("__main__", "cli", "report", "pipeline", "io", "solver", "optics", "kernels", "device"),
     *("limits", "errors"),
 ]
-COMPILERS = {"cupy", "cupyx", "cupy_backends", "numba", "llvmlite"}
+COMPILERS = {"cuda", "cupy", "cupyx", "cupy_backends", "llvmlite"}
 
 
 def imports_in(source, package):
@@ -62,6 +63,15 @@ def test_a_layer_imports_only_from_those_below(layer):
 @pytest.mark.parametrize("layer", ["__init__", *(layer for layer in TOP_TO_BOTTOM if layer != "device")])
 def test_only_the_device_layer_imports_a_compiler(layer):
     assert not [(path, name[0]) for path, name in imports_of(layer) if name[0] in COMPILERS]
+
+
+def test_no_file_of_the_device_layer_comes_round_to_importing_itself():
+    needs = {}
+    for path, name in imports_of("device"):
+        files = [file for end in (None, -1) if (ROOT / (file := "/".join(name[1:end]) + ".py")).is_file()]
+        needs.setdefault(path, []).extend(files[:1])
+    assert "device/gpu.py" in needs["device/choice.py"]
+    TopologicalSorter(needs).prepare()
 
 
 def test_importing_the_package_loads_nothing_heavy():

@@ -83,7 +83,7 @@ __all__ = [
     "to_noll",
 ]
 
-# Names load on first use, so that `phasediv --help` does not wait for Numba.
+# Names load on first use, so that `phasediv --help` does not wait for NumPy.
 _HOMES: dict[str, str] = {
     "result_html": "report.markup",
     "plot_result": "report.figure",

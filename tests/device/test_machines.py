@@ -1,8 +1,6 @@
 """Other people's machines: their settings, cards, libraries and memory limits."""
 
 import os
-import subprocess
-import sys
 
 import numpy as np
 import psutil
@@ -12,42 +10,16 @@ from phasediv import DeviceError
 from phasediv.device import choice, host_memory, map_kernel, resolve_device
 
 GIB = 2**30
-SCRIPT = """
-import sys, numpy as np
-from phasediv.device import map_kernel, resolve_device
+
+
 @map_kernel
 def size(i, z, out):
     out[i] = abs(z[i])
-out = np.zeros(3, "f4")
-size.bind(resolve_device("cpu"), (3,), np.full(3, 3 + 4j, "c8"), out)()
-print(out.sum(), "numba" in sys.modules)
-"""
 
 
-def test_numbas_settings_never_spoil_a_later_run(tmp_path):
-    (tmp_path / "script.py").write_text(SCRIPT)
-
-    def run(**settings):
-        env = os.environ | settings | {"PHASEDIV_CACHE": str(tmp_path / "cache")}
-        return subprocess.check_output(
-            [sys.executable, "script.py"], text=True, env=env, cwd=tmp_path
-        ).split()
-
-    assert run(NUMBA_OPT="0")[0] == run(NUMBA_OPT="0")[0] == "15.0"
-    assert run() == ["15.0", "True"]
-    assert run(NUMBA_NUM_THREADS="1") == ["15.0", "False"]
-    assert run(NUMBA_LOOP_VECTORIZE="0") == ["15.0", "True"]
-
-
-def test_windows_links_the_hypot_that_it_has(tmp_path):
-    script = SCRIPT.partition("size.bind")[0] + (
-        "from phasediv.device.compiler import through_numba; through_numba._WINDOWS = True\n"
-        "print(size.assembly((3,), np.zeros(3, 'c8'), out))"
-    )
-    (tmp_path / "script.py").write_text(
-        script
-    )  # A process of its own: the symbol would spoil Numba's linker.
-    assert "_hypotf" in subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True)
+def test_windows_links_the_hypot_that_it_has(monkeypatch):
+    monkeypatch.setattr("phasediv.device.compiler.llvm_source._WINDOWS", True)
+    assert "_hypotf" in size.assembly((3,), np.zeros(3, "c8"), np.zeros(3, "f4"))
 
 
 @pytest.fixture
@@ -114,7 +86,7 @@ def card(monkeypatch):
             monkeypatch.setattr(gpu.runtime, name, lambda *_, answer=answer: answer)
         return gpu, properties
 
-    monkeypatch.setattr("cupy.cuda.nvrtc.getSupportedArchs", lambda: (75, 80, 86, 90))
+    monkeypatch.setattr(gpu.for_gpu, "architectures", lambda: [75, 80, 86, 90])
     return card
 
 

@@ -73,6 +73,46 @@ def test_transforms_are_in_place_and_unnormalised(on, shape):
     np.testing.assert_allclose(to_host(array) / pixels, source, atol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+def test_the_cpus_transform_suits_every_side_and_width_of_vector(monkeypatch, dtype, vector_bytes):
+    monkeypatch.setattr("phasediv.device.cpu_fft.vector_bytes", lambda: vector_bytes)
+    sides = [*range(1, 65), 75, 81, 96, 100, 125, 128, 250, 256, 360, 1024, 4096, 4320]
+    for shape in [*((2, side, 36) for side in sides), *((2, 18, side) for side in sides), (0, 8, 8)]:
+        source = images(*shape).astype(complex)
+        for inverse, expected in enumerate([np.fft.fft2(source), np.fft.ifft2(source, norm="forward")]):
+            padded = np.full(source.size + 64, 7, dtype)
+            array = padded[32:-32].reshape(shape)
+            array[...] = source
+            resolve_device("cpu").bind_fft(array, bool(inverse), threads=1 + shape[1] % 3)()
+            assert np.linalg.norm(array - expected) <= 4 * np.finfo(dtype).eps * np.linalg.norm(expected), (
+                shape
+            )
+            assert (padded[:32] == 7).all() and (padded[-32:] == 7).all()
+
+
+def test_a_cpu_graph_never_returns_to_the_interpreter_between_its_steps():
+    """Each return takes the interpreter lock, for which the threads of a batch would queue."""
+
+    def events(repeats):
+        cpu, seen = resolve_device("cpu"), []
+        graph = cpu.record([round_trip(cpu, images(2, 40, 48))[0]] * repeats)
+        sys.settrace(lambda frame, *_: seen.append(frame) or sys.gettrace())
+        try:
+            graph()
+        finally:
+            sys.settrace(None)
+        return len(seen)
+
+    assert events(1) == events(10) < 10
+
+
+def test_a_graph_keeps_the_order_of_compiled_and_other_steps():
+    cpu, array, seen = resolve_device("cpu"), np.ones(3, np.float32), []
+    cpu.record([scaling(cpu, array, 2.0), lambda: seen.append(array[0]), scaling(cpu, array, 3.0)] * 2)()
+    assert [*seen, array[0]] == [2, 12, 36]
+
+
 def round_trip(on, source):
     """A graph, with a fork and another graph inside it, that is the only owner of its buffers."""
     given = on.asarray(source)
@@ -160,12 +200,15 @@ def test_asking_for_a_missing_gpu_says_what_to_do():
 SCRIPT = """
 import sys, numpy as np
 from phasediv.device import map_kernel, resolve_device
+from phasediv.device.compiler import for_cpu
+optimised, compiled = for_cpu._optimised, []
+for_cpu._optimised = lambda *given: compiled.append(given) or optimised(*given)
 @map_kernel
 def fill(i, out):
     out[i] = {}
 out = np.zeros(3)
 fill.bind(resolve_device("cpu"), (3,), out)()
-print(out.sum(), "numba" in sys.modules, "cupy" in sys.modules)
+print(out.sum(), bool(compiled), "cupy" in sys.modules)
 """
 
 

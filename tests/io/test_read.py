@@ -355,7 +355,7 @@ def test_pickles_and_complex_values_are_refused(tmp_path):
 
 def test_heavy_libraries_load_only_for_their_format(tmp_path):
     np.save(tmp_path / "a.npy", CUBE)
-    heavy = {"astropy", "h5py", "tifffile", "scipy", "spectral", "imagecodecs", "matplotlib", "numba"}
+    heavy = {"astropy", "h5py", "tifffile", "scipy", "spectral", "imagecodecs", "matplotlib", "llvmlite"}
     script = f"import sys, phasediv; phasediv.read(sys.argv[1]); print(sorted({heavy} & set(sys.modules)))"
     output = subprocess.run(
         [sys.executable, "-c", script, tmp_path / "a.npy"], capture_output=True, text=True

@@ -182,5 +182,5 @@ def test_a_few_lines_are_kept_as_given():
 
 
 def test_the_layer_imports_nothing_heavy():
-    code = "import sys, phasediv.optics; print({'scipy', 'astropy', 'numba'} & set(sys.modules))"
+    code = "import sys, phasediv.optics; print({'scipy', 'astropy', 'llvmlite'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

@@ -27,7 +27,8 @@ def compiled_for_gpu(arch="sm_90", only=""):
     with mock.patch.object(Kernel, "_describe", recording):
         yield names
     for (kernel, _), (grid, arguments, lanes, work) in launches.items():
-        if not kernel.body.__module__.startswith(only):
+        module = kernel.body.__module__
+        if not module.startswith(only) or module.startswith("phasediv.device.cpu"):
             continue
         assert kernel.build(grid, *arguments, arch=arch, lanes=lanes, work=work).startswith(b"\x7fELF")
         names.add(kernel.name)

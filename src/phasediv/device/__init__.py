@@ -56,11 +56,11 @@ Debugging
 """
 
 from phasediv.device import maths
-from phasediv.device.arguments import Layout
-from phasediv.device.base import Array, Device, Step
+from phasediv.device.base import Array, Device, Layout, Step
 from phasediv.device.choice import device_of, resolve_device
 from phasediv.device.compiler.values import Static
-from phasediv.device.foreign import is_gpu_array, to_host
+from phasediv.device.cpu import to_host
+from phasediv.device.foreign import is_gpu_array
 from phasediv.device.kernel import Kernel, formula, map_kernel, team_kernel
 
 __all__ = [

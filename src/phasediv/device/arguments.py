@@ -1,7 +1,5 @@
 """Takes a launch's arguments apart into what is compiled in and what is passed."""
 
-import math
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
@@ -17,25 +15,6 @@ _ELEMENTS: dict[object, str] = {np.dtype(name): name for name in ELEMENT_KINDS}
 _WIDE_ELEMENTS = {"int64", "uint32"}
 # Beyond this the GPU uses 64-bit integers. The margin lets a loop counter step past its end.
 _LARGEST_NARROW = 2**31 - 2**27
-
-
-@dataclass(frozen=True, slots=True)
-class Layout:
-    """A C-contiguous array without its memory, to plan a launch with."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
-    def reshape(self, *shape: int) -> "Layout":
-        return Layout(shape, self.dtype)
 
 
 class Arguments:

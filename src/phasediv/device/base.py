@@ -1,26 +1,46 @@
 """What every device can do."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from phasediv.device.compiler.program import Program
 from phasediv.errors import InputError
-
-if TYPE_CHECKING:
-    from phasediv.device.arguments import Layout
-    from phasediv.device.compiler.program import Program
 
 # A NumPy or a CuPy array. The two share no base class.
 Array: TypeAlias = Any
 Step: TypeAlias = Callable[[], object]
+# Makes a launch of a compiled kernel, from a number of GPU blocks and the packed arguments.
+Launcher: TypeAlias = Callable[[int, bytes], Step]
 # Gives new arrays, and a token that is the same whenever their addresses are.
 Allocator: TypeAlias = Callable[[], tuple[list[Array], Hashable]]
 Shape: TypeAlias = int | Sequence[int]
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """A C-contiguous array without its memory, to plan a launch with."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def reshape(self, *shape: int) -> "Layout":
+        return Layout(shape, self.dtype)
 
 
 class Usage(Protocol):
@@ -42,16 +62,11 @@ class Device(ABC):
     def __repr__(self) -> str:
         return f"<device {self.name}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from phasediv.device.choice import resolve_device
-
-        return resolve_device, (self.name,)  # each process has one object for a device
-
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         """A new uninitialised C-contiguous array."""
         return self.xp.empty(shape, dtype)
 
-    def allocator(self, layouts: Sequence["Layout"], together: bool) -> Allocator:
+    def allocator(self, layouts: Sequence[Layout], together: bool) -> Allocator:
         """A quick way to make these arrays again and again. `together` lets them share one allocation."""
 
         def allocate() -> tuple[list[Array], Hashable]:
@@ -144,8 +159,8 @@ class Device(ABC):
         return self.name == "gpu" or bool(array.flags.writeable)
 
     @abstractmethod
-    def load(self, program: "Program") -> Callable[[int, bytes], None]:
-        """Compile a program into a function of a number of GPU blocks and the packed arguments."""
+    def load(self, program: Program) -> Launcher:
+        """Compile a program for this device."""
 
     def _check_fft(self, array: Array) -> None:
         if self.address(array) is None or array.dtype.kind != "c" or array.ndim < 2:

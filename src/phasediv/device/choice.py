@@ -1,13 +1,14 @@
 """Picks a device. CuPy is imported only where there is a GPU for it."""
 
+import copyreg
 import ctypes
 import functools
 import os
-import sys
 from typing import Any
 
 from phasediv.device.base import Device
 from phasediv.device.cpu import CPU
+from phasediv.device.driver import driver_library
 from phasediv.device.foreign import gpu_index
 from phasediv.errors import DeviceError, InputError
 
@@ -25,6 +26,13 @@ def resolve_device(choice: str | Device = "auto") -> Device:
     return _gpu(None)
 
 
+def _by_name(device: Device) -> tuple[Any, ...]:
+    return resolve_device, (device.name,)  # each process has one object for a device
+
+
+copyreg.pickle(type(CPU), _by_name)
+
+
 def device_of(array: Any) -> Device:
     """The device that holds an array. Whatever is not a GPU array belongs to the CPU."""
     index = gpu_index(array)
@@ -37,17 +45,13 @@ def _gpu(index: int | None) -> Device:
     from phasediv.device.gpu import current_gpu
 
     device = current_gpu()
+    copyreg.pickle(type(device), _by_name)
     if index not in (None, device.index):
         raise DeviceError(
             f"the array is on GPU {index} but GPU {device.index} is current; "
             f"make the call inside `with cupy.cuda.Device({index}):`"
         )
     return device
-
-
-def driver_library() -> ctypes.CDLL:
-    """NVIDIA's driver, which answers whether there is a GPU far sooner than CuPy can be imported."""
-    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
 def visible_gpus() -> list[str]:

@@ -11,17 +11,20 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from phasediv.device.base import Array, Device, Shape, Step, Usage, in_order, native
-from phasediv.device.foreign import to_host
+from phasediv.device.base import Array, Device, Launcher, Shape, Step, Usage, native
+from phasediv.device.compiler import for_cpu
+from phasediv.device.compiler.llvm_source import llvm_source
+from phasediv.device.compiler.program import Program
+from phasediv.device.cpu_fft import fft_steps
+from phasediv.device.cpu_graphs import Call, Graph
+from phasediv.device.foreign import is_gpu_array, plain
+from phasediv.device.kernel import map_kernel
 from phasediv.errors import DeviceError
-
-if TYPE_CHECKING:
-    from phasediv.device.compiler.program import Program
 
 _CACHE_LINE = 64
 
@@ -29,6 +32,15 @@ _CACHE_LINE = 64
 def cores() -> int:
     """The cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def to_host(array: Any) -> np.ndarray:
+    """The values as a NumPy array. A GPU array is copied once the work queued on it is done."""
+    if isinstance(array, np.ndarray) or not is_gpu_array(array):
+        return np.asarray(plain(array))
+    from phasediv.device.gpu import download
+
+    return download(array)
 
 
 class _Budget:
@@ -52,6 +64,11 @@ class _Budget:
 
 
 _BUDGET: ContextVar[_Budget | None] = ContextVar("budget", default=None)
+
+
+@map_kernel
+def _copy(i: int, target: Array, source: Array) -> None:
+    target[i] = source[i]
 
 
 class Cpu(Device):
@@ -113,9 +130,7 @@ class Cpu(Device):
 
         import psutil
 
-        from phasediv.device.compiler.for_cpu import processor
-
-        design, features = processor()
+        design, features = for_cpu.processor()
         widest = next(
             (name for name in ("avx512f", "avx2", "avx", "sve", "neon") if f"+{name}" in features), ""
         )
@@ -126,7 +141,7 @@ class Cpu(Device):
             "cores": cores(),
             "vector instructions": widest.upper() or "baseline",
             "memory bytes": psutil.virtual_memory().total,
-            **{name: version(name) for name in ("NumPy", "SciPy", "Numba")},
+            **{name: version(name) for name in ("NumPy", "SciPy", "llvmlite")},
         }
 
     def lend(self, step: Step) -> Callable[[Iterable[Array]], object]:
@@ -136,45 +151,33 @@ class Cpu(Device):
         return nullcontext()
 
     def bind_fft(self, array: Array, inverse: bool, threads: int = 1) -> Step:
-        import scipy.fft
-
         self._check_fft(array)
-        transform = scipy.fft.ifft2 if inverse else scipy.fft.fft2
-        norm: Any = "forward" if inverse else "backward"
-
-        def step() -> None:
-            result = transform(array, norm=norm, overwrite_x=True, workers=threads)
-            # SciPy does transform in place, but only promises that it may.
-            if not np.may_share_memory(result, array):
-                array[...] = result
-
-        return step
+        return Graph(fft_steps(self, array, inverse, threads) if array.size else ())
 
     def bind_copy(self, target: Array, source: Array) -> Step:
         self._check_copy(target, source)
-        return functools.partial(np.copyto, target, source.reshape(target.shape))
+        return _copy.bind(self, (target.nbytes,), *(x.reshape(-1).view(np.uint8) for x in (target, source)))
 
     def record(self, steps: Iterable[Step]) -> Step:
-        return in_order(steps)
+        return Graph(steps)
 
     def fork(self, first: Iterable[Step], second: Iterable[Step]) -> Step:
-        return in_order([*first, *second])
+        return Graph([*first, *second])
 
     def address(self, array: Array) -> int | None:
         if isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.aligned:
             return array.ctypes.data
         return None
 
-    def load(self, program: "Program") -> Callable[[int, bytes], None]:
-        from phasediv.device.compiler import for_cpu
+    def load(self, program: Program) -> Launcher:
+        entry = for_cpu.load(program.identity, functools.partial(llvm_source, program))
+        sites = program.index_sites
 
-        entry, sites = for_cpu.load(program), program.index_sites
-
-        def launch(blocks: int, packed: bytes) -> None:
+        def checked(packed: bytes) -> None:
             if status := entry(packed):
                 raise IndexError(sites[status - 1])
 
-        return launch
+        return lambda blocks, packed: functools.partial(checked, packed) if sites else Call(entry, packed)
 
 
 CPU = Cpu()

@@ -32,8 +32,13 @@ def explain(error: Exception) -> DeviceError:
     """The one-line form of an error from CuPy."""
     if isinstance(error, OutOfMemoryError):
         return DeviceError(f"the GPU is out of memory ({str(error).rstrip('.')}): {_SMALLER}")
-    advice = _ADVICE.get(getattr(error, "status", 0), 'see nvidia-smi, or use device="cpu"')
-    return DeviceError(f"CUDA failed ({error}): {advice}")
+    return failure(str(error), getattr(error, "status", 0))
+
+
+def failure(reason: str, status: int) -> DeviceError:
+    """The error for a status of the runtime or the driver."""
+    advice = _ADVICE.get(status, 'see nvidia-smi, or use device="cpu"')
+    return DeviceError(f"CUDA failed ({reason}): {advice}")
 
 
 def explained(function: Callable[P, T]) -> Callable[P, T]:

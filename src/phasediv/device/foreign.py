@@ -24,21 +24,9 @@ def is_gpu_array(array: Any) -> bool:
 
 def is_contiguous(array: Any) -> bool:
     """Whether this is a C-contiguous NumPy or CuPy array."""
-    # CuPy builds a new object for `flags`, which would be a tenth of a small call.
-    return bool(
-        getattr(array, "_c_contiguous", False) or (isinstance(array, np.ndarray) and array.flags.c_contiguous)
-    )
+    return bool(getattr(getattr(array, "flags", None), "c_contiguous", False))
 
 
 def plain(array: Any) -> Any:
     """A PyTorch tensor without its gradient and lazy signs, which DLPack cannot carry; others as given."""
     return array.detach().resolve_conj().resolve_neg() if hasattr(array, "resolve_conj") else array
-
-
-def to_host(array: Any) -> np.ndarray:
-    """The values as a NumPy array. A GPU array is copied once the work queued on it is done."""
-    if isinstance(array, np.ndarray) or not is_gpu_array(array):
-        return np.asarray(plain(array))
-    from phasediv.device.gpu import download
-
-    return download(array)

@@ -1,33 +1,29 @@
 """An NVIDIA GPU as a device, through CuPy."""
 
-import ctypes
 import functools
 import itertools
-import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import cupy
 import numpy as np
-from cupy.cuda import driver, get_current_stream, runtime
+from cupy.cuda import get_current_stream, runtime
 from numpy.typing import DTypeLike
 
-from phasediv.device.base import Allocator, Array, Device, Shape, Step, Usage, native
+from phasediv.device.base import Allocator, Array, Device, Launcher, Layout, Shape, Step, Usage, native
+from phasediv.device.compiler import for_gpu
+from phasediv.device.compiler.cuda_source import entry_name
+from phasediv.device.compiler.program import Program
 from phasediv.device.cuda_errors import CUDA_ERRORS, explain, explained
 from phasediv.device.foreign import is_gpu_array, plain
+from phasediv.device.gpu_launch import Function
 from phasediv.device.lending import Fence, Loan
 from phasediv.device.streams import CAPTURE_LOCK, DEFAULT_STREAMS, Fork, Graph, Stream
 from phasediv.errors import DeviceError
 
-if TYPE_CHECKING:
-    from phasediv.device.arguments import Layout
-    from phasediv.device.compiler.program import Program
-
 T = TypeVar("T")
-_LARGEST_ARGUMENTS = 4096  # bytes, CUDA's limit
-_NO_CONTEXT = 201
 # Below this many bytes, asking the pool takes longer than a kernel, and results share one block.
 _LARGEST_SHARED = 2 * 2**20
 
@@ -43,12 +39,10 @@ def probe() -> None:
 
 def target_of(properties: dict[str, Any]) -> tuple[str, bool]:
     """The architecture to compile for, and whether as PTX: the driver translates that for a newer card."""
-    from cupy.cuda import nvrtc
-
-    card, known = 10 * properties["major"] + properties["minor"], nvrtc.getSupportedArchs()
+    card, known = 10 * properties["major"] + properties["minor"], for_gpu.architectures()
     if card < min(known):
         raise DeviceError(
-            f"CUDA {nvrtc.getVersion()[0]} cannot compile for this GPU (sm_{card}). From sm_50 to sm_72, "
+            f"CUDA {for_gpu.version()[0]} cannot compile for this GPU (sm_{card}). From sm_50 to sm_72, "
             "uninstall CuPy and run pip install '.[cuda12]' in your clone of phasediv"
         )
     nearest = max(each for each in known if each <= card)
@@ -98,7 +92,7 @@ class Gpu(Device):
     name = "gpu"
     xp = cupy
     start_of = attrgetter("data.ptr")
-    identity_of = attrgetter("_c_contiguous", "shape", "dtype", "data.ptr")
+    identity_of = attrgetter("__class__", "shape", "strides", "dtype", "data.ptr")
 
     def __init__(self, index: int) -> None:
         from phasediv.device.cufft_plans import Plans
@@ -125,7 +119,7 @@ class Gpu(Device):
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         return self._allocating(cupy.ndarray, shape, dtype)
 
-    def allocator(self, layouts: Sequence["Layout"], together: bool) -> Allocator:
+    def allocator(self, layouts: Sequence[Layout], together: bool) -> Allocator:
         *offsets, size = itertools.accumulate((-(-x.nbytes // 512) * 512 for x in layouts), initial=0)
         if not together or not 0 < size <= _LARGEST_SHARED:
             return super().allocator(layouts, together)
@@ -133,18 +127,13 @@ class Gpu(Device):
             (layout.shape, layout.dtype, offset) for layout, offset in zip(layouts, offsets, strict=True)
         ]
         take, array_type = cupy.cuda.alloc, cupy.ndarray
-        new = array_type.__base__.__new__
 
         def allocate() -> tuple[list[Array], Hashable]:
             try:
                 memory = take(size)
             except CUDA_ERRORS:
                 memory = self._allocating(take, size)
-            arrays = []
-            for shape, dtype, offset in places:
-                # The two steps of CuPy's constructor, which spends as long again on forwarding.
-                arrays.append(array := new(array_type))
-                array._init(shape, dtype, memory + offset if offset else memory)
+            arrays = [array_type(shape, dtype, memory + offset) for shape, dtype, offset in places]
             return arrays, memory.ptr
 
         return allocate
@@ -223,8 +212,6 @@ class Gpu(Device):
 
     @explained
     def describe(self) -> dict[str, Any]:
-        from cupy.cuda import nvrtc
-
         def dotted(version: int) -> str:
             return f"{version // 1000}.{version % 1000 // 10}"
 
@@ -236,7 +223,7 @@ class Gpu(Device):
             "L2 cache bytes": self.properties["l2CacheSize"],
             "memory bytes": self.properties["totalGlobalMem"],
             "driver CUDA": dotted(runtime.driverGetVersion()),
-            "NVRTC": ".".join(map(str, nvrtc.getVersion())),
+            "NVRTC": ".".join(map(str, for_gpu.version())),
             "CuPy": cupy.__version__,
         }
 
@@ -276,7 +263,7 @@ class Gpu(Device):
         return Fork(first, second)
 
     def address(self, array: Array) -> int | None:
-        if isinstance(array, cupy.ndarray) and array._c_contiguous:
+        if isinstance(array, cupy.ndarray) and array.flags.c_contiguous:
             start = array.data
             if start.device_id == self.index and not start.ptr % array.itemsize:
                 return int(start.ptr)
@@ -287,37 +274,10 @@ class Gpu(Device):
         return current == self.index
 
     @explained
-    def load(self, program: "Program") -> Callable[[int, bytes], None]:
-        from phasediv.device.compiler import for_gpu
-
-        module = cupy.cuda.function.Module()
+    def load(self, program: Program) -> Launcher:
         architecture, ptx = target_of(self.properties)
-        module.load(for_gpu.build(program, architecture, ptx=ptx))
-        return _launcher(module.get_function(for_gpu.entry_name(program)), program.target.lanes, self.index)
-
-
-def _launcher(function: Any, threads: int, index: int) -> Callable[[int, bytes], None]:
-    """Launch through the driver itself: CuPy's launchers convert every argument on every call."""
-    arguments = ctypes.create_string_buffer(_LARGEST_ARGUMENTS)
-    table = (ctypes.c_void_p * 1)(ctypes.addressof(arguments))
-    handle, table_address, lock = function.ptr, ctypes.addressof(table), threading.Lock()
-    launch_kernel = driver.launchKernel
-
-    def launch(blocks: int, packed: bytes) -> None:
-        try:
-            with lock:
-                arguments.raw = packed
-                launch_kernel(
-                    handle, blocks, 1, 1, threads, 1, 1, 0, get_current_stream().ptr, table_address, 0
-                )
-        except CUDA_ERRORS as error:
-            if error.status != _NO_CONTEXT or driver.ctxGetCurrent():
-                raise explain(error) from None
-            runtime.setDevice(index)  # this thread has not used CUDA before
-            launch(blocks, packed)
-
-    launch.keeps = (function, table)  # type: ignore[attr-defined]
-    return launch
+        code = for_gpu.build(program, architecture, ptx=ptx)
+        return Function(code, entry_name(program), program.target.lanes, self.index).step
 
 
 def _copy(target: Array, source: Array) -> None:

@@ -14,7 +14,6 @@ from phasediv.device.compiler import drivers
 from phasediv.device.compiler.lowering import Signature, lower, lower_once
 from phasediv.device.compiler.program import Program, Target
 from phasediv.device.compiler.values import Complex, Kind, Scalar, Static
-from phasediv.device.cpu import CPU
 from phasediv.device.plans import Compiled, Plan, SharedPlan
 from phasediv.errors import InputError
 
@@ -65,20 +64,20 @@ class Kernel:
         and `work` is the number of points that each thread of a map kernel visits. On the CPU, `threads`
         share the grid.
         """
-        variant, taken = self._describe(device is not CPU, grid, arguments, lanes, work)
+        variant, taken = self._describe(device.name == "gpu", grid, arguments, lanes, work)
         addresses = [self._address(device, array) for array in taken.arrays]
         compiled = self._compile(device, variant)
         aliased = _overlap(taken.arrays, addresses, compiled.written)
         if aliased:
             compiled = self._compile(device, variant._replace(target=variant.target._replace(aliased=True)))
         for array, written in zip(taken.arrays, compiled.written, strict=True):
-            if written and device is CPU and not array.flags.writeable:
+            if written and device.name == "cpu" and not array.flags.writeable:
                 raise InputError(f"kernel {self.name} writes to an array that is read-only")
         plan: Plan | SharedPlan = Plan(compiled, self._blocks(grid, lanes, work), taken.scalars)
-        if threads > 1 and device is CPU and not aliased:
+        if threads > 1 and device.name == "cpu" and not aliased:
             plan = self.plan(device, grid, *arguments, threads=threads)
         step: Any = plan.step(addresses)
-        step.kernel, step.arrays = self, taken.arrays
+        step.arrays = taken.arrays
         return step  # type: ignore[no-any-return]
 
     def plan(
@@ -95,12 +94,12 @@ class Kernel:
         On the CPU, up to `threads` threads share the grid.
         """
         axis = 0 if grid[0] >= 4 * threads else list(grid).index(max(grid))
-        count = max(1, min(threads, grid[axis])) if device is CPU else 1
+        count = max(1, min(threads, grid[axis])) if device.name == "cpu" else 1
         parts = []
         for part in range(count):
             share = range(grid[axis] * part // count, grid[axis] * (part + 1) // count)
             own = (*grid[:axis], share, *grid[axis + 1 :]) if count > 1 else grid
-            variant, taken = self._describe(device is not CPU, own, arguments, lanes, work)
+            variant, taken = self._describe(device.name == "gpu", own, arguments, lanes, work)
             parts.append(Plan(self._compile(device, variant), self._blocks(grid, lanes, work), taken.scalars))
         return parts[0] if count == 1 else SharedPlan(parts)
 

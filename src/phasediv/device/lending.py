@@ -19,8 +19,8 @@ import cupy
 from cupy.cuda import get_current_stream, runtime
 
 from phasediv.device.base import Array, Step
-from phasediv.device.choice import driver_library
 from phasediv.device.cuda_errors import CUDA_ERRORS, explain
+from phasediv.device.driver import driver_library
 from phasediv.device.streams import CAPTURE_LOCK, DEFAULT_STREAMS, capture, for_any_thread
 
 # Recording a graph costs about as much as this many launches save.
@@ -46,9 +46,8 @@ class Fence:
         self._driver = driver_library()
         self._event = cupy.cuda.Event(disable_timing=True)
         self._event_handle = self._event.ptr
-        self._handles = [
-            ctypes.c_void_p(handle) for handle in (cupy.cuda.driver.ctxGetCurrent(), self._event.ptr)
-        ]
+        self._handles = (ctypes.c_void_p(), ctypes.c_void_p(self._event.ptr))  # the context and the event
+        self._driver.cuCtxGetCurrent(ctypes.byref(self._handles[0]))
         # Drivers before CUDA 12.5 lack this, and there the host has to wait.
         self._record_all = getattr(self._driver, "cuCtxRecordEvent", None)
         self.guarded: dict[int, weakref.ref[Any]] = {}

@@ -1,18 +1,17 @@
 """Launches that are ready to run."""
 
-import functools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from phasediv.device.base import Step
+from phasediv.device.base import Launcher, Step
 
 
 class Compiled(NamedTuple):
     """A loaded kernel, how its scalars are packed, and which of its arrays it writes."""
 
-    launch: Callable[[int, bytes], None]
+    launch: Launcher
     layout: struct.Struct
     written: tuple[bool, ...]
 
@@ -24,7 +23,7 @@ class Plan:
 
     def __init__(self, compiled: Compiled, blocks: int, values: list[float]) -> None:
         self._compiled, self._blocks, self._values = compiled, blocks, values
-        self._launch = compiled.launch if blocks else lambda blocks, packed: None
+        self._launch = compiled.launch if blocks else lambda blocks, packed: lambda: None
         self._pointers = struct.Struct(f"{len(compiled.written)}P").pack
         self._scalars = compiled.layout.pack(*values)
 
@@ -36,7 +35,7 @@ class Plan:
         scalars = self._scalars
         if numbers:
             scalars = self._compiled.layout.pack(*self._values[: -len(numbers)], *numbers)
-        return functools.partial(self._launch, self._blocks, self._pointers(*addresses) + scalars)
+        return self._launch(self._blocks, self._pointers(*addresses) + scalars)
 
 
 class SharedPlan:

@@ -13,6 +13,7 @@ from phasediv.device.compiler.values import Static
 
 _PLAIN = (int, float, complex, str, bytes, np.generic, np.ufunc, BuiltinFunctionType, type(None), type(...))
 _DEEPEST_ATTRIBUTE = 3
+_COMPILER = ("phasediv.device.compiler.", "phasediv.device.maths")  # covered by their own fingerprint
 
 
 class _OpaqueError(Exception):
@@ -40,7 +41,7 @@ def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int], depth: i
     if isinstance(value, CodeType):
         parameters = value.co_argcount, value.co_flags, value.co_varnames
         return value.co_code, value.co_names, parameters, _describe(value.co_consts, (), seen)
-    if isinstance(value, ModuleType) and (value is np or value.__name__.startswith("phasediv.device")):
+    if isinstance(value, ModuleType) and (value is np or value.__name__.startswith(_COMPILER)):
         return value.__name__
     # A module that arrives as an argument is read by code whose names are not at hand.
     if isinstance(value, ModuleType) and depth < _DEEPEST_ATTRIBUTE:
@@ -57,7 +58,7 @@ def _function(function: FunctionType, seen: dict[Any, int]) -> Any:
     if function in seen:
         return seen[function]
     seen[function] = len(seen)
-    if function.__module__.startswith("phasediv.device."):  # covered by the compiler's own fingerprint
+    if function.__module__.startswith(_COMPILER):
         return function.__module__, function.__name__
     if hasattr(function, "__wrapped__"):
         raise _OpaqueError

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from phasediv.device.compiler import memory
-from phasediv.device.compiler.arithmetic import truth
+from phasediv.device.compiler.arithmetic import binary, truth
 from phasediv.device.compiler.program import Buffer, Program
 from phasediv.device.compiler.values import (
     Complex,
@@ -227,6 +227,47 @@ def load_run(array: Any, start: int, count: int) -> tuple[Any, ...]:
 
 def _element(program: Program, view: View, index: Value) -> View:
     return memory.subview(program, view, index, "a run of values")
+
+
+def _from_element(program: Program, view: View, index: Value) -> View:
+    offset = program.hold(_element(program, view, index).offset, copy=True)
+    return View(view.name, view.dtype, (binary(program, "-", view.shape[0], index),), offset)
+
+
+@_lowers(_from_element)
+def from_element(array: Any, start: int) -> Any:
+    """The rest of a 1-D array."""
+    return array[start:]
+
+
+def _load_vector(program: Program, view: View, start: Value, width: int) -> Value:
+    offset = program.code(_element(program, view, start).offset, Kind.INT)
+    return program.hold(
+        Scalar(f"load_vector({view.name}, {offset}, {width})", memory.ELEMENT_KINDS[view.dtype])
+    )
+
+
+@_lowers(_load_vector)
+def load_vector(array: Any, start: int, width: int) -> Any:
+    """On the CPU only: `width` neighbouring floats as one value, which takes +, −, * and /."""
+    return array[start : start + width].copy()
+
+
+def _store_vector(program: Program, view: View, start: Value, vector: Value) -> None:
+    program.written.add(view.name)
+    offset = program.code(_element(program, view, start).offset, Kind.INT)
+    program.emit(f"store_vector({view.name}, {offset}, {vector.code})")
+
+
+@_lowers(_store_vector)
+def store_vector(array: Any, start: int, vector: Any) -> None:
+    array[start : start + len(vector)] = vector
+
+
+@_lowers(lambda program, a, b, places: Scalar(f"permute({a.code}, {b.code}, {str(places)[1:-1]})", a.kind))
+def permute(first: Any, second: Any, places: tuple[int, ...]) -> Any:
+    """A vector as wide as these two, picked from them at constant places, which count through both."""
+    return np.concatenate((first, second))[list(places)]
 
 
 def _extreme(name: str, program: Program, *values: Value) -> Value:

@@ -1,5 +1,6 @@
 """The flat function that lowering builds: its parameters, its lines and the types of its variables."""
 
+import ast
 import math
 import re
 from collections.abc import Hashable, Iterator
@@ -69,19 +70,16 @@ class Program:
     _count: int = 0
 
     @property
-    def source(self) -> str:
-        """The function as Python. It returns 0, or one more than the site of an index out of range."""
-        names = [buffer.name for buffer in self.arrays + self.scratch] + [s.code for s in self.scalars]
-        body = "\n    ".join([*self.lines, "return 0"])
-        return f"def body({', '.join(names)}):\n    {body}\n"
+    def statements(self) -> list[ast.stmt]:
+        """The lines, which are Python. They return early only for an index out of range: its site, from 1."""
+        return ast.parse("\n".join(self.lines)).body
 
     @property
     def identity(self) -> str:
         """Everything about the program that its machine code depends on."""
-        return repr((self.name, self.target, self.arrays, self.scalars, self.scratch, self.source))
+        return repr((self.name, self.target, self.arrays, self.scalars, self.scratch, self.lines))
 
     def fresh(self, hint: str = "") -> str:
-        # Digits are dropped because cupyx.jit rewrites "in0" and "in1" wherever it finds them.
         self._count += 1
         return f"v{self._count}_{re.sub('[^A-Za-z_]', '', hint)}"
 
@@ -130,7 +128,7 @@ class Program:
             return f"integer({int(value)})" if self.target.wide else f"({int(value)})"
         if kind == Kind.SINGLE and abs(value) > 3.4028235e38:
             value = math.copysign(math.inf, value)
-        return f"{CASTS[kind]}({float(value)!r})"
+        return f"{CASTS[kind]}('{float(value)!r}')"  # quoted, so that inf and nan are constants too
 
     def call(self, name: str, kind: Kind, *values: Value) -> Scalar:
         """A primitive of the back ends whose arguments and result all have one type."""

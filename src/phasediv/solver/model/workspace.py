@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from phasediv.device import Array, Device, Kernel, Static, Step
 
 _THREAD_BYTES = 2**20  # of an array, to be worth starting a thread for
+_FFT_PACE = 4  # an FFT gets through an array so many times as fast as other steps
 _MOST_STRIPS = 128
 _STRIP_PIXELS = 2048  # eight a lane keeps a lone problem spread over the GPU
 
@@ -55,7 +56,7 @@ class Workspace:
 
     def transform(self, planes: Array, count: int, inverse: bool = False) -> Step:
         """An unnormalised FFT, in place, of the first `count` problems."""
-        return self.device.bind_fft(planes[:count], inverse, self._threads_for(planes.nbytes))
+        return self.device.bind_fft(planes[:count], inverse, self._threads_for(planes.nbytes // _FFT_PACE))
 
     def _threads_for(self, size: int) -> int:
         return max(1, min(self.threads, size // _THREAD_BYTES))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phasediv.device import Array, Device, resolve_device, to_host
+from phasediv.device import Array, Device, to_host
 from phasediv.device.cpu import cores
 from phasediv.errors import InputError
 from phasediv.solver.request import Request
@@ -143,17 +143,15 @@ class _Chunks:
 
     def _work(self, stream: AbstractContextManager[Any]) -> None:
         request, finished = self._request, 0
-        copier = request.device if request.resident else resolve_device("cpu")
         try:
             with stream, pool.borrow(self._kind) as engine:
                 while (first := self._next(finished)) is not None:
                     finished = min(engine.capacity, request.count - first)
                     engine.load(request.inputs(first, first + finished))
                     engine.run()
-                    outputs = engine.outputs
-                    arrays = outputs.arrays if request.resident else outputs.views(engine.results_on_host())
+                    arrays = engine.outputs.arrays if request.resident else engine.results_on_host()
                     for name, values in arrays.items():
-                        copier.copy_into(self._results[name][first : first + finished], values[:finished])
+                        self._results[name][first : first + finished] = values[:finished]
         except BaseException:
             self._stopped = True
             raise

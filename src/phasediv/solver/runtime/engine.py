@@ -49,14 +49,14 @@ class Engine(Plan):
                 device.copy_into(pixels.mask[:count].reshape(images.shape), mask)
         self.begin_from(inputs.start, inputs.stated)
 
-    def results_on_host(self) -> NDArray[np.uint8]:
-        """`outputs.block`, valid until the next run."""
-        block = self.outputs.block
+    def results_on_host(self) -> dict[str, Array]:
+        """`outputs.arrays`, valid until the next run."""
         if self.device.name == "cpu":
-            return cast(NDArray[np.uint8], block)
+            return self.outputs.arrays
+        block = self.outputs.block
         self.device.copy_into(self._pinned_like(block), block)
         self.device.synchronize()
-        return self._pinned_like(block)
+        return self.outputs.views(self._pinned_like(block))
 
     def _pinned_like(self, array: Array) -> NDArray[np.uint8]:
         if id(array) not in self._staging:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from bisect import bisect_left
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -64,6 +65,7 @@ class Plan:
         self._stages = stages = Stages(Workspace(device, capacity, threads), setup, scene)
         self.outputs, self._levels = stages.outputs, stages.fit.layout.levels
         self._solvers: dict[int, Solver] = {}
+        self._planned: dict[int, list[int]] = {}
         self._graphs: dict[tuple[Phase, int, int, bool], Step] = {}
         self._report = device.pinned(stages.fit.report.shape, np.int32)
         self._fetch_report = device.bind_copy(self._report, stages.fit.report)
@@ -147,18 +149,22 @@ class Plan:
 
     def _sizes(self, level: int) -> list[int]:
         """The batch sizes that are planned, smallest first."""
-        _, each, crowd = footprint(self.setup, self.device)
-        smallest = (
-            1
-            if self.device.name == "cpu"
-            else _SMALLEST_GPU_BYTES // (each * (crowd if level == DETAIL else 1))
-        )
-        return _shrinking(self._solver(level).level.space.capacity, max(smallest, 1))
+        if level not in self._planned:
+            _, each, crowd = footprint(self.setup, self.device)
+            least = (
+                _SMALLEST_GPU_BYTES
+                * (self.device.name == "gpu")
+                // (each * (crowd if level == DETAIL else 1))
+            )
+            sizes = self._planned[level] = [self._solver(level).level.space.capacity]
+            while sizes[0] > max(least, 1):
+                sizes.insert(0, max(int(sizes[0] * _SHRINK), 1))
+        return self._planned[level]
 
     def _size(self, level: int) -> int:
         """The least that holds the problems at a level, or else the largest."""
         sizes = self._sizes(level)
-        return next((size for size in sizes if size >= self._report[level]), sizes[-1])
+        return sizes[bisect_left(sizes, int(self._report[level]), hi=len(sizes) - 1)]
 
     def _graph(self, phase: Phase, level: int, size: int = 0, corrected: bool = False) -> Step:
         key = (phase, level, size, corrected)
@@ -168,11 +174,3 @@ class Plan:
                 steps if phase is Phase.FINISH else [*steps, self._fetch_report]
             )
         return self._graphs[key]
-
-
-@lru_cache(maxsize=64)
-def _shrinking(largest: int, smallest: int) -> list[int]:
-    sizes = [largest]
-    while sizes[0] > smallest:
-        sizes.insert(0, max(int(sizes[0] * _SHRINK), 1))
-    return sizes

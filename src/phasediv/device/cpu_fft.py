@@ -1,0 +1,210 @@
+"""The CPU's FFT, for sides with no prime factor above 5, which are all that the solver uses.
+
+It is a kernel, so a graph runs it without the interpreter lock. It copies as many rows or columns as
+a vector holds into a *tile*, where each has its own place in the vectors, and transforms them all at
+once. A tile holds a vector of real parts and one of imaginary parts for each point of the lines.
+"""
+
+import cmath
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phasediv.device import maths as m
+from phasediv.device.base import Array, Device, Step
+from phasediv.device.compiler.for_cpu import vector_bytes
+from phasediv.device.compiler.primitives import from_element, load_vector, permute, store_vector
+from phasediv.device.compiler.values import Static
+from phasediv.device.kernel import map_kernel
+
+_LONGEST = 4096  # a tile lies on the stack
+_RADICES = (8, 4, 2, 3, 5)
+_ROOTS = tuple(tuple(cmath.exp(-2j * cmath.pi * k / n) for k in range(n)) for n in range(max(_RADICES) + 1))
+
+Values = tuple[Any, ...]
+
+
+class _Passes(NamedTuple):
+    """For one length: each pass's radix, the roots of unity, and where each frequency ends up in a tile."""
+
+    radices: Array
+    roots: Array
+    places: Array
+
+
+def _rotated(z: Any, k: int, n: int) -> Any:
+    """z · exp(−2πi k / n), with no multiplication where none is needed."""
+    if 4 * k == n:
+        return m.cplx(z.imag, -z.real)
+    return z * _ROOTS[n][k] if k else z
+
+
+def _total(values: Values) -> Any:
+    return values[0] if len(values) == 1 else _total(values[:-1]) + values[-1]
+
+
+def _odd_butterfly(x: Values) -> Values:
+    """Opposite points share their cosines, and their sines but for the sign."""
+    half = tuple(j + 1 for j in m.unrolled(len(x) // 2))
+    sums, differences = tuple(x[j] + x[-j] for j in half), tuple(x[j] - x[-j] for j in half)
+    roots = tuple(tuple(_ROOTS[len(x)][j * k % len(x)] for j in half) for k in half)
+    even = tuple(_total((x[0], *(sums[j - 1] * row[j - 1].real for j in half))) for row in roots)
+    odd = tuple(
+        _rotated(_total(tuple(differences[j - 1] * row[j - 1].imag for j in half)), 1, 4) for row in roots
+    )
+    return (
+        _total((x[0], *sums)),
+        *(even[k - 1] - odd[k - 1] for k in half),
+        *(even[-k] + odd[-k] for k in half),
+    )
+
+
+def _butterfly(x: Values) -> Values:
+    """The transform of a few values, written out in full."""
+    if len(x) % 2:
+        return x if len(x) == 1 else _odd_butterfly(x)
+    half, even, odd = m.unrolled(len(x) // 2), _butterfly(x[::2]), _butterfly(x[1::2])
+    turned = tuple(_rotated(odd[k], k, len(x)) for k in half)
+    return (*(even[k] + turned[k] for k in half), *(even[k] - turned[k] for k in half))
+
+
+def _read(tile: Array, point: int, width: int) -> Any:
+    return m.cplx(
+        load_vector(tile, 2 * point * width, width), load_vector(tile, (2 * point + 1) * width, width)
+    )
+
+
+def _write(tile: Array, point: int, width: int, z: Any) -> None:
+    store_vector(tile, 2 * point * width, z.real)
+    store_vector(tile, (2 * point + 1) * width, z.imag)
+
+
+def _pass(tile: Array, roots: Array, span: int, radix: int, width: int) -> None:
+    """Splits each transform of `span` points into `radix` shorter ones, in place."""
+    gap, stride = span // radix, len(roots) // span
+    for start in range(0, len(roots), span):
+        for j in range(gap):
+            found = _butterfly(tuple(_read(tile, start + j + k * gap, width) for k in m.unrolled(radix)))
+            for k in m.unrolled(radix):
+                value = found[k]
+                if k > 0 and gap > 1:
+                    value = value * roots[j * k * stride]
+                _write(tile, start + j + k * gap, width, value)
+
+
+def _transposed(rows: Values, block: int) -> Values:
+    """A square of vectors, by swapping ever smaller blocks across its diagonal."""
+    if not block:
+        return rows
+    places = m.unrolled(len(rows))
+    upper = tuple(i + len(rows) - block if i & block else i for i in places)
+    lower = tuple(i + block for i in upper)
+    swapped = tuple(
+        permute(rows[i & (-1 - block)], rows[i | block], lower if i & block else upper) for i in places
+    )
+    return _transposed(swapped, block // 2)
+
+
+def _fill(tile: Array, start: Array, length: int, steps: tuple[int, int], lines: int, width: int) -> None:
+    """`steps` are the reals from one point of a line to the next, and from one line to the next."""
+    (along, across), places, whole = steps, m.unrolled(width), 0
+    if lines == width and along == 2:
+        whole = length - length % (width // 2)
+        for point in range(0, whole, width // 2):
+            rows = tuple(load_vector(start, line * across + 2 * point, width) for line in places)
+            columns = _transposed(rows, width // 2)
+            for i in places:
+                store_vector(tile, (2 * point + i) * width, columns[i])
+    elif lines == width:
+        whole = length
+        for point in range(length):
+            both = load_vector(start, point * along, width), load_vector(start, point * along + width, width)
+            real, imag = (permute(*both, tuple(2 * i + part for i in places)) for part in (0, 1))
+            _write(tile, point, width, m.cplx(real, imag))
+    for i in range(2 * whole * width, 2 * length * width):
+        tile[i] = 0.0  # what was on the stack might be slow to compute with
+    for line in range(lines):
+        for point in range(whole, length):
+            for part in (0, 1):
+                tile[(2 * point + part) * width + line] = start[line * across + point * along + part]
+
+
+def _drain(tile: Array, start: Array, order: Array, steps: tuple[int, int], lines: int, width: int) -> None:
+    """The way back, which also sorts the frequencies."""
+    (along, across), places, length, whole = steps, m.unrolled(width), len(order), 0
+    if lines == width and along == 2:
+        whole = length - length % (width // 2)
+        for point in range(0, whole, width // 2):
+            columns = tuple(
+                load_vector(tile, (2 * order[point + i // 2] + i % 2) * width, width) for i in places
+            )
+            rows = _transposed(columns, width // 2)
+            for i in places:
+                store_vector(start, i * across + 2 * point, rows[i])
+    elif lines == width:
+        whole = length
+        for point in range(length):
+            z = _read(tile, order[point], width)
+            for half in (0, width):
+                mixed = tuple((half + i) // 2 + i % 2 * width for i in places)
+                store_vector(start, point * along + half, permute(z.real, z.imag, mixed))
+    for line in range(lines):
+        for point in range(whole, length):
+            for part in (0, 1):
+                start[line * across + point * along + part] = tile[(2 * order[point] + part) * width + line]
+
+
+@map_kernel
+def _transform_lines(
+    plane: int, group: int, reals: Array, lines: int, steps: tuple[int, int], passes: _Passes, width: int
+) -> None:
+    tile, span = m.local(2 * _LONGEST * width), len(passes.roots)
+    start, held = from_element(reals[plane], group * width * steps[1]), min(width, lines - group * width)
+    _fill(tile, start, span, steps, held, width)
+    for number in range(len(passes.radices)):
+        for radix in _RADICES:
+            if radix == passes.radices[number]:
+                _pass(tile, passes.roots, span, radix, width)
+                span //= radix
+    _drain(tile, start, passes.places, steps, held, width)
+
+
+@functools.lru_cache(maxsize=256)
+def _passes(length: int, dtype: np.dtype, inverse: bool) -> _Passes | None:
+    radices, rest = list[int](), length
+    for radix in _RADICES:
+        # Sixteen is quicker as 4 · 4 than as 8 · 2.
+        while rest % radix == 0 and (radix != 8 or rest % 32 != 16):
+            radices.append(radix)
+            rest //= radix
+    if rest > 1 or length > _LONGEST:
+        return None
+    # The passes leave the frequencies with their digits reversed. The inverse is the same at −f.
+    frequencies = np.arange(length)
+    places = frequencies.reshape(radices).T.ravel()[-frequencies if inverse else frequencies]
+    roots = np.exp(-2j * np.pi * frequencies / length).astype(dtype)
+    return _Passes(np.array(radices, np.int32), roots, places.astype(np.int32))
+
+
+def fft_steps(device: Device, array: Array, inverse: bool, threads: int) -> list[Step]:
+    """The rows, then the columns, of a contiguous array that is not empty."""
+    (rows, columns), width = array.shape[-2:], 2 * vector_bytes() // array.itemsize
+    reals = array.view(array.real.dtype).reshape(-1, 2 * rows * columns)
+    steps: list[Step] = []
+    for axis, lines, strides in ((-1, rows, (2, 2 * columns)), (-2, columns, (2 * columns, 2))):
+        if array.shape[axis] == 1:
+            continue
+        if passes := _passes(array.shape[axis], array.dtype, inverse):
+            grid, arguments = (len(reals), -(-lines // width)), (reals, lines, strides, passes, Static(width))
+            steps.append(_transform_lines.bind(device, grid, *arguments, threads=threads))
+        else:
+            steps.append(functools.partial(_by_scipy, array, axis, inverse, threads))
+    return steps
+
+
+def _by_scipy(array: Array, axis: int, inverse: bool, threads: int) -> None:
+    import scipy.fft
+
+    transform: Any = functools.partial(scipy.fft.ifft, norm="forward") if inverse else scipy.fft.fft
+    array[...] = transform(array, axis=axis, overwrite_x=True, workers=threads)
