@@ -1,6 +1,6 @@
 """How each transfer function changes with each unknown, on a grid just fine enough for a curvature."""
 
-from phasediv.device import Array, Step, formula, map_kernel
+from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.optics import PupilGrid
 from phasediv.solver.model.fit import Level, own_of
@@ -9,12 +9,11 @@ from phasediv.solver.model.pupils import Fields, Pupils, PupilTables, sample_at,
 from phasediv.solver.model.workspace import flat
 
 
-@map_kernel
+@team_kernel
 def _vary_fields(
     slot: int,
     image: int,
     plane: int,
-    pixel: int,
     active: Array,
     unknowns: Array,
     sample: Array,
@@ -22,18 +21,27 @@ def _vary_fields(
     fields: Fields,
     waves: Array,
 ) -> None:
-    n, channels, wave = sample[pixel], tables.diversity.shape[2], m.cplx(0.0, 0.0)
-    if n >= 0:
-        wave, x = fields.values[slot, image, 0, n], unknowns[max(active[slot], 0), image // channels]
-        lower, upper, share = tables_around(tables, x)
-        zoom = upper if share > 0.5 else lower
-        for term in tables.terms:
-            if term.response is None and term.row < plane <= term.row + term.rows:
-                own = own_of(term, x, image % channels, table_at(term, zoom, 0))
-                wave = wave * term.derivative(
-                    own, plane - 1 - term.row, sample_at(tables, fields, slot, image, zoom, 0, n)
-                )
-    waves[slot, image, plane, pixel] = wave
+    """A team takes a whole plane, so that its term is looked for once and not at every pixel."""
+    channels, values, out = (
+        tables.diversity.shape[2],
+        fields.values[slot, image, 0],
+        waves[slot, image, plane],
+    )
+    x = unknowns[max(active[slot], 0), image // channels]
+    lower, upper, share = tables_around(tables, x)
+    zoom = upper if share > 0.5 else lower
+    for term in tables.terms:
+        if term.response is None and term.row < plane <= term.row + term.rows:
+            own = own_of(term, x, image % channels, table_at(term, zoom, 0))
+            for pixel in range(m.lane(), len(sample), m.lanes()):
+                n, wave = sample[pixel], m.cplx(0.0, 0.0)
+                if n >= 0:
+                    at = sample_at(tables, fields, slot, image, zoom, 0, n)
+                    wave = values[n] * term.derivative(own, plane - 1 - term.row, at)
+                out[pixel] = wave
+            return
+    for pixel in range(m.lane(), len(sample), m.lanes()):
+        out[pixel] = values[sample[pixel]] if sample[pixel] >= 0 else m.cplx(0.0, 0.0)
 
 
 @formula
@@ -81,7 +89,7 @@ class Derivatives:
         fields = (active, self.level.fit.unknowns.x, pupils.sample, pupils.tables, pupils.fields)
         return [
             pupils.step(active, count),
-            space.bind(_vary_fields, (count, *waves.shape[1:]), *fields, waves),
+            space.bind(_vary_fields, (count, *waves.shape[1:3]), *fields, waves),
             space.transform(self.waves, count),
             space.bind(_vary_intensity, (count, *planes.shape[1:]), waves, planes),
             space.transform(self.planes, count),

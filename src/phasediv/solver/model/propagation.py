@@ -7,7 +7,7 @@ from phasediv.solver.model.filters import Filters, Spectrum
 from phasediv.solver.model.fit import Evaluation, Inlined, Level, own_of, owns
 from phasediv.solver.model.formulas import part, regrid
 from phasediv.solver.model.pupils import Fields, Pupils, PupilTables, sample_at, table_at, tables_around
-from phasediv.solver.model.workspace import flat
+from phasediv.solver.model.workspace import compiled_in, flat
 
 
 @map_kernel
@@ -32,11 +32,13 @@ def _intensity(slot: int, pair: int, y: int, x: int, waves: Array, transfer: Arr
 
 
 @map_kernel
-def _weigh_waves(slot: int, image: int, row: int, column: int, slopes: Array, waves: Array) -> None:
+def _weigh_waves(
+    slot: int, image: int, row: int, column: int, colours: int, slopes: Array, waves: Array
+) -> None:
     y = regrid(row, waves.shape[3], slopes.shape[2])
     x = regrid(column, waves.shape[4], slopes.shape[3])
     slope = part(slopes[slot, image // 2, y, x], image) if y >= 0 and x >= 0 else 0.0
-    for colour in range(waves.shape[2]):
+    for colour in range(colours):
         waves[slot, image, colour, row, column] = waves[slot, image, colour, row, column] * slope
 
 
@@ -134,11 +136,12 @@ class Propagation:
         """Turns the cost's packed slopes along the transfer functions into the view's gradient."""
         fit, space, pupils, found = self.level.fit, self.level.fit.space, self.pupils, self.level.evaluation
         at_samples = (pupils.pixel, flat(self.waves), pupils.fields.values, self.slopes)
+        weighed = (compiled_in(pupils.colours), slopes, self.waves)
         along_terms = (found, fit.unknowns.x, self.view, pupils.tables, pupils.fields, self.slopes)
         return [
             *self.filters.backward(count, self.transfer, slopes),
             space.transform(slopes, count, inverse=True),
-            space.bind(_weigh_waves, (count, pupils.images, *self.waves.shape[3:]), slopes, self.waves),
+            space.bind(_weigh_waves, (count, pupils.images, *self.waves.shape[3:]), *weighed),
             space.transform(self.waves, count, inverse=True),
             space.bind(_gather, (count, *self.slopes.shape[1:]), *at_samples),
             space.bind(_project, (count, *found.gradient.shape[2:]), *along_terms, lanes=128),
