@@ -77,6 +77,9 @@ def test_mean_reads_runs_of_values_and_has_no_atomics(dtype, shape, axes):
         ("float32", (500, 400, 300), (0, 2), True),
         ("uint8", (2**16, 2**16, 3), (0, 1), False),
         ("bool", (100, 1001, 1001), 0, False),
+        ("uint8", (2**20, 50), 1, False),
+        ("float32", (2**20, 50), 1, True),
+        ("float32", (50, 5000, 3), (0, 2), True),
         ("int64", (100_000, 1000), 1, False),
     ],
 )

@@ -55,6 +55,21 @@ def test_random_shapes(on):
         assert_right(on, rng.integers(0, 2**16, shape, np.uint16), 1)
 
 
+@pytest.mark.filterwarnings("ignore:Mean of empty slice")
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "float32", "float64"])
+def test_many_rows_that_start_anywhere(on, dtype):
+    for count in (2, 3, 17, 50, 64, 301, 1023):
+        cube = noise((4099, count), dtype)
+        if cube.dtype.kind == "f":
+            cube[5::7, [0, -1]] = np.nan  # beside rows that have none
+            assert_right(on, cube, 1, skip_nan=True)
+        assert_right(on, cube, 1)
+        found = {
+            to_host(kernels.mean(x, 1)).tobytes() for x in (on.asarray(cube), list(layouts(on, cube))[3])
+        }
+        assert len(found) == 1
+
+
 def test_layouts(on):
     cube = noise((40, 300, 7, 16), np.float32)
     for given, axis in itertools.product(layouts(on, cube), [0, (1, 2), (0, 1, 2)]):

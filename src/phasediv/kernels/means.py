@@ -15,7 +15,7 @@ from phasediv.errors import InputError
 from phasediv.kernels.jobs import Recipe, Stage
 from phasediv.kernels.memory import unwrap
 from phasediv.kernels.operation import Operation, Request
-from phasediv.kernels.reductions import ROWS_IN_FLIGHT, sum_by_team, sum_columns
+from phasediv.kernels.reductions import ROWS_IN_FLIGHT, sum_by_team, sum_columns, sum_rows
 from phasediv.kernels.tiles import CPU_TILE
 
 Axis = int | Sequence[int] | None
@@ -28,6 +28,8 @@ _GPU_WALKS = {1: (2**20, 8), 2: (2**18, 2), 4: (2**18, 4), 8: (2**17, 2), 16: (2
 _CPU_COLUMNS = 1024
 _SHORTEST_CPU_COLUMN = 256  # keeps the partial sums small beside the cube
 _LONGEST_COLUMN = 4096  # bounds the rounding error of one running sum
+_MANY_ROWS, _LONGEST_ROW = 4096, 2**16  # between these a warp for each row fills a GPU
+_RUNS_A_ROW, _RUNS_A_LANE = 2, 4
 _SMALL_ON_GPU = 2**20  # values; up to here one launch beats perfect coalescing
 
 
@@ -52,10 +54,15 @@ def _team_size(request: Request, outer: int, count: int, inner: int) -> int:
     if not request.gpu:
         return 32 if inner == 1 and count <= 16 * _LONGEST_COLUMN else 0
     small = outer * count * inner <= _SMALL_ON_GPU and count <= 16 * 1024
-    many_rows = inner == 1 and outer >= 4096 and count <= 16 * _LONGEST_COLUMN
-    if count < 128 or not (small or many_rows):
-        return 0
-    return min(max(1 << (count // 8).bit_length(), 32), 1024 if small else 256)
+    return min(max(1 << (count // 8).bit_length(), 32), 1024) if small and count >= 128 else 0
+
+
+def _row_walk(count: int, itemsize: int) -> tuple[int, int, int]:
+    """For rows of `count` values: the values in a run, the lanes for a row, and the runs in flight in each."""
+    run = min(_RUN_BYTES // itemsize, 1 << (count // _RUNS_A_ROW or 1).bit_length() - 1)
+    runs = -(-(count + run - math.gcd(count, run)) // run)
+    group = min(1 << (runs // _RUNS_A_LANE or 1).bit_length() - 1, 32)
+    return run, group, min(-(-runs // group), 2 * _RUNS_A_LANE)
 
 
 def _folds(request: Request, outer: int, count: int, inner: int, itemsize: int) -> int:
@@ -84,21 +91,34 @@ class _Chain:
         """Add the stages that reduce (outer, count, inner) to (outer, inner)."""
         source = (self.scratch or self.request.inputs)[-1].reshape(outer, count * inner)
         lanes = _team_size(self.request, outer, count, inner)
-        folds = 1 if lanes else _folds(self.request, outer, count, inner, source.dtype.itemsize)
+        short = source.dtype.kind in "biu" and source.dtype.itemsize <= 2
+        by_rows = (
+            self.request.gpu and not lanes and inner == 1 and outer >= _MANY_ROWS and count <= _LONGEST_ROW
+        )
+        folds = 1 if lanes or by_rows else _folds(self.request, outer, count, inner, source.dtype.itemsize)
         slots = [len(self.scratch) + 1 if self.scratch else 0, 1]
         target, final = self.result.reshape(outer, inner), last and folds == 1
         divisor = self.divisor if final else None
         if not final:
-            target = Layout((outer, folds * inner), np.dtype(complex if self.skip_nan else float))
+            # No column is so long that a sum of short integers outgrows 32 bits.
+            dtype = np.int32 if short and not (lanes or by_rows) else complex if self.skip_nan else float
+            target = Layout((outer, folds * inner), np.dtype(dtype))
             self.scratch.append(target)
             slots[1] = len(self.scratch) + 1
         if lanes:
             arguments = (source, target, divisor, Static(1) if inner == 1 else inner, Static(self.skip_nan))
             self.stages.append(Stage(sum_by_team, (outer, inner), arguments, slots, Launch(lanes, 1)))
             return
+        if by_rows:
+            run, group, depth = _row_walk(count, source.dtype.itemsize)
+            walk = Static((group, depth, self.request.aligned or bool(self.stages)))
+            flat = (source.reshape(source.size), target.reshape(outer))
+            rows = (*flat, divisor, count, walk, Static((run, self.skip_nan, short)))
+            lanes = max(self.launch.lanes, 32)
+            self.stages.append(Stage(sum_rows, (-(-outer * group // lanes),), rows, slots, Launch(lanes, 1)))
+            return
         run = self._run(source, folds * inner)
         span = run if self.request.gpu else CPU_TILE * self.launch.work
-        short = source.dtype.kind in "biu" and source.dtype.itemsize <= 2
         columns = (source, target, divisor, Static(span), Static((run, self.skip_nan, short)))
         grid = (outer, -(-folds * inner // span))
         self.stages.append(Stage(sum_columns, grid, columns, slots, self.launch._replace(work=1)))

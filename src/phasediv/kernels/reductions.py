@@ -1,7 +1,7 @@
-"""The two kernels that `mean` is built from. Both reduce the middle axis of (outer, count, inner).
+"""The kernels that `mean` is built from. Each reduces the middle axis of (outer, count, inner).
 
-Sums are kept in double precision, and every value has a fixed place in the order of additions, with no
-atomics. When NaN is skipped a partial sum is complex, and its imaginary part counts the values in it.
+Sums are kept in double precision or exactly, and every value has a fixed place in the order of additions,
+with no atomics. When NaN is skipped a partial sum is complex, and its imaginary part counts the values in it.
 A `divisor` of None asks for such partial sums; a number asks for the mean.
 """
 
@@ -63,9 +63,9 @@ def sum_columns(
     Neighbouring threads read neighbouring runs of up to 16 bytes, whatever the cube's own shape. The
     order in a column does not depend on the run or the block, so tuning them cannot change the result.
     """
-    slab, width, first, skip_nan = values[outer], out.shape[1], tile * span, form[1]
+    slab, width, first, (_, skip_nan, short) = values[outer], out.shape[1], tile * span, form
     length = span if m.on_gpu() else min(span, width - first)
-    totals = m.local(span, _term(slab[0], skip_nan))
+    totals = m.local(span, 0 if short else _term(slab[0], skip_nan))
     for column in range(length):
         totals[column] = 0
     rows = slab.shape[0] // width
@@ -76,9 +76,65 @@ def sum_columns(
         _add_rows(totals, slab, row * width + first, width, length, 1, form)
     for column in range(length):
         if rows * width + first + column < slab.shape[0]:
-            totals[column] += _term(slab[rows * width + first + column], skip_nan)
+            totals[column] += _sum((slab[rows * width + first + column],), skip_nan, short)
     for column in range(length):
         out[outer, first + column] = _result(totals[column], divisor)
+
+
+@formula
+def _run_at(values: Array, start: int, run: int, aligned: bool) -> tuple[Any, ...]:
+    return m.load_run(values, start, run) if aligned else tuple(values[start + i] for i in m.unrolled(run))
+
+
+@formula
+def _sum_between(values: tuple[Any, ...], first: int, end: int, skip_nan: bool, short: bool) -> Any:
+    """Of those values of a run whose places are from `first` to before `end`."""
+    wanted = (1 << min(max(end, 0), len(values))) - 1 >> max(first, 0) << max(first, 0)
+    terms = tuple(
+        _sum((values[i],), skip_nan, short) if wanted & 1 << i else 0 for i in m.unrolled(len(values))
+    )
+    return _sum(terms, False, True)
+
+
+@formula
+def _across(total: Any, group: int) -> Any:
+    """The sum over a group of neighbouring lanes."""
+    if group == 1:
+        return total
+    if m.is_complex(total):
+        return m.cplx(_across(total.real, group), _across(total.imag, group))
+    return _across(total + m.shuffle(total, m.lane() ^ group // 2), group // 2)
+
+
+@team_kernel(exact=True)
+def sum_rows(
+    team: int,
+    values: Array,
+    out: Array,
+    divisor: int | None,
+    count: int,
+    walk: tuple[int, int, bool],
+    form: tuple[int, bool, bool],
+) -> None:
+    """A group of lanes adds up each row of `count` values, with `depth` runs in flight in each lane.
+
+    Runs start at multiples of their length whatever the row's, so those at its ends hold some of the next.
+    """
+    (group, depth, aligned), (run, skip_nan, short) = walk, form
+    row, place = team * (m.lanes() // group) + m.lane() // group, m.lane() & group - 1
+    first, whole = min(row, len(out) - 1) * count, len(values) & -run
+    end, total = min(first + count, whole), 0
+    for start in range((first & -run) + place * run, end, depth * group * run):
+        starts = tuple(start + turn * group * run for turn in m.unrolled(depth))
+        runs = tuple(_run_at(values, min(at, end - 1) & -run, run, aligned) for at in starts)
+        for turn in m.unrolled(depth):
+            ahead = first - start if turn == 0 else 0
+            total += _sum_between(runs[turn], ahead, end - starts[turn], skip_nan, short)
+    for i in range(max(first, whole) + place, first + count, group):
+        total += _sum((values[i],), skip_nan, short)
+    total = _across(total if m.is_complex(total) else m.double(total), group)
+    if place == 0 and row < len(out):
+        out[row] = _result(total, divisor)
 
 
 @team_kernel
