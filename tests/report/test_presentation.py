@@ -196,4 +196,6 @@ def test_a_progress_bar_shows_only_on_a_terminal(monkeypatch, terminal):
     with progress.progress_bar("Solving") as update:
         if terminal:
             update(1, 2)
+        monkeypatch.setattr(progress, "kernels_compiled", lambda: 7)
+    assert ("kernels compiled for later runs: 7" in stream.getvalue()) == terminal
     assert ("50%" in stream.getvalue()) if terminal else (update is None and stream.getvalue() == "")

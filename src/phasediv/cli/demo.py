@@ -44,7 +44,7 @@ def run(arguments: Namespace) -> int:
     images = phasediv.simulate(
         scene, optics, _DIVERSITY, truth, photons=arguments.photons, size=_SIDE, seed=seed
     )
-    with progress_bar("Solving (the first run also compiles)") as progress:
+    with progress_bar("Solving") as progress:
         result = phasediv.solve(images, optics, _DIVERSITY, device=arguments.device, progress=progress)
     result = replace(result, settings={**result.settings, "seed": seed, "photons": arguments.photons})
     summary = Summary.of(result, images, order=order, unit=unit, truth=shown.coefficients)

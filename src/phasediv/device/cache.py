@@ -5,10 +5,12 @@ import functools
 import hashlib
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
 _DIGEST_BYTES = 32
+_made: Counter[str] = Counter()  # by folder, in this process
 
 
 def directory() -> Path:
@@ -55,7 +57,13 @@ def fetch(folder: str, key: str, make: Callable[[], bytes]) -> bytes:
     if content is None:
         content = make()
         write(folder, key, content)
+        _made[folder] += 1
     return content
+
+
+def kernels_compiled() -> int:
+    """How many this process has had to compile so far."""
+    return _made["cpu"] + _made["gpu"]
 
 
 @functools.cache

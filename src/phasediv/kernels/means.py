@@ -58,7 +58,7 @@ def _team_size(request: Request, outer: int, count: int, inner: int) -> int:
 
 
 def _row_walk(count: int, itemsize: int) -> tuple[int, int, int]:
-    """For rows of `count` values: the values in a run, the lanes for a row, and the runs in flight in each."""
+    """The values in a run, the lanes for a row of `count` values, and the runs in flight in each."""
     run = min(_RUN_BYTES // itemsize, 1 << (count // _RUNS_A_ROW or 1).bit_length() - 1)
     runs = -(-(count + run - math.gcd(count, run)) // run)
     group = min(1 << (runs // _RUNS_A_LANE or 1).bit_length() - 1, 32)

@@ -5,7 +5,17 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from phasediv.device.cache import kernels_compiled
+
 _DELAY = 1.0  # seconds of work before a bar appears
+
+
+class _Compiled:
+    """Says, whenever the bar is drawn, why a first run takes longer."""
+
+    def __str__(self) -> str:
+        count = kernels_compiled()
+        return f"kernels compiled for later runs: {count}" if count else ""
 
 
 @contextmanager
@@ -22,9 +32,10 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.fields[compiled]}"),
     )
     bar = progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-    task = bar.add_task(label, total=None)
+    task = bar.add_task(label, total=None, compiled=_Compiled())
     timer = threading.Timer(_DELAY, bar.start)
     timer.start()
     try:
