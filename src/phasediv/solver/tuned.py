@@ -33,3 +33,5 @@ ROUND_TOLERANCE = 0.05  # the fall in cost, for each unknown, that is not worth 
 MODEL_BIAS = 0.008  # of the wavefront: what the edges and the pupil's sampling do to noiseless images
 SECOND_ORDER = 0.0  # radians RMS of error, for each square radian of the phase that is still unknown
 OCC = 0.65
+RIM = 0.96
+STAY = 2.0

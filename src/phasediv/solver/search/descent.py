@@ -52,10 +52,15 @@ def _remember(slot: int, known: int, gradient: Array, vectors: Vectors, memory: 
     bend = _dot(step, change)
     for frame, p in m.spread(*step.shape):
         along += step[frame, p] * gradient[frame, p]
-    if not (bend > _LEAST_BEND * (bend - m.team_sum(along)) and bend > 0.0 and known < _STEPS):
+    fall = bend - m.team_sum(along)
+    if not (fall > 0.0 and known < _STEPS):
         return known
+    # Powell's damping: where the cost hardly bends, the next step may only be so much longer.
+    added = max(_LEAST_BEND - bend / fall, 0.0)
     _assign(memory.steps[slot, known], 0.0, step, 1.0)
-    _assign(memory.changes[slot, known], 0.0, change, 1.0)
+    _assign(memory.changes[slot, known], 0.0, change, 1.0 + added)
+    _assign(memory.changes[slot, known], 1.0, gradient, -added)
+    bend += added * fall
     if m.lane() == 0:
         memory.bends[slot, known] = bend
     m.barrier()

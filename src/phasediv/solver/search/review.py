@@ -12,7 +12,7 @@ from phasediv.device import Array, formula, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
-from phasediv.solver.model.fit import FREE, NEUTRAL, Columns, Level, Unknowns, is_free
+from phasediv.solver.model.fit import FREE, Columns, Level, Unknowns, is_free
 from phasediv.solver.search.acceptance import ROUNDING
 from phasediv.solver.search.evidence import Tests, any_free, evidence_for
 from phasediv.solver.search.matrices import Inverses
@@ -37,8 +37,6 @@ class Rules(NamedTuple):
     learned, tried, correcting, rough : (term,)
         1 for those whose prior is learned, that the last level begins with, that act on the images, and
         whose curvature is too rough to step by.
-    mimic, trial : (term,)
-        The number of `Term.mimic`, or −1; and `Term.trial`.
     evidence : (slot, block, term)
     """
 
@@ -50,8 +48,6 @@ class Rules(NamedTuple):
     tried: Array
     correcting: Array
     rough: Array
-    mimic: Array
-    trial: Array
     tests: Tests
     evidence: Array
 
@@ -66,8 +62,6 @@ class Rules(NamedTuple):
         correcting = [span.term.stage is Stage.DATA and bool(span.owners) for span in layout.spans]
         wanted = any(span.level == DETAIL for name in setup.always for span in layout.named(name))
         rough = [span.term.reported and span.term.stage is Stage.PUPIL for span in layout.spans]
-        names = [span.term.name for span in layout.spans]
-        mimic = [names.index(span.term.mimic) if span.term.mimic else -1 for span in layout.spans]
         return cls(
             layout.modes,
             level.number < layout.levels[-1],
@@ -77,8 +71,6 @@ class Rules(NamedTuple):
             table(tried, np.int32),
             table(correcting, np.int32),
             table(rough, np.int32),
-            table(mimic, np.int32),
-            table([span.term.trial for span in layout.spans]),
             tests,
             evidence,
         )
@@ -97,12 +89,6 @@ def _shows_fine_modes(slot: int, status: Array, rules: Rules) -> bool:
 def _go_finer(problem: int, unknowns: Unknowns, columns: Columns, rules: Rules) -> None:
     """Terms mimic those that are missing, so all are freed together, and dropped again where they can be."""
     status, state = unknowns.status[problem], unknowns.state[problem]
-    for term in range(status.shape[0]):
-        mimicked = rules.mimic[term] >= 0 and status[max(rules.mimic[term], 0)] == FREE
-        if mimicked and status[term] == NEUTRAL and rules.tests.count[term] > 0:
-            status[term] = FREE
-            for frame in range(unknowns.x.shape[1]):
-                unknowns.x[problem, frame, rules.tests.start[term]] = rules.trial[term]
     for term in range(status.shape[0]):
         status[term] = max(status[term], FREE) if rules.tried[term] else status[term]
     for p in range(columns.order.shape[0]):
@@ -160,11 +146,8 @@ def conclude_or_go_on(
         and step.promised < 0.5 * tuned.LINEAR_STEP * count
         and (step.length < _SLIGHT or step.promised < enough)
     )
-    converged = (
-        (linear or state[at.GAIN] < enough)
-        and (state[at.UNSETTLED] == 0.0 or rounds >= _PATIENCE)
-        and state[at.DROPPED] == 0.0
-    )
+    settled = state[at.UNSETTLED] == 0.0 or rounds >= _PATIENCE
+    converged = settled and (linear or (state[at.GAIN] < enough and state[at.DROPPED] == 0.0))
     ready, dispersion = converged or rounds >= _MOST_ROUNDS, 1.0
     if (
         last_level
@@ -177,7 +160,7 @@ def conclude_or_go_on(
     finer = (
         rules.finer
         and not blank
-        and (rules.wanted or unexplained or (rounds > 0.0 and _shows_fine_modes(slot, status, rules)))
+        and (rules.wanted or unexplained or ((rounds > tuned.STAY or (ready and rounds > 0.0)) and _shows_fine_modes(slot, status, rules)))
     )
     ending = blank or (ready and not finer and dispersion < 2.0)
     take_step(

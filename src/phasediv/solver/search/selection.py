@@ -126,7 +126,13 @@ def _begin(
 
 @team_kernel
 def _choose(
-    slot: int, choosing: Array, found: Evaluation, unknowns: Unknowns, tests: Tests, evidence: Array
+    slot: int,
+    choosing: Array,
+    found: Evaluation,
+    unknowns: Unknowns,
+    tests: Tests,
+    evidence: Array,
+    last: bool,
 ) -> None:
     problem = choosing[slot]
     if problem < 0:
@@ -143,7 +149,8 @@ def _choose(
     m.barrier()
     if m.lane() == 0:
         if term >= 0:
-            status[term], state[at.UNSETTLED] = HELD if dropped else FREE, 1.0
+            status[term] = HELD if dropped else FREE
+            state[at.UNSETTLED] = 1.0 if last or not dropped else state[at.UNSETTLED]
         state[at.DROPPED] = 1.0 if moved else state[at.DROPPED]
         choosing[slot] = problem if term >= 0 else -1
 
@@ -172,19 +179,10 @@ class Selection:
             choosing,
             lanes=128,
         )
-        choose = bind(
-            _choose,
-            (count,),
-            choosing,
-            level.evaluation,
-            fit.unknowns,
-            evidence.tests,
-            evidence.findings.evidence,
-            lanes=128,
-        )
+        given = (choosing, level.evaluation, fit.unknowns, evidence.tests, evidence.findings.evidence)
         invert, weigh = newton.inversion(choosing, count, damped=False), evidence.steps(choosing, count)
-        return [begin, *(invert if level.number == DETAIL else []), *weigh] + [
-            choose,
-            *invert,
-            *weigh,
-        ] * _PASSES[level.number]
+        early, last = (
+            [bind(_choose, (count,), *given, flag, lanes=128), *invert, *weigh] for flag in (False, True)
+        )
+        first = [begin, *(invert if level.number == DETAIL else []), *weigh]
+        return first + early * (_PASSES[level.number] - 1) + last

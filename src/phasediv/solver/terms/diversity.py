@@ -39,8 +39,8 @@ class DiversityScale(Term):
     by_channel = True
 
     def level_in(self, setup: Setup) -> int:
-        # A deep stack's outer planes are far off for a small error in the step.
-        return SEARCH if setup.scene == "point" else self.level
+        # Outer planes are far off for a small error in the step. In a pair it only passes for a focus error.
+        return SEARCH if setup.scene == "point" or setup.views[0].channels > 2 else self.level
 
     def owners(self, setup: Setup) -> list[Owner]:
         return [Owner()] if setup.diverse or self.name in setup.stated else []

@@ -1,4 +1,8 @@
-"""A central obscuration that was not stated. The parameter is its area, along which the field has a slope."""
+"""A central obscuration that was not stated. The parameter is its area, along which the field has a slope.
+
+A point of shadow looks too little like a disc for a test to find one. So below the smallest usual size the
+disc stays as wide and turns translucent, taking away the same part of the field.
+"""
 
 import numpy as np
 
@@ -21,17 +25,17 @@ from phasediv.solver.terms.term import (
 )
 
 _DARK = 1e-3
+_SMALLEST = 0.15**2
 
 
 @formula
 def _lit_share(own: Own, at: Sample) -> tuple[float, float]:
     """Of a sample, and its slope. The table holds the areas at which the shadow reaches and covers it."""
-    reached, covered = own.table[0, at.n], own.table[1, at.n]
-    share = (covered - value(own, 0)) / (covered - reached)
-    touched = share <= 1.0 or reached == 0.0  # below zero the centre goes on brightening
-    return max(share, _DARK) if touched else 1.0, -1.0 / (
-        covered - reached
-    ) if touched and share > _DARK else 0.0
+    reached, covered, area = own.table[0, at.n], own.table[1, at.n], value(own, 0)
+    shaded = min(max((max(area, _SMALLEST) - reached) / (covered - reached), 0.0), 1.0)
+    share = 1.0 - shaded * min(area / _SMALLEST, 1.0)
+    slope = shaded / _SMALLEST if area < _SMALLEST else 1.0 / (covered - reached) if shaded > 0.0 else 0.0
+    return max(share, _DARK), -slope if share > _DARK else 0.0
 
 
 @formula
@@ -54,7 +58,6 @@ class Obscuration(Term):
     largest = 0.9
     forward, derivative = staticmethod(_forward), staticmethod(_derivative)
     positive = True
-    mimic, trial = "illumination", 0.25**2
 
     def owners(self, setup: Setup) -> list[Owner]:
         return [] if any(view.optics.obscuration for view in setup.views) else [Owner()]

@@ -160,9 +160,6 @@ class Term:
         In the pupil stage: `forward` differs between channels.
     positive
         A value below zero has no meaning.
-    mimic, trial
-        A term that its slope at zero does not reveal is tried from this value, wherever the term of that
-        name has been freed.
     largest
         The most that a stated parameter may be, to either side.
     reported, lasting
@@ -180,8 +177,6 @@ class Term:
     by_frame: ClassVar[bool] = False
     by_channel: ClassVar[bool] = False
     positive: ClassVar[bool] = False
-    mimic: ClassVar[str] = ""
-    trial: ClassVar[float] = 0.0
     largest: ClassVar[float] = math.inf
     reported: ClassVar[bool] = True
     lasting: ClassVar[bool] = True

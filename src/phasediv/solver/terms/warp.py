@@ -49,10 +49,11 @@ _SLOPES = tuple((_kernel(np.arange(_TAPS, dtype=np.float64) - _BEFORE - 1e-5)[_B
 
 
 @formula
-def _tap(table: Array, position: float, tap: int) -> float:
+def _taps(table: Array, position: float) -> tuple[float, ...]:
     phase = (position - m.floor(position)) * _PHASES
     row = min(int(phase), _PHASES - 1)
-    return float(table[row, tap] + (phase - row) * (table[row + 1, tap] - table[row, tap]))
+    below, above = table[row], table[row + 1]
+    return tuple(below[j] + (phase - row) * (above[j] - below[j]) for j in m.unrolled(_TAPS))
 
 
 @formula
@@ -60,14 +61,21 @@ def _forward(own: Own, at: Pixel) -> float:
     down = value(own, 0) * at.down + value(own, 1) * at.across
     across = value(own, 2) * at.down + value(own, 3) * at.across
     top, left = at.y + int(m.floor(down)) - _BEFORE, at.x + int(m.floor(across)) - _BEFORE
-    weights, total = m.local(_TAPS), 0.0
+    (rows, columns), sums, total = at.image.shape, m.local(_TAPS), 0.0
     for j in m.unrolled(_TAPS):
-        weights[j] = _tap(own.table, across, j)
-    for i in range(_TAPS):
-        row, along = at.image[min(max(top + i, 0), at.image.shape[0] - 1)], 0.0
-        for j in m.unrolled(_TAPS):
-            along += weights[j] * row[min(max(left + j, 0), row.shape[0] - 1)]
-        total += _tap(own.table, down, i) * along
+        sums[j] = 0.0
+    weights = _taps(own.table, down)
+    for i in m.unrolled(_TAPS):
+        row, weight = at.image[min(max(top + i, 0), rows - 1)], weights[i]
+        if 0 <= left <= columns - _TAPS:  # then a CPU takes the row as one vector
+            for j in m.unrolled(_TAPS):
+                sums[j] += weight * row[left + j]
+        else:
+            for j in m.unrolled(_TAPS):
+                sums[j] += weight * row[min(max(left + j, 0), columns - 1)]
+    along = _taps(own.table, across)
+    for j in m.unrolled(_TAPS):
+        total += along[j] * sums[j]
     return float(total - at.image[at.y, at.x])
 
 
