@@ -1,6 +1,9 @@
 """Other people's machines: their settings, cards, libraries and memory limits."""
 
 import os
+import re
+import subprocess
+import sys
 
 import numpy as np
 import psutil
@@ -20,6 +23,35 @@ def size(i, z, out):
 def test_windows_links_the_hypot_that_it_has(monkeypatch):
     monkeypatch.setattr("phasediv.device.compiler.llvm_source._WINDOWS", True)
     assert "_hypotf" in size.assembly((3,), np.zeros(3, "c8"), np.zeros(3, "f4"))
+
+
+def test_the_transform_compiles_for_arm(monkeypatch):
+    from llvmlite import binding
+
+    programs, triple = [], "aarch64-unknown-linux-gnu"
+    monkeypatch.setattr("phasediv.device.cpu_fft.vector_bytes", lambda: 16)
+    monkeypatch.setattr("phasediv.device.Kernel.bind", lambda *given, threads: programs.append(given))
+    resolve_device("cpu").bind_fft(np.zeros((8, 8), "c8"), False)
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    monkeypatch.setattr(binding, "get_process_triple", lambda: triple)
+    monkeypatch.setattr("phasediv.device.compiler.for_cpu.processor", lambda: ("generic", ""))
+    kernel, _, *arguments = programs[0]
+    assert re.search(r"fadd\s+v\d+\.4s", kernel.assembly(*arguments))
+
+
+def test_the_longest_transform_suits_a_thread_with_a_small_stack():
+    script = """
+import threading, numpy as np
+from phasediv.device import resolve_device
+array = np.ones((16, 4096), "c8")
+step = resolve_device("cpu").bind_fft(array, False)
+threading.stack_size(256 * 1024)
+thread = threading.Thread(target=step)
+thread.start(), thread.join()
+assert array[0, 0] == array.size
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.fixture

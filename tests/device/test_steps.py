@@ -77,7 +77,7 @@ def test_transforms_are_in_place_and_unnormalised(on, shape):
 @pytest.mark.parametrize("vector_bytes", [16, 32, 64])
 def test_the_cpus_transform_suits_every_side_and_width_of_vector(monkeypatch, dtype, vector_bytes):
     monkeypatch.setattr("phasediv.device.cpu_fft.vector_bytes", lambda: vector_bytes)
-    sides = [*range(1, 65), 75, 81, 96, 100, 125, 128, 250, 256, 360, 1024, 4096, 4320]
+    sides = [*range(1, 65), 75, 81, 96, 100, 125, 128, 250, 256, 360, 1024, 1080, 2048, 4096, 4320]
     for shape in [*((2, side, 36) for side in sides), *((2, 18, side) for side in sides), (0, 8, 8)]:
         source = images(*shape).astype(complex)
         for inverse, expected in enumerate([np.fft.fft2(source), np.fft.ifft2(source, norm="forward")]):

@@ -18,7 +18,8 @@ from phasediv.device.compiler.primitives import from_element, load_vector, permu
 from phasediv.device.compiler.values import Static
 from phasediv.device.kernel import map_kernel
 
-_LONGEST = 4096  # a tile lies on the stack
+_TILE_BYTES = 128 * 2**10  # on the stack, of which a thread may have only 512 kB
+_NARROWEST = 16  # bytes in a vector
 _RADICES = (8, 4, 2, 3, 5)
 _ROOTS = tuple(tuple(cmath.exp(-2j * cmath.pi * k / n) for k in range(n)) for n in range(max(_RADICES) + 1))
 
@@ -157,9 +158,16 @@ def _drain(tile: Array, start: Array, order: Array, steps: tuple[int, int], line
 
 @map_kernel
 def _transform_lines(
-    plane: int, group: int, reals: Array, lines: int, steps: tuple[int, int], passes: _Passes, width: int
+    plane: int,
+    group: int,
+    reals: Array,
+    lines: int,
+    steps: tuple[int, int],
+    passes: _Passes,
+    width: int,
+    room: int,
 ) -> None:
-    tile, span = m.local(2 * _LONGEST * width), len(passes.roots)
+    tile, span = m.local(room), len(passes.roots)
     start, held = from_element(reals[plane], group * width * steps[1]), min(width, lines - group * width)
     _fill(tile, start, span, steps, held, width)
     for number in range(len(passes.radices)):
@@ -178,7 +186,7 @@ def _passes(length: int, dtype: np.dtype, inverse: bool) -> _Passes | None:
         while rest % radix == 0 and (radix != 8 or rest % 32 != 16):
             radices.append(radix)
             rest //= radix
-    if rest > 1 or length > _LONGEST:
+    if rest > 1 or 2 * length * _NARROWEST > _TILE_BYTES:
         return None
     # The passes leave the frequencies with their digits reversed. The inverse is the same at −f.
     frequencies = np.arange(length)
@@ -189,15 +197,19 @@ def _passes(length: int, dtype: np.dtype, inverse: bool) -> _Passes | None:
 
 def fft_steps(device: Device, array: Array, inverse: bool, threads: int) -> list[Step]:
     """The rows, then the columns, of a contiguous array that is not empty."""
-    (rows, columns), width = array.shape[-2:], 2 * vector_bytes() // array.itemsize
+    rows, columns = array.shape[-2:]
     reals = array.view(array.real.dtype).reshape(-1, 2 * rows * columns)
     steps: list[Step] = []
     for axis, lines, strides in ((-1, rows, (2, 2 * columns)), (-2, columns, (2 * columns, 2))):
         if array.shape[axis] == 1:
             continue
         if passes := _passes(array.shape[axis], array.dtype, inverse):
-            grid, arguments = (len(reals), -(-lines // width)), (reals, lines, strides, passes, Static(width))
-            steps.append(_transform_lines.bind(device, grid, *arguments, threads=threads))
+            widest = 1 << (_TILE_BYTES // (2 * array.shape[axis])).bit_length() - 1
+            width, room = (size // reals.itemsize for size in (min(vector_bytes(), widest), _TILE_BYTES))
+            grid, arguments = (len(reals), -(-lines // width)), (reals, lines, strides, passes)
+            steps.append(
+                _transform_lines.bind(device, grid, *arguments, Static(width), Static(room), threads=threads)
+            )
         else:
             steps.append(functools.partial(_by_scipy, array, axis, inverse, threads))
     return steps

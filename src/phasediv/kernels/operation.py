@@ -103,7 +103,10 @@ class Operation(ABC):
             if len(self._calls) >= _MOST_KEPT:
                 self._calls = {}
             self._calls[setting, out is None, *map(identity_of, arrays)] = call
-        return call(arrays) or []
+        made = call(arrays) or []
+        if not all(isinstance(array, job.device.xp.ndarray) for array in out or ()):
+            job.device.synchronize()  # another library may read its array on a stream of its own
+        return made
 
     def _job(self, inputs: Sequence[Any], setting: Hashable) -> tuple[Job, Sequence[Array]]:
         """The job for some inputs, and the inputs made ready for it."""

@@ -23,7 +23,10 @@ def processor() -> tuple[str, str]:
     """LLVM's name for this processor, and the instruction sets that it has."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    try:
+        return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot ask every system; the name then implies them
+        return llvm.get_host_cpu_name(), ""
 
 
 @functools.cache
