@@ -10,7 +10,7 @@ MODEL_ERROR_WEIGHT = 5.0  # what it leaves does not average out, so it counts so
 # Priors.
 PRIOR_RMS = 0.8  # radians; the prior has heavy tails, so far larger aberrations cost little
 FINE_SHARE = 0.2  # of that prior: the size of fine modes that the first test looks for
-FINE_START, FINE_MOST = 0.5, 2.0  # the same: where their learned prior starts, and its largest size
+FINE_START, FINE_MOST = 1.0, 2.0  # the same: where their learned prior starts, and its largest size
 TERM_TAILS = 20.0  # degrees of freedom of a freed term's prior
 
 # Freeing a term. Evidence is the logarithm of a Bayes factor.
@@ -33,5 +33,3 @@ ROUND_TOLERANCE = 0.05  # the fall in cost, for each unknown, that is not worth 
 MODEL_BIAS = 0.008  # of the wavefront: what the edges and the pupil's sampling do to noiseless images
 SECOND_ORDER = 0.0  # radians RMS of error, for each square radian of the phase that is still unknown
 OCC = 0.65
-RIM = 0.96
-STAY = 2.0

@@ -148,14 +148,13 @@ def _weigh(
     power: Array,
     band: Band,
     scene: _Scene,
-    sampling: tuple[Array, int],
     out: _Weighed,
 ) -> None:
     problem, (height, width), middle = problems[slot], power.shape[1:], cells.weight.shape[1] // 2
     if problem < 0:
         return
     first, count = strip_rows(strip, out.squares.shape[1], out.weights.shape[1])
-    highest, total = min(band.cutoff, tuned.RIM / (1.0 + max(sampling[0][problem, 0, sampling[1]], 0.0))), 0.0
+    total = 0.0
     for row, x in m.spread(count, width):
         y = first + row
         down, across = y * band.down, signed(x, width) * band.across
@@ -163,7 +162,7 @@ def _weigh(
         shared = regrid(y, height, band.working[0]) >= 0 and regrid(x, width, band.working[1]) >= 0
         if (
             squared > 0.0
-            and squared < highest * highest
+            and squared < band.cutoff * band.cutoff
             and shared
             and 2 * y < height
             and 2 * x != width
@@ -255,13 +254,11 @@ class Weights:
         return [
             *self.smoothed.steps(fit.everyone, fit.space.capacity, self.spectra.power),
             fit.space.bind(_weigh_cells, self.cells.power.shape, *given, self.cells),
-            self.from_cells(fit.everyone, fit.space.capacity, False),
+            self.from_cells(fit.everyone, fit.space.capacity),
         ]
 
-    def from_cells(self, problems: Array, count: int, measured: bool = True) -> Step:
-        fit = self.spectra.fit
-        zoomed = [span.start for span in fit.layout.named("sampling") if self.spectra.index == 0 and measured]
-        given = (problems, self.cells, self.spectra.power, self.band, self._scene, (fit.unknowns.x, zoomed[0] if zoomed else len(fit.layout)))
+    def from_cells(self, problems: Array, count: int) -> Step:
+        given = (problems, self.cells, self.spectra.power, self.band, self._scene)
         return self.spectra.fit.space.bind(
             _weigh, (count, self.weighed.squares.shape[1]), *given, self.weighed
         )

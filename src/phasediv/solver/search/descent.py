@@ -15,9 +15,9 @@ from phasediv.solver.search.newton import Newton, Vectors, precondition
 from phasediv.solver.search.stepping import propose, take_step
 from phasediv.solver.search.trail import Trail, forget_cost, trail_of
 
-_STEPS = 12  # from one review to the next
+_STEPS = 24  # from one review to the next
 _RETRIES = 4  # more, to end on an accepted point
-_ENOUGH = 0.3  # a fall in cost that is not worth a step
+_ENOUGH = 0.03  # a fall in cost that is not worth a step
 _LEAST_BEND = 0.1  # of the slope along a step: a smaller change in it says little about the curvature
 _LEAST_SCALE = 0.2
 

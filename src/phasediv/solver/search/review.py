@@ -160,7 +160,7 @@ def conclude_or_go_on(
     finer = (
         rules.finer
         and not blank
-        and (rules.wanted or unexplained or ((rounds > tuned.STAY or (ready and rounds > 0.0)) and _shows_fine_modes(slot, status, rules)))
+        and (rules.wanted or unexplained or (rounds > 0.0 and _shows_fine_modes(slot, status, rules)))
     )
     ending = blank or (ready and not finer and dispersion < 2.0)
     take_step(
