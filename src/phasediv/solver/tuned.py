@@ -14,8 +14,7 @@ FINE_START, FINE_MOST = 1.0, 2.0  # the same: where their learned prior starts, 
 TERM_TAILS = 20.0  # degrees of freedom of a freed term's prior
 
 # Freeing a term. Evidence is the logarithm of a Bayes factor.
-FREEING_LOG_ODDS = 1.0  # it is dropped again below zero, so that none goes in and out
-DROP = 0.0
+FREEING_LOG_ODDS = 1.0  # it is dropped again as far below zero, so that none goes in and out
 PRIOR_LOG_ODDS = -1.0  # that an instrument has any one flaw
 RESTING_GAIN = 30.0  # a round that lowers the cost by less is near enough to the answer to drop a term
 UNEXPLAINED_MISFIT = 1.5  # above it the finest terms are tried, whatever the first tests say
@@ -33,3 +32,4 @@ ROUND_TOLERANCE = 0.05  # the fall in cost, for each unknown, that is not worth 
 MODEL_BIAS = 0.008  # of the wavefront: what the edges and the pupil's sampling do to noiseless images
 SECOND_ORDER = 0.0  # radians RMS of error, for each square radian of the phase that is still unknown
 OCC = 0.65
+TB = 2.0

@@ -95,18 +95,20 @@ def chance_of(log_odds: float) -> float:
 def flaw_odds(tests: Tests, status: Array, evidence: Array) -> float:
     """The log-odds of any one flaw, before its own test. Flaws come together, so each makes others likelier."""
     log_odds = tuned.PRIOR_LOG_ODDS
-    for _ in range(3):
+    for _ in range(5):
         flawed, tested = _USUAL_WEIGHT * chance_of(tuned.PRIOR_LOG_ODDS), _USUAL_WEIGHT
         for term in range(status.shape[0]):
             if is_tested(tests, status, term) and not tests.promised[term]:
                 flawed, tested = flawed + chance_of(evidence_for(tests, evidence, term) + log_odds), tested + 1.0
-        log_odds = max(m.log(flawed / (tested - flawed)), tuned.PRIOR_LOG_ODDS)
+        log_odds = m.log(flawed / (tested - flawed))
     return log_odds
 
 
 @formula
-def odds_before(tests: Tests, term: int, of_flaws: float) -> float:
-    return _PROMISE_LOG_ODDS if tests.promised[term] else of_flaws
+def odds_before(tests: Tests, status: Array, term: int, of_flaws: float) -> float:
+    """A held term is only known by its slope, which can hide it, so it always has the usual odds."""
+    odds = of_flaws if status[term] == FREE else max(of_flaws, tuned.PRIOR_LOG_ODDS)
+    return _PROMISE_LOG_ODDS if tests.promised[term] else odds
 
 
 @map_kernel
@@ -221,7 +223,7 @@ def _weigh(
     wanted = estimate[start] if free else -work[count] / m.sqrt(penalty[start])
     meant = 0.0 if tests.positive[term] and unknowns.centre[problem, start] + wanted < 0.0 else 1.0
     if m.lane() == 0:
-        found.evidence[slot, block, term] = -0.5 * (meant * work[side * side - 1] + abs(log_determinant))
+        found.evidence[slot, block, term] = -0.5 * (meant * work[side * side - 1] / (tuned.TB if unknowns.state[problem, 9] == 2.0 else 1.0) + abs(log_determinant))
     if not free:
         out = (found.variance[slot, block], found.influence[slot, block])
         _note_influence(work, start, count, penalty, inverses.swept[slot, block], meant, *out)

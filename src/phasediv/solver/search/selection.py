@@ -34,7 +34,7 @@ def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -
     of_flaws = flaw_odds(tests, status, evidence)
     for term in range(status.shape[0]):
         if is_tested(tests, status, term) and state[at.ROUNDS] <= _LAST_ROUND:
-            case = evidence_for(tests, evidence, term) + odds_before(tests, term, of_flaws)
+            case = evidence_for(tests, evidence, term) + odds_before(tests, status, term, of_flaws)
             if status[term] == FREE:
                 resting = state[at.AT_REST] > 0.0 or state[at.GAIN] < tuned.RESTING_GAIN
                 movable = resting or (
@@ -42,7 +42,7 @@ def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -
                     and state[at.ROUNDS] > 0.0
                     and departure(unknowns, problem, 0, tests.start[term]) == 0.0
                 )
-                case = -case - tuned.DROP if movable else 0.0
+                case = -case - tuned.FREEING_LOG_ODDS if movable else 0.0
             else:
                 case -= tuned.FREEING_LOG_ODDS
                 if case > 0.0 and tests.promised[term]:
