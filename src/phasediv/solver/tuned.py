@@ -10,12 +10,13 @@ MODEL_ERROR_WEIGHT = 5.0  # what it leaves does not average out, so it counts so
 # Priors.
 PRIOR_RMS = 0.8  # radians; the prior has heavy tails, so far larger aberrations cost little
 FINE_SHARE = 0.2  # of that prior: the size of fine modes that the first test looks for
-FINE_START, FINE_MOST = 1.0, 2.0  # the same: where their learned prior starts, and its largest size
+FINE_MOST = 2.0  # the same: the largest that their learned prior may be
 TERM_TAILS = 20.0  # degrees of freedom of a freed term's prior
+OCCAM_SHARE = 0.65  # of the log-determinant's slope that goes with the power of the transfer functions
 
 # Freeing a term. Evidence is the logarithm of a Bayes factor.
 FREEING_LOG_ODDS = 1.0  # it is dropped again as far below zero, so that none goes in and out
-PRIOR_LOG_ODDS = -1.0  # that an instrument has any one flaw
+PRIOR_LOG_ODDS = -1.0  # that an instrument has any one flaw, before its others are known
 RESTING_GAIN = 30.0  # a round that lowers the cost by less is near enough to the answer to drop a term
 UNEXPLAINED_MISFIT = 1.5  # above it the finest terms are tried, whatever the first tests say
 
@@ -30,6 +31,6 @@ ROUND_TOLERANCE = 0.05  # the fall in cost, for each unknown, that is not worth 
 
 # Error bars.
 MODEL_BIAS = 0.008  # of the wavefront: what the edges and the pupil's sampling do to noiseless images
-SECOND_ORDER = 0.0  # radians RMS of error, for each square radian of the phase that is still unknown
-OCC = 0.65
-TB = 2.0
+HELD_LOG_ODDS = 0.7  # added for a held term, since three error bars must reach it even where it is unlikely
+FINEST_DISPERSION = 2.0  # how far a parabola overstates what the data say, with all fine modes free
+ROUGH_RMS = 0.06  # radians in the last two orders at which the orders beyond them do as much as the noise

@@ -17,8 +17,8 @@ from phasediv.solver.search.trail import Trail, forget_cost, trail_of
 
 _STEPS = 24  # from one review to the next
 _RETRIES = 4  # more, to end on an accepted point
-_ENOUGH = 0.03  # a fall in cost that is not worth a step
-_LEAST_BEND = 0.1  # of the slope along a step: a smaller change in it says little about the curvature
+_ENOUGH = 0.03  # a fall in cost that is not worth a step; along a valley it is promised far too low
+_LEAST_BEND = 0.1  # of the slope along a step: the least change in it that is believed
 _LEAST_SCALE = 0.2
 
 

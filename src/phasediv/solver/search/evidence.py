@@ -12,6 +12,7 @@ import numpy as np
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver import tuned
+from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import ALWAYS, FREE, Columns, Evaluation, Level, Unknowns, is_free, slope_of
 from phasediv.solver.search.matrices import Inverses, sweep
 from phasediv.solver.search.newton import Newton
@@ -33,6 +34,7 @@ class Tests(NamedTuple):
     by_frame: Array
     positive: Array
     promised: Array
+    least_dispersion: float
 
 
 class Findings(NamedTuple):
@@ -87,6 +89,12 @@ def evidence_for(tests: Tests, evidence: Array, term: int) -> float:
 
 
 @formula
+def overstatement(tests: Tests, state: Array) -> float:
+    """The factor by which χ² is still too large, after the dispersion that the weights hold."""
+    return float(max(tests.least_dispersion / state[at.DISPERSION], 1.0))
+
+
+@formula
 def chance_of(log_odds: float) -> float:
     return float(1.0 / (1.0 + m.exp(min(-log_odds, 30.0))))
 
@@ -99,7 +107,10 @@ def flaw_odds(tests: Tests, status: Array, evidence: Array) -> float:
         flawed, tested = _USUAL_WEIGHT * chance_of(tuned.PRIOR_LOG_ODDS), _USUAL_WEIGHT
         for term in range(status.shape[0]):
             if is_tested(tests, status, term) and not tests.promised[term]:
-                flawed, tested = flawed + chance_of(evidence_for(tests, evidence, term) + log_odds), tested + 1.0
+                flawed, tested = (
+                    flawed + chance_of(evidence_for(tests, evidence, term) + log_odds),
+                    tested + 1.0,
+                )
         log_odds = m.log(flawed / (tested - flawed))
     return log_odds
 
@@ -222,8 +233,11 @@ def _weigh(
     m.barrier()
     wanted = estimate[start] if free else -work[count] / m.sqrt(penalty[start])
     meant = 0.0 if tests.positive[term] and unknowns.centre[problem, start] + wanted < 0.0 else 1.0
+    overstated = overstatement(tests, unknowns.state[problem])
     if m.lane() == 0:
-        found.evidence[slot, block, term] = -0.5 * (meant * work[side * side - 1] / (tuned.TB if unknowns.state[problem, 9] == 2.0 else 1.0) + abs(log_determinant))
+        found.evidence[slot, block, term] = -0.5 * (
+            meant * work[side * side - 1] / overstated + abs(log_determinant)
+        )
     if not free:
         out = (found.variance[slot, block], found.influence[slot, block])
         _note_influence(work, start, count, penalty, inverses.swept[slot, block], meant, *out)
@@ -252,6 +266,7 @@ class Evidence:
             space.table([span.term.by_frame for span in spans], np.int32),
             space.table([span.term.positive for span in spans], np.int32),
             space.table([not span.term.reported and span.level != SEARCH for span in spans], np.int32),
+            tuned.FINEST_DISPERSION if level.number == DETAIL else 1.0,
         )
         self.gradient = space.array(blocks, columns)
         self.findings = Findings(

@@ -81,7 +81,10 @@ def _shows_fine_modes(slot: int, status: Array, rules: Rules) -> bool:
     found = False
     for term in range(status.shape[0]):
         if rules.learned[term] and status[term] == FREE and rules.tests.count[term] > 0:
-            found = evidence_for(rules.tests, rules.evidence[slot], term) > tuned.FREEING_LOG_ODDS - tuned.PRIOR_LOG_ODDS
+            found = (
+                evidence_for(rules.tests, rules.evidence[slot], term)
+                > tuned.FREEING_LOG_ODDS - tuned.PRIOR_LOG_ODDS
+            )
     return found
 
 
@@ -93,7 +96,7 @@ def _go_finer(problem: int, unknowns: Unknowns, columns: Columns, rules: Rules) 
         status[term] = max(status[term], FREE) if rules.tried[term] else status[term]
     for p in range(columns.order.shape[0]):
         if columns.order[p] > 0:
-            unknowns.spread[problem, p] = tuned.FINE_START * columns.spread[p]
+            unknowns.spread[problem, p] = columns.spread[p]
     state[at.LEVEL], state[at.ROUNDS], state[at.GAIN], state[at.AT_REST] = DETAIL, 0.0, m.inf, 0.0
 
 

@@ -32,21 +32,20 @@ def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -
     """
     status, state, chosen, most = unknowns.status[problem], unknowns.state[problem], -1, 0.0
     of_flaws = flaw_odds(tests, status, evidence)
+    resting = state[at.AT_REST] > 0.0 or state[at.GAIN] < tuned.RESTING_GAIN
+    # Other terms would mimic a broken promise, so a poor fit first tries without the promises.
+    doubted = (
+        state[at.LEVEL] == INSTRUMENT and state[at.ROUNDS] == 0.0 and state[at.MISFIT] > tuned.SUSPECT_MISFIT
+    )
     for term in range(status.shape[0]):
         if is_tested(tests, status, term) and state[at.ROUNDS] <= _LAST_ROUND:
             case = evidence_for(tests, evidence, term) + odds_before(tests, status, term, of_flaws)
+            case = (-case if status[term] == FREE else case) - tuned.FREEING_LOG_ODDS
             if status[term] == FREE:
-                resting = state[at.AT_REST] > 0.0 or state[at.GAIN] < tuned.RESTING_GAIN
-                movable = resting or (
-                    state[at.UNSETTLED] > 0.0
-                    and state[at.ROUNDS] > 0.0
-                    and departure(unknowns, problem, 0, tests.start[term]) == 0.0
-                )
-                case = -case - tuned.FREEING_LOG_ODDS if movable else 0.0
-            else:
-                case -= tuned.FREEING_LOG_ODDS
-                if case > 0.0 and tests.promised[term]:
-                    return term  # a broken promise, which would otherwise lose to the terms that mimic it
+                unmoved = state[at.ROUNDS] > 0.0 and departure(unknowns, problem, 0, tests.start[term]) == 0.0
+                case = case if (resting or unmoved) and not (doubted and tests.promised[term]) else 0.0
+            elif tests.promised[term] and (case > 0.0 or doubted):
+                return term
             chosen, most = (term, case) if case > most else (chosen, most)
     return chosen
 

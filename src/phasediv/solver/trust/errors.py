@@ -3,8 +3,8 @@
 The weights hold the measured noise, so it is the inverse curvature, with every free term allowed for. Each
 term that is held adds what it would do to the modes if it were freed, times the probability that it is there.
 
-The curvature holds only the first order in the phase that is still unknown. The second order, which is in
-proportion to that phase's variance, is fitted as if it were the wavefront's, and adds an error of its own.
+With all fine modes free the cost is a curved valley, longer than its curvature says. And power in the last
+fitted orders shows that the wavefront goes on beyond them. Both widen the bars.
 """
 
 from typing import NamedTuple
@@ -26,8 +26,10 @@ from phasediv.solver.search.evidence import (
     flaw_odds,
     is_tested,
     odds_before,
+    overstatement,
 )
 from phasediv.solver.search.matrices import Inverses
+from phasediv.solver.terms.term import DETAIL
 
 _MOST_TERMS = 32
 
@@ -40,10 +42,10 @@ class Units(NamedTuple):
 
 
 class Allowances(NamedTuple):
-    """For what the curvature does not show: a share of the wavefront; and (P,) above zero for fine modes."""
+    """For what the curvature does not show: a share of the wavefront; and (P,) 1 in the last two orders."""
 
     bias: float
-    order: Array
+    last_orders: Array
 
 
 class Wavefronts(NamedTuple):
@@ -66,7 +68,7 @@ def _probability(tests: Tests, status: Array, evidence: Array, term: int, frame:
     """That a held term is there. One frame's own evidence counts for that frame."""
     own = evidence[block_of(tests, term, frame, evidence.shape[0]), term]
     before = odds_before(tests, status, term, flaw_odds(tests, status, evidence))
-    return chance_of(max(own, evidence_for(tests, evidence, term)) + before)
+    return chance_of(max(own, evidence_for(tests, evidence, term)) + before + tuned.HELD_LOG_ODDS)
 
 
 @team_kernel
@@ -92,17 +94,17 @@ def _write_wavefront(
             unknowns.state[problem, at.RUNS] > 0.0 and is_tested(tests, status, term) and status[term] < FREE
         )
         chances[term] = _probability(tests, status, found.evidence[slot], term, frame) if held else 0.0
-    size, noise, unknown, variance = 0.0, 0.0, 0.0, 0.0
+    size, noise, rough, variance = 0.0, 0.0, 0.0, 0.0
     for i, j in m.spread(modes, modes):
         size += x[i] * x[j] * units.overlap[i, j]
         noise += (inverse[last, i, j] + (inverse[frame, i, j] if last > 0 else 0.0)) * units.overlap[i, j]
-    for p in range(modes + m.lane(), inverse.shape[1], m.lanes()):
-        unknown += inverse[frame, p, p] if allowances.order[p] > 0 else 0.0
+    for p in range(m.lane(), allowances.last_orders.shape[0], m.lanes()):
+        rough += allowances.last_orders[p] * (x[p] / tuned.ROUGH_RMS) ** 2
     size, noise, covariance = abs(m.team_sum(size)), m.team_sum(noise), out.covariance[problem, frame]
-    allowed = allowances.bias**2 * size + (tuned.SECOND_ORDER * (noise + m.team_sum(unknown))) ** 2
-    widening = 1.0 + allowed / max(noise, 1e-20)
+    biased = 1.0 + allowances.bias**2 * size / max(noise, 1e-20)
+    widening = overstatement(tests, unknowns.state[problem]) + m.team_sum(rough)
     for i, j in m.spread(modes, modes):
-        value = widening * (
+        value = biased * (
             inverse[last, i, j]
             + inverse[last, j, i]
             + (inverse[frame, i, j] + inverse[frame, j, i] if last > 0 else 0.0)
@@ -114,8 +116,9 @@ def _write_wavefront(
                 tests.start[term], tests.start[term] + (tests.count[term] if chances[term] > 0.0 else 0)
             ):
                 value += chances[term] * (swept[p, i] * influence[p, j] + swept[p, j] * influence[p, i])
-        variance += 0.5 * value * units.overlap[i, j]
-        covariance[i, j] = 0.5 * value * (units.of_radian[i] * units.of_radian[j])
+        value *= 0.5 * widening
+        variance += value * units.overlap[i, j]
+        covariance[i, j] = value * (units.of_radian[i] * units.of_radian[j])
         if i == j:
             out.sigma[problem, frame, i] = m.sqrt(abs(covariance[i, j]))
             out.coefficients[problem, frame, i] = x[i] * units.of_radian[i]
@@ -168,7 +171,8 @@ class ErrorBars:
         )
         assert len(layout.spans) <= _MOST_TERMS
         self.evidence, extended = evidence, layout.setup.scene == "extended"
-        self.allowances = Allowances(tuned.MODEL_BIAS * extended, level.fit.columns.order)
+        last_orders = (layout.each("order") >= max(layout.order(DETAIL) - 1, 1)) & (level.number == DETAIL)
+        self.allowances = Allowances(tuned.MODEL_BIAS * extended, space.table(last_orders))
         self.units = Units(
             space.table(1 / basis.rms), space.table(basis.overlap / np.outer(basis.rms, basis.rms))
         )

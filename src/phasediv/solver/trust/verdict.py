@@ -9,8 +9,9 @@ from phasediv.optics import Zernike
 from phasediv.optics.grid import disc_quadrature, without_plane
 from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
-from phasediv.solver.model.fit import FREE, Fit, Unknowns
+from phasediv.solver.model.fit import Fit, Unknowns
 from phasediv.solver.result import Doubt
+from phasediv.solver.search.evidence import any_free
 from phasediv.solver.search.restarts import stands_out
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms.fine_modes import FINE
@@ -25,6 +26,7 @@ WIDEST_ERROR = 0.15
 WIDEST_SHARE = 0.25
 HIGH_MISFIT = 2.0  # from here it is the residual, more than the light, that makes them so
 _CLEAR_LEAD = 10.0  # in cost, which is a log-likelihood
+_SHARPER = 0.2  # a channel with less phase variance by this share is plainly the sharper one
 _MOSTLY_DEFOCUS = 0.5  # share of a diversity's power
 
 
@@ -77,18 +79,22 @@ def _checks(fit: Fit, promised: Array) -> Checks:
 
 
 @formula
-def _slips(x: Array, status: Array, checks: Checks) -> int:
+def _swapped(x: Array, sizes: Array, defocused: Array) -> bool:
     """Swapped files fit as well as the right ones, with a wavefront that undoes the defocus."""
-    modes, found = checks.defocused.shape[0] - 1, 0
-    excess = checks.defocused[modes] * x.shape[0]
+    modes, excess = defocused.shape[0] - 1, 0.0
     for frame in range(x.shape[0]):
+        excess += defocused[modes] + _SHARPER * sizes[frame] ** 2
         for j in range(modes):
-            excess += checks.defocused[j] * x[frame, j]
-    for term in range(status.shape[0]):
-        found = _MISALIGNED if checks.promised[term] and status[term] >= FREE else found
-    for p in range(checks.largest.shape[0]):
-        found = found | (_NOT_CONVERGED if abs(x[0, p]) > checks.largest[p] else 0)
-    return found + (_SWAPPED if excess < 0.0 else 0)
+            excess += defocused[j] * x[frame, j]
+    return excess < 0.0
+
+
+@formula
+def _ran_away(x: Array, largest: Array) -> bool:
+    found = False
+    for p in range(largest.shape[0]):
+        found = found | (abs(x[0, p]) > largest[p])
+    return found
 
 
 @formula
@@ -130,7 +136,10 @@ def _conclude(
             unknowns.state[problem], misfits[problem, frame], misfits.shape[1] == 1, too_wide
         )
         found = found | (_RESIDUAL if misfits[problem, frame] > checks.most_misfit else 0)
-        found = found | checks.doubts | _slips(unknowns.x[problem], unknowns.status[problem], checks)
+        x, sizes = unknowns.x[problem], wavefronts.size[problem]
+        found = found | checks.doubts | (_SWAPPED if _swapped(x, sizes, checks.defocused) else 0)
+        found = found | (_MISALIGNED if any_free(checks.promised, unknowns.status[problem]) else 0)
+        found = found | (_NOT_CONVERGED if _ran_away(x, checks.largest) else 0)
     flags[problem, frame], reliable[problem, frame] = found, found == 0
 
 
@@ -139,7 +148,12 @@ class Verdict:
 
     def __init__(self, errors: ErrorBars, misfits: Array, out: dict[str, Array]) -> None:
         self.errors, self.level = errors, errors.evidence.newton.level
-        self.given = (misfits, errors.wavefronts, _checks(self.level.fit, errors.evidence.tests.promised), (out["flags"], out["reliable"]))
+        self.given = (
+            misfits,
+            errors.wavefronts,
+            _checks(self.level.fit, errors.evidence.tests.promised),
+            (out["flags"], out["reliable"]),
+        )
 
     def steps(self, count: int) -> list[Step]:
         level, grid = self.level, (count, self.level.fit.setup.frames)

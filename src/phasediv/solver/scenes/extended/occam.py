@@ -88,7 +88,7 @@ def _find_cost(slot: int, active: Array, samples: _Samples, leverage: Array, tra
         own = 0.0
         for n in range(samples.first[sample], samples.first[sample + 1]):
             for part in range(leverage.shape[2]):
-                own += leverage[slot, samples.nodes[n], part] * tuned.OCC
+                own += leverage[slot, samples.nodes[n], part] * tuned.OCCAM_SHARE
         y, x = samples.places[0, sample], samples.places[1, sample]
         cost, total = cost + _charge(transfer[slot], y, x, own, slopes[sample]), total + own
     cost, total = m.team_sum(cost), m.team_sum(total)
@@ -103,7 +103,9 @@ def _add(slot: int, sample: int, found: Evaluation, view: int, samples: _Samples
         return
     for pair in range(planes.shape[0]):
         planes[pair, y, x] += samples.slopes[slot, sample, pair, 0]
-        planes[pair, mirror(y, planes.shape[1]), mirror(x, planes.shape[2])] += samples.slopes[slot, sample, pair, 1]
+        planes[pair, mirror(y, planes.shape[1]), mirror(x, planes.shape[2])] += samples.slopes[
+            slot, sample, pair, 1
+        ]
     if sample == 0:
         found.sums[slot, 0, view, 0, DATA_COST] += samples.cost[slot]
 
@@ -120,7 +122,9 @@ class Occam:
         # A frequency and its opposite are one sample.
         places = np.array([down, np.where(down, across, abs(across)) % geometry.working[1]])
         places, sample, counts = np.unique(places, axis=1, return_inverse=True, return_counts=True)
-        tables = (space.table(each, np.int32) for each in (places, np.r_[0, np.cumsum(counts)], np.argsort(sample)))
+        tables = (
+            space.table(each, np.int32) for each in (places, np.r_[0, np.cumsum(counts)], np.argsort(sample))
+        )
         slopes = space.array(len(counts), objective.scratch.working.transfer.shape[1], 2, dtype=np.complex64)
         self.samples = _Samples(*tables, space.array(), slopes)
 
@@ -135,7 +139,11 @@ class Occam:
     def charge(self, count: int) -> tuple[list[Step], list[Step]]:
         """Steps on the transfer functions, and on their slopes. A filter scales the derivatives too, so none counts."""
         objective, samples = self.curvature.objective, self.samples
-        found, bind, planes = objective.level.evaluation, objective.level.space.bind, objective.scratch.working
+        found, bind, planes = (
+            objective.level.evaluation,
+            objective.level.space.bind,
+            objective.scratch.working,
+        )
         view = objective.weights.spectra.index
         return [bind(_find_cost, (count,), found.active, samples, self.leverage, planes.transfer)], [
             bind(_add, (count, samples.places.shape[1]), found, view, samples, planes.residual)

@@ -86,7 +86,11 @@ class ExtendedModel:
         self.objective = Objective(self.level, scene.weights, scene.scratch)
         self.curvature = Curvature(self.objective, coupling, earlier_nodes)
         setup = self.level.fit.setup
-        self.occam = Occam(self.curvature) if self.level.number == DETAIL and not setup.slopes and setup.frames == 1 else None
+        self.occam = (
+            Occam(self.curvature)
+            if self.level.number == DETAIL and not setup.slopes and setup.frames == 1
+            else None
+        )
 
     def begin(self) -> list[Step]:
         everyone = (self.level.fit.everyone, self.level.space.capacity)
