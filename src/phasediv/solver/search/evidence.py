@@ -101,7 +101,7 @@ def chance_of(log_odds: float) -> float:
 
 @formula
 def flaw_odds(tests: Tests, status: Array, evidence: Array) -> float:
-    """The log-odds of any one flaw, before its own test. Flaws come together, so each makes others likelier."""
+    """The log-odds of any one flaw. Flaws come together, so each that shows makes the others likelier."""
     log_odds = tuned.PRIOR_LOG_ODDS
     for _ in range(5):
         flawed, tested = _USUAL_WEIGHT * chance_of(tuned.PRIOR_LOG_ODDS), _USUAL_WEIGHT

@@ -3,8 +3,8 @@
 The weights hold the measured noise, so it is the inverse curvature, with every free term allowed for. Each
 term that is held adds what it would do to the modes if it were freed, times the probability that it is there.
 
-With all fine modes free the cost is a curved valley, longer than its curvature says. And power in the last
-fitted orders shows that the wavefront goes on beyond them. Both widen the bars.
+With all fine modes free the cost is a curved valley, longer than its curvature says, and more so as the
+square of their size. They also take up part of whatever the model lacks. Both widen the bars.
 """
 
 from typing import NamedTuple
@@ -29,6 +29,7 @@ from phasediv.solver.search.evidence import (
     overstatement,
 )
 from phasediv.solver.search.matrices import Inverses
+from phasediv.solver.terms.modes import LAST_FIXED_ORDER
 from phasediv.solver.terms.term import DETAIL
 
 _MOST_TERMS = 32
@@ -42,10 +43,21 @@ class Units(NamedTuple):
 
 
 class Allowances(NamedTuple):
-    """For what the curvature does not show: a share of the wavefront; and (P,) 1 in the last two orders."""
+    """For what the curvature does not show.
+
+    Attributes
+    ----------
+    bias
+        A share of the wavefront.
+    rough : (P,)
+        1 for the modes that bend the valley.
+    by_misfit
+        Whether the part that was taken up is judged by the misfit. An extended scene's is in its dispersion.
+    """
 
     bias: float
-    last_orders: Array
+    rough: Array
+    by_misfit: bool
 
 
 class Wavefronts(NamedTuple):
@@ -98,11 +110,12 @@ def _write_wavefront(
     for i, j in m.spread(modes, modes):
         size += x[i] * x[j] * units.overlap[i, j]
         noise += (inverse[last, i, j] + (inverse[frame, i, j] if last > 0 else 0.0)) * units.overlap[i, j]
-    for p in range(m.lane(), allowances.last_orders.shape[0], m.lanes()):
-        rough += allowances.last_orders[p] * (x[p] / tuned.ROUGH_RMS) ** 2
+    for p in range(m.lane(), allowances.rough.shape[0], m.lanes()):
+        rough += allowances.rough[p] * (x[p] / tuned.ROUGH_RMS) ** 2
     size, noise, covariance = abs(m.team_sum(size)), m.team_sum(noise), out.covariance[problem, frame]
     biased = 1.0 + allowances.bias**2 * size / max(noise, 1e-20)
-    widening = overstatement(tests, unknowns.state[problem]) + m.team_sum(rough)
+    widening = overstatement(tests, unknowns.state[problem]) + m.team_sum(rough) ** 2
+    widening *= max(unknowns.state[problem, at.MISFIT], 1.0) if allowances.by_misfit else 1.0
     for i, j in m.spread(modes, modes):
         value = biased * (
             inverse[last, i, j]
@@ -171,8 +184,9 @@ class ErrorBars:
         )
         assert len(layout.spans) <= _MOST_TERMS
         self.evidence, extended = evidence, layout.setup.scene == "extended"
-        last_orders = (layout.each("order") >= max(layout.order(DETAIL) - 1, 1)) & (level.number == DETAIL)
-        self.allowances = Allowances(tuned.MODEL_BIAS * extended, space.table(last_orders))
+        finest = level.number == DETAIL
+        rough = space.table((layout.each("order") > LAST_FIXED_ORDER) & finest)
+        self.allowances = Allowances(tuned.MODEL_BIAS * extended, rough, finest and not extended)
         self.units = Units(
             space.table(1 / basis.rms), space.table(basis.overlap / np.outer(basis.rms, basis.rms))
         )

@@ -104,9 +104,9 @@ def _doubts(state: Array, misfit: float, single: bool, too_wide: bool) -> int:
     stray = not single and stands_out(misfit, state[at.MISFIT])
     found = _RESIDUAL if stray or (too_wide and not misfit <= HIGH_MISFIT) else 0
     found += _UNCERTAIN if too_wide else 0
-    # The search compared its runs under the stated instrument. If that was far off, this says nothing.
+    # The search compared its runs under the stated instrument. If that was far off, a lead says nothing.
     compared = state[at.FIRST_MISFIT] < tuned.SUSPECT_MISFIT * state[at.MISFIT]
-    found += _AMBIGUOUS if single and compared and (alone or state[at.RIVAL_LEAD] < _CLEAR_LEAD) else 0
+    found += _AMBIGUOUS if single and (alone or (compared and state[at.RIVAL_LEAD] < _CLEAR_LEAD)) else 0
     return found + (_NOT_CONVERGED if state[at.CONVERGED] == 0.0 else 0)
 
 

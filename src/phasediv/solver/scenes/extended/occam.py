@@ -137,7 +137,7 @@ class Occam:
         return newton.level.space.bind(_find_leverage, grid, *given, leverage, lanes=_CHUNK)
 
     def charge(self, count: int) -> tuple[list[Step], list[Step]]:
-        """Steps on the transfer functions, and on their slopes. A filter scales the derivatives too, so none counts."""
+        """Steps on the transfer functions and on their slopes. Filters scale derivatives too, so none counts."""
         objective, samples = self.curvature.objective, self.samples
         found, bind, planes = (
             objective.level.evaluation,
