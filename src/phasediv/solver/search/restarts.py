@@ -13,7 +13,7 @@ from phasediv.device import Array, formula
 from phasediv.device import maths as m
 from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
-from phasediv.solver.model.fit import Fit
+from phasediv.solver.model.fit import FREE, Fit
 from phasediv.solver.search.trail import FIRST_BAND, Trail, begin_run
 from phasediv.solver.terms.term import SEARCH
 
@@ -30,6 +30,8 @@ class Restarts(NamedTuple):
     ----------
     starts : (runs, frame, J)
         Modes: zero, then fixed random draws. Those of even runs are hops from the best.
+    late : (term,)
+        1 for those that join the search after a poor run.
     tolerance
         The last step of a run, squared, in error bars a mode.
     next_level
@@ -37,6 +39,7 @@ class Restarts(NamedTuple):
     """
 
     starts: Array
+    late: Array
     tolerance: float
     next_level: int
 
@@ -49,9 +52,9 @@ class Restarts(NamedTuple):
         starts[2::2] = draws[2::2] * _HOP / np.sqrt(modes)
         starts[0] *= 0.0 if setup.signed else 0.4  # with no even diversity, zero is a saddle
         following = at.DONE if layout.levels == (SEARCH,) else layout.levels[1]
-        return cls(
-            fit.space.table(starts), tuned.SEARCH_TOLERANCE if setup.fit_modes else _LAST_TOLERANCE, following
-        )
+        late = [s.term.late and bool(s.owners) and s.term.name not in setup.fixed for s in layout.spans]
+        tolerance = tuned.SEARCH_TOLERANCE if setup.fit_modes else _LAST_TOLERANCE
+        return cls(fit.space.table(starts), fit.space.table(late, np.int32), tolerance, following)
 
 
 @formula
@@ -133,7 +136,13 @@ def end_search(state: Array, next_level: int, measured: bool) -> None:
 
 @formula
 def end_run(
-    x: Array, state: Array, trail: Trail, converged: bool, uncertainty: float, restarts: Restarts
+    x: Array,
+    state: Array,
+    status: Array,
+    trail: Trail,
+    converged: bool,
+    uncertainty: float,
+    restarts: Restarts,
 ) -> None:
     """Weighs the run that ended at `x` against the best so far, then ends the search or starts again."""
     starts, runs = restarts.starts, int(state[at.RUNS])
@@ -165,3 +174,5 @@ def end_run(
             end_search(state, restarts.next_level, better or same)
         else:
             begin_run(state, _HOP_BAND if hop else FIRST_BAND)
+            for term in range(status.shape[0] if state[at.BEST_MISFIT] > tuned.SUSPECT_MISFIT else 0):
+                status[term] = max(status[term], FREE) if restarts.late[term] else status[term]

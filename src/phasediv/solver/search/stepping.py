@@ -117,7 +117,7 @@ def move(
     take_step(x, vectors.direction[slot], 0.0 if spent else step.share, trail.last, converged or spent)
     settled = accepted and (step.length < _SHORT_STEP or band_steps >= _MOST_BAND_STEPS)
     if converged or spent:
-        end_run(x, state, trail, converged, step.uncertainty, restarts)
+        end_run(x, state, unknowns.status[problem], trail, converged, step.uncertainty, restarts)
     elif m.lane() == 0:
         state[at.PROMISED] = step.promised
         if last_band and step.promised < enough:

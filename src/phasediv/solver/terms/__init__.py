@@ -28,7 +28,7 @@ TERMS: tuple[Term, ...] = (
     Sampling(),
     Warp(),
     Illumination(),
-    Obscuration(),
+    Obscuration(SEARCH),
     Blur(),
     StrayLight(),
     BackgroundSlope(),

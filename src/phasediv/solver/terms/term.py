@@ -160,6 +160,8 @@ class Term:
         In the pupil stage: `forward` differs between channels.
     positive
         A value below zero has no meaning.
+    late
+        At the first level, it is only fitted once a run has ended in a poor fit.
     largest
         The most that a stated parameter may be, to either side.
     reported, lasting
@@ -177,6 +179,7 @@ class Term:
     by_frame: ClassVar[bool] = False
     by_channel: ClassVar[bool] = False
     positive: ClassVar[bool] = False
+    late: ClassVar[bool] = False
     largest: ClassVar[float] = math.inf
     reported: ClassVar[bool] = True
     lasting: ClassVar[bool] = True
