@@ -63,7 +63,10 @@ def test_a_transposed_pair_gives_the_mirrored_wavefront_and_image(device):
 @pytest.mark.parametrize("photons", [1e3, 1e6])
 def test_scenes_of_every_kind(device, scene, photons):
     images, truth = trials(3, size=96, scene=scene, photons=photons)
-    assert_recovered(solve(images, Optics(), DEFOCUS, device=device), truth, 0.3 if photons < 1e4 else 0.08)
+    # A faint, small pair cannot rule out a wrong defocus, and may be called uncertain for that alone.
+    assert_honest(solve(images, Optics(), DEFOCUS, device=device), truth, reliable=0)
+    result = solve(images, Optics(), DEFOCUS, fixed="diversity" if photons < 1e4 else (), device=device)
+    assert_recovered(result, truth, 0.3 if photons < 1e4 else 0.08)
 
 
 def test_a_scene_of_low_contrast_gets_wide_error_bars_that_hold(device):

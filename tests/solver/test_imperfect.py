@@ -55,7 +55,8 @@ def test_a_pedestal_changes_nothing(run, images, offset):
 @pytest.mark.parametrize("read_noise", [(3, 250), (250, 3)], ids=str)
 def test_unequal_noise_is_measured_and_allowed_for(run, read_noise):
     images, truth = trials(4, size=SIZE, read_noise=read_noise)
-    result = run(images)
+    assert_honest(run(images), truth, reliable=1)
+    result = run(images, fixed="diversity")  # which such noise leaves in doubt
     assert_recovered(result, truth, 0.3)
     np.testing.assert_allclose(result.noise / np.hypot(100, read_noise), 1, atol=0.12)
 

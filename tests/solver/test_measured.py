@@ -40,9 +40,14 @@ def test_a_bead_through_focus_agrees_with_pyotf(device):
     stack = read(REAL / "bead-stack" / "psf_wl520nm_z300nm_x130nm_na0.85_n1.0.tif")[6:19:2]
     optics = Optics.microscope(wavelength="520 nm", na=0.85, index=1.0, pixel="130 nm")
     planes = [f"{(k - 12) * 300} nm" for k in range(6, 19, 2)]
-    result = solve(stack, optics, planes, modes=22, scene="point", device=device)
-    found = dict(zip(result.noll, result.coefficients, strict=True))
-    np.testing.assert_allclose([found[j] for j in (6, 8, 11, 22)], [-0.16, -0.26, 0.21, 0.24], atol=0.08)
+    bare, result = (
+        solve(stack, optics, planes, modes=22, scene="point", fixed=fixed, device=device)
+        for fixed in ("stray_light, jitter, focus_steps, fine_modes", ())
+    )
+    # pyOTF has none of those terms, and they trade against the spherical aberration, Noll 11 and 22.
+    published, places = [-0.16, -0.26, 0.21, 0.24], [2, 4, 7, 18]
+    np.testing.assert_allclose(bare.coefficients[places], published, atol=0.08)
+    np.testing.assert_allclose(result.coefficients[places[:2]], published[:2], atol=0.03)
     np.testing.assert_allclose(result.position[3], (128, 131), atol=1)
     np.testing.assert_allclose(result.background, 248, atol=10)
     assert result.reliable, result.reason

@@ -183,7 +183,12 @@ def _diversity(grid, diversity):
 
 
 def _beside_shadow(grid, area):
-    """The lit share of each cell, taken as a ring, beside a central disc of this relative area."""
+    """The lit share of each cell, taken as a ring, beside a central disc of this relative area.
+
+    One under 0.15 of the diameter is stood in for by a translucent disc of that size.
+    """
+    if area < 0.15**2:
+        return 1 - (1 - _beside_shadow(grid, 0.15**2)) * area / 0.15**2
     radius, half = np.hypot(grid.x, grid.y), np.mean(grid.step) / 2
     inner, outer = np.maximum(radius - half, 0) ** 2, (radius + half) ** 2
     return np.clip((outer - area) / (outer - inner), 1e-3, 1)

@@ -59,6 +59,11 @@ class Setup:
     slopes: Slopes | None = None
 
     @property
+    def calibrates(self) -> bool:
+        """Whether terms may be freed: here, or by a fit that takes these slopes."""
+        return self.fit_modes or self.slopes is not None
+
+    @property
     def diverse(self) -> bool:
         """Whether any camera has channels that differ."""
         return any(_differences(view.diversity)[0] for view in self.views)

@@ -31,6 +31,5 @@ ROUND_TOLERANCE = 0.05  # the fall in cost, for each unknown, that is not worth 
 
 # Error bars.
 MODEL_BIAS = 0.008  # of the wavefront: what the edges and the pupil's sampling do to noiseless images
-HELD_LOG_ODDS = 0.5  # added for a held term, since three error bars must reach it even where it is unlikely
 FINEST_DISPERSION = 2.0  # how far a parabola overstates what the data say, with all fine modes free
 ROUGH_RMS = 0.35  # radians beyond the fifth order, at which their second-order error equals the noise's

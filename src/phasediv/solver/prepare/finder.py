@@ -58,6 +58,16 @@ def _measure_background(
 
 
 @map_kernel
+def _share_background(problem: int, levels: Array, found: Array) -> None:
+    """Where light fills a frame, its level is no background. That of the darkest image is."""
+    least = m.inf
+    for k in range(found.shape[1]):
+        least = min(least, levels[problem, k, MEAN] + found[problem, k, LEVEL] * levels[problem, k, UNIT])
+    for k in range(found.shape[1]):
+        found[problem, k, LEVEL] = (least - levels[problem, k, MEAN]) / levels[problem, k, UNIT]
+
+
+@map_kernel
 def _sum_cells(
     problem: int,
     image: int,
@@ -161,8 +171,10 @@ class Finder:
             max(pixels.view.shape) // (6 * self.cell) + 1,
             math.ceil(1.6 * self.geometry.blur),
         )
+        spills = 2 * self.geometry.blur >= min(pixels.view.shape)
         return [
             bind(_measure_background, each, *images, stride, self.found),
+            *([bind(_share_background, each[:1], pixels.levels, self.found)] if spills else []),
             bind(_sum_cells, self.cells.shape, *images, self.found, self.cell, self.cells),
             bind(_locate, each, *images, self.cells, *search, self.found, signal),
         ]

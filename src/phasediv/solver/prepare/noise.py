@@ -16,7 +16,7 @@ from phasediv.solver.model.fit import Fit
 from phasediv.solver.model.formulas import spectrum_of, strip_rows
 from phasediv.solver.model.workspace import strips_of
 from phasediv.solver.prepare.pixels import ROUGHNESS, UNIT
-from phasediv.solver.prepare.trend import BOWLS, trend_variance
+from phasediv.solver.prepare.trend import trend_variance
 from phasediv.solver.prepare.window import Window
 from phasediv.solver.scenes.extended.geometry import Geometry
 from phasediv.solver.terms.layout import GAIN
@@ -109,7 +109,7 @@ def _average(
         means[problem, image, zone] = mean / weight if zone == _SHARED else mean
         if zone == _LOWEST:
             means[problem, image, _CEILING] = (_ROUGHEST * levels[problem, image, ROUGHNESS]) ** 2
-            means[problem, image, _LARGEST] = mean + trend_variance(trend[problem, image], BOWLS) * pixels / (
+            means[problem, image, _LARGEST] = mean + trend_variance(trend[problem, image]) * pixels / (
                 2.0 * counts[zone]
             )
     if m.lane() == 0 and image == 0:

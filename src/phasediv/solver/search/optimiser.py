@@ -104,7 +104,7 @@ def _first_status(setup: Setup, span: Span) -> int:
         return NEUTRAL
     if name in setup.always or (span.level == SEARCH and not span.term.reported):
         return ALWAYS
-    if span.level == SEARCH and name not in setup.fixed and not span.term.late:
+    if span.level == SEARCH and not (name in setup.fixed or span.term.late or setup.slopes):
         return FREE
     return HELD if name in setup.stated else NEUTRAL
 

@@ -28,7 +28,7 @@ TERMS: tuple[Term, ...] = (
     Sampling(),
     Warp(),
     Illumination(),
-    Obscuration(SEARCH),
+    Obscuration(),
     Blur(),
     StrayLight(),
     BackgroundSlope(),

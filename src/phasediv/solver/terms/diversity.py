@@ -40,7 +40,8 @@ class DiversityScale(Term):
 
     def level_in(self, setup: Setup) -> int:
         # Outer planes are far off for a small error in the step. In a pair it only passes for a focus error.
-        return SEARCH if setup.scene == "point" or setup.views[0].channels > 2 else self.level
+        stack = setup.calibrates and setup.views[0].channels > 2
+        return SEARCH if stack or setup.scene == "point" else self.level
 
     def owners(self, setup: Setup) -> list[Owner]:
         return [Owner()] if setup.diverse or self.name in setup.stated else []

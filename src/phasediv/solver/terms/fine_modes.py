@@ -58,7 +58,7 @@ class FineModes(Term):
     def level_in(self, setup: Setup) -> int:
         """The low orders are seldom small. A search without them ends in a minimum that no term can leave."""
         first = (
-            self.noll(setup)[:1] if setup.basis.noll and setup.fit_modes and FINE not in setup.fixed else ()
+            self.noll(setup)[:1] if setup.basis.noll and setup.calibrates and FINE not in setup.fixed else ()
         )
         return SEARCH if any(j <= _LAST_SEARCHED for j in first) else self.level
 

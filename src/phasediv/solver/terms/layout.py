@@ -158,7 +158,7 @@ def _owners(term: Term, setup: Setup) -> list[Owner]:
     level, owners = term.level_in(setup), term.owners(setup) if setup.scene in term.scenes else []
     if level == SEARCH or term.name in setup.stated or not owners:
         return owners
-    tested = (setup.fit_modes or setup.slopes is not None) and term.name not in setup.fixed
+    tested = setup.calibrates and term.name not in setup.fixed
     small = level == DETAIL or len(owners) * len(term.parameters(setup)) <= MOST_TESTED
     return owners if tested and small else []
 

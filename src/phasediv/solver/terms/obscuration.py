@@ -11,6 +11,7 @@ from phasediv.device import formula
 from phasediv.device import maths as m
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms.term import (
+    SEARCH,
     Floats,
     Light,
     Own,
@@ -59,6 +60,9 @@ class Obscuration(Term):
     largest = 0.9
     forward, derivative = staticmethod(_forward), staticmethod(_derivative)
     positive, late = True, True
+
+    def level_in(self, setup: Setup) -> int:
+        return SEARCH if setup.calibrates and self.name not in setup.fixed else self.level
 
     def owners(self, setup: Setup) -> list[Owner]:
         return [] if any(view.optics.obscuration for view in setup.views) else [Owner()]

@@ -80,7 +80,7 @@ def _probability(tests: Tests, status: Array, evidence: Array, term: int, frame:
     """That a held term is there. One frame's own evidence counts for that frame."""
     own = evidence[block_of(tests, term, frame, evidence.shape[0]), term]
     before = odds_before(tests, status, term, flaw_odds(tests, status, evidence))
-    return chance_of(max(own, evidence_for(tests, evidence, term)) + before + tuned.HELD_LOG_ODDS)
+    return chance_of(max(own, evidence_for(tests, evidence, term)) + before)
 
 
 @team_kernel
