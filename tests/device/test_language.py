@@ -157,7 +157,7 @@ def statistics(b, k, z, out):
         out[b, k, 0], out[b, k, 1], out[b, k, 2], out[b, k, 3] = results
 
 
-@pytest.mark.parametrize("lanes", [32, 64, 1024])
+@pytest.mark.parametrize("lanes", [32, 64, 96, 1024])
 def test_teams(on, lanes):
     z = noise(3, 2, 33, 37, dtype=np.complex64)
     agrees_with_python(on, statistics, (3, 2), z, np.zeros((3, 2, 4), np.complex64), lanes=lanes)

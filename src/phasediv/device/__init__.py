@@ -45,7 +45,9 @@ Language
 Teams
     Every lane must reach every `m.barrier()` and `m.team_sum`, `m.team_max` or `m.team_min`. What one
     lane writes, another may read only after one of these. `m.scratch(n)` is shared by the team and
-    `m.local(n)` is private; both start uninitialised.
+    `m.local(n)` is private; both start uninitialised. `m.warp_sums` is a quicker way to many sums.
+Chains
+    `chains.fuse` makes one kernel of kernels and FFTs in turn, on planes that stay in a team's scratch.
 Rounding
     Multiply-adds may be fused, and on the CPU `total += ...` may be reordered so that it vectorises.
     `@map_kernel(exact=True)` and `@team_kernel(exact=True)` forbid both.

@@ -55,6 +55,7 @@ class Device(ABC):
 
     name: str  # "cpu" or "gpu"
     xp: ModuleType  # numpy or cupy
+    chip_bytes = 0  # the most scratch that a team can have on the chip itself
     # For hot paths, with no checks: an `xp` array's address, and that with all that describes the array.
     start_of: Callable[[Array], int]
     identity_of: Callable[[Array], Hashable]

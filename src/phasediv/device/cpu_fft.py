@@ -5,7 +5,6 @@ a vector holds into a *tile*, where each has its own place in the vectors, and t
 once. A tile holds a vector of real parts and one of imaginary parts for each point of the lines.
 """
 
-import cmath
 import functools
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from phasediv.device import maths as m
 from phasediv.device.base import Array, Device, Step
+from phasediv.device.butterflies import Values, butterfly
 from phasediv.device.compiler.for_cpu import vector_bytes
 from phasediv.device.compiler.primitives import from_element, load_vector, permute, store_vector
 from phasediv.device.compiler.values import Static
@@ -21,9 +21,6 @@ from phasediv.device.kernel import map_kernel
 _TILE_BYTES = 128 * 2**10  # on the stack, of which a thread may have only 512 kB
 _NARROWEST = 16  # bytes in a vector
 _RADICES = (8, 4, 2, 3, 5)
-_ROOTS = tuple(tuple(cmath.exp(-2j * cmath.pi * k / n) for k in range(n)) for n in range(max(_RADICES) + 1))
-
-Values = tuple[Any, ...]
 
 
 class _Passes(NamedTuple):
@@ -32,42 +29,6 @@ class _Passes(NamedTuple):
     radices: Array
     roots: Array
     places: Array
-
-
-def _rotated(z: Any, k: int, n: int) -> Any:
-    """z · exp(−2πi k / n), with no multiplication where none is needed."""
-    if 4 * k == n:
-        return m.cplx(z.imag, -z.real)
-    return z * _ROOTS[n][k] if k else z
-
-
-def _total(values: Values) -> Any:
-    return values[0] if len(values) == 1 else _total(values[:-1]) + values[-1]
-
-
-def _odd_butterfly(x: Values) -> Values:
-    """Opposite points share their cosines, and their sines but for the sign."""
-    half = tuple(j + 1 for j in m.unrolled(len(x) // 2))
-    sums, differences = tuple(x[j] + x[-j] for j in half), tuple(x[j] - x[-j] for j in half)
-    roots = tuple(tuple(_ROOTS[len(x)][j * k % len(x)] for j in half) for k in half)
-    even = tuple(_total((x[0], *(sums[j - 1] * row[j - 1].real for j in half))) for row in roots)
-    odd = tuple(
-        _rotated(_total(tuple(differences[j - 1] * row[j - 1].imag for j in half)), 1, 4) for row in roots
-    )
-    return (
-        _total((x[0], *sums)),
-        *(even[k - 1] - odd[k - 1] for k in half),
-        *(even[-k] + odd[-k] for k in half),
-    )
-
-
-def _butterfly(x: Values) -> Values:
-    """The transform of a few values, written out in full."""
-    if len(x) % 2:
-        return x if len(x) == 1 else _odd_butterfly(x)
-    half, even, odd = m.unrolled(len(x) // 2), _butterfly(x[::2]), _butterfly(x[1::2])
-    turned = tuple(_rotated(odd[k], k, len(x)) for k in half)
-    return (*(even[k] + turned[k] for k in half), *(even[k] - turned[k] for k in half))
 
 
 def _read(tile: Array, point: int, width: int) -> Any:
@@ -86,7 +47,7 @@ def _pass(tile: Array, roots: Array, span: int, radix: int, width: int) -> None:
     gap, stride = span // radix, len(roots) // span
     for start in range(0, len(roots), span):
         for j in range(gap):
-            found = _butterfly(tuple(_read(tile, start + j + k * gap, width) for k in m.unrolled(radix)))
+            found = butterfly(tuple(_read(tile, start + j + k * gap, width) for k in m.unrolled(radix)))
             for k in m.unrolled(radix):
                 value = found[k]
                 if k > 0 and gap > 1:

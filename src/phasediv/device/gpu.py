@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from phasediv.device.base import Allocator, Array, Device, Launcher, Layout, Shape, Step, Usage, native
 from phasediv.device.compiler import for_gpu
-from phasediv.device.compiler.cuda_source import entry_name
+from phasediv.device.compiler.cuda_source import entry_name, shared_bytes
 from phasediv.device.compiler.program import Program
 from phasediv.device.cuda_errors import CUDA_ERRORS, explain, explained
 from phasediv.device.foreign import is_gpu_array, plain
@@ -100,6 +100,7 @@ class Gpu(Device):
         self.index = index
         self.properties = runtime.getDeviceProperties(index)
         self.architecture = f"sm_{self.properties['major']}{self.properties['minor']}"
+        self.chip_bytes = self.properties["sharedMemPerBlockOptin"]
         runtime.setDevice(index)  # creates the context
         self.plans, self.fence = Plans(), Fence()
         self._idle_streams: list[Any] = []
@@ -277,7 +278,8 @@ class Gpu(Device):
     def load(self, program: Program) -> Launcher:
         architecture, ptx = target_of(self.properties)
         code = for_gpu.build(program, architecture, ptx=ptx)
-        return Function(code, entry_name(program), program.target.lanes, self.index).step
+        lanes, shared = program.target.lanes, shared_bytes(program.scratch)
+        return Function(code, entry_name(program), lanes, shared, self.index).step
 
 
 def _copy(target: Array, source: Array) -> None:

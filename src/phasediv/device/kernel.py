@@ -60,7 +60,7 @@ class Kernel:
     ) -> Step:
         """A step that runs the kernel over `grid` and keeps its arrays alive.
 
-        On the GPU, `lanes` is the size of a team or of a map kernel's blocks, a power of two up to 1,024,
+        On the GPU, `lanes` is the size of a team or of a map kernel's blocks, a multiple of 32 up to 1,024,
         and `work` is the number of points that each thread of a map kernel visits. On the CPU, `threads`
         share the grid.
         """
@@ -133,8 +133,8 @@ class Kernel:
     def _describe(
         self, gpu: bool, grid: Sequence[Any], arguments: tuple[Any, ...], lanes: int, work: int
     ) -> tuple[_Variant, Arguments]:
-        if gpu and lanes not in (1, *BLOCK_SIZES):
-            raise InputError(f"kernel {self.name}: lanes must be a power of two from 32 to 1024, not {lanes}")
+        if gpu and lanes not in (1, *range(32, 1025, 32)):
+            raise InputError(f"kernel {self.name}: lanes must be a multiple of 32, up to 1024, not {lanes}")
         taken = Arguments()
         if gpu:
             lengths = tuple(map(int, grid))
@@ -142,7 +142,9 @@ class Kernel:
             form = taken.take((self.body, axes))
             taken.wide = False  # the multipliers use all 32 bits, and are meant to wrap
             form += taken.take((math.prod(lengths), Static(work), arguments))
-            target = Target(True, self.cooperative, lanes, taken.wide, self.exact)
+            target = Target(
+                True, self.cooperative, lanes, taken.wide, self.exact, few=self.cooperative and len(grid) == 1
+            )
         else:
             bounds = tuple((n.start, n.stop) if isinstance(n, range) else (int(n),) for n in grid)
             form = taken.take((self.body, bounds, arguments))

@@ -31,6 +31,7 @@ from phasediv.device.compiler.primitives import (
     rint,
     scratch,
     shuffle,
+    strided,
     tanh,
 )
 
@@ -69,12 +70,15 @@ __all__ = [
     "sin",
     "spread",
     "sqrt",
+    "strided",
     "tan",
     "tanh",
     "team_max",
     "team_min",
     "team_sum",
     "unrolled",
+    "warp_lanes",
+    "warp_sums",
 ]
 
 pi = math.pi
@@ -206,6 +210,32 @@ def team_min(x: Any) -> Any:
     return _team_reduce(min, x)
 
 
+def warp_lanes() -> int:
+    """The number of neighbouring lanes that `warp_sums` adds over; known at compile time."""
+    return min(lanes(), 32)
+
+
+def warp_sums(values: tuple[Any, ...]) -> tuple[int, tuple[Any, ...]]:
+    """Sums over a warp of a power of two of reals, shared out between its lanes, which is far quicker.
+
+    Gives the place of this lane's first sum among them, or −1 if it has none, and its sums.
+    """
+    return _halved(values, 0, warp_lanes() // 2)
+
+
+def _halved(values: tuple[Any, ...], first: int, apart: int) -> tuple[int, tuple[Any, ...]]:
+    if not apart:
+        return first, values
+    upper, half = lane() & apart != 0, len(values) // 2
+    if not half:
+        return _halved((values[0] + shuffle(values[0], lane() ^ apart),), -1 if upper else first, apart // 2)
+    sums = tuple(
+        (high if upper else low) + shuffle(low if upper else high, lane() ^ apart)
+        for low, high in zip(values[:half], values[half:], strict=True)
+    )
+    return _halved(sums, first + half * upper, apart // 2)
+
+
 def _add(left: Any, right: Any) -> Any:
     return left + right
 
@@ -223,6 +253,12 @@ def _team_reduce(combine: Callable[[Any, Any], Any], x: Any) -> Any:
     if lane() & 31 == 0:
         totals[lane() >> 5] = total
     barrier()
+    if lanes() & lanes() - 1:
+        total = totals[0]
+        for warp in range(1, lanes() // 32):
+            total = combine(total, totals[warp])
+        barrier()
+        return total
     total = totals[lane() & (lanes() // 32 - 1)]
     barrier()
     return _butterfly(combine, total, lanes() // 32)

@@ -5,6 +5,8 @@ import math
 import struct
 from typing import Any
 
+import numpy as np
+
 from phasediv.device.compiler.program import Buffer, Program
 from phasediv.device.compiler.values import Kind
 
@@ -63,6 +65,11 @@ def entry_name(program: Program) -> str:
     return "phasediv_" + "".join(c for c in program.name if c.isascii() and (c.isalnum() or c == "_"))
 
 
+def shared_bytes(scratch: list[Buffer]) -> int:
+    """What a launch must set aside. Memory that a kernel declares itself would be limited to 48 kB."""
+    return sum(-(-b.size * np.dtype(b.dtype).itemsize // 16) * 16 for b in scratch if b.shared)
+
+
 def cuda_source(program: Program) -> str:
     """A kernel whose one parameter is the packed arguments."""
 
@@ -71,6 +78,12 @@ def cuda_source(program: Program) -> str:
         # Across a barrier other lanes change what this one sees, which `restrict` would deny.
         alone = not program.target.aliased and not (written and program.target.cooperative)
         return f"{'' if written else 'const '}{_element(buffer)}*{' __restrict__' * alone} {buffer.name}"
+
+    def declaration(buffer: Buffer) -> str:
+        if not buffer.shared:
+            return f"{_element(buffer)} {buffer.name}[{buffer.size}];"
+        start = shared_bytes(program.scratch[: program.scratch.index(buffer)])
+        return f"auto {buffer.name} = ({_element(buffer)}*)(shared + {start});"
 
     writer, integer = _Writer(program), "long long" if program.target.wide else "int"
     body = writer.block(program.statements)
@@ -83,12 +96,10 @@ def cuda_source(program: Program) -> str:
         *(f"{kind} {name};" for name, kind in writer.variables.items()),
         f"{body}\n}}",
         f"struct Packed {{ {' '.join(f'{field};' for field in fields)} }};",
-        f'extern "C" __global__ void __launch_bounds__({program.target.lanes})',
+        f'extern "C" __global__ void __launch_bounds__({program.target.lanes}{", 1" * program.target.few})',
         f"{entry_name(program)}(Packed packed) {{",
-        *(
-            f"{'__shared__ __align__(16) ' * b.shared}{_element(b)} {b.name}[{b.size}];"
-            for b in program.scratch
-        ),
+        "extern __shared__ __align__(16) char shared[];",
+        *map(declaration, program.scratch),
         f"body({', '.join(arguments)});\n}}\n",
     ]
     return "\n".join(lines)

@@ -40,8 +40,12 @@ def subview(program: Program, view: View, index: Value, site: str) -> View:
             raise UnsupportedError("negative indices do not count from the end in a kernel")
         if program.target.checked and axis < len(indices):
             _check_index(program, position, length, f"index {axis} is out of range at {site}")
-        flat = binary(program, "+", binary(program, "*", flat, length) if axis else 0, position)
-    return View(view.name, view.dtype, view.shape[len(indices) :], binary(program, "+", view.offset, flat))
+        if view.strides:
+            flat = binary(program, "+", flat, binary(program, "*", position, view.strides[axis]))
+        else:
+            flat = binary(program, "+", binary(program, "*", flat, length) if axis else 0, position)
+    offset = binary(program, "+", view.offset, flat)
+    return View(view.name, view.dtype, view.shape[len(indices) :], offset, view.strides[len(indices) :])
 
 
 def _check_index(program: Program, position: Value, length: Value, message: str) -> None:

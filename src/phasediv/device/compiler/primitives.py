@@ -240,6 +240,18 @@ def from_element(array: Any, start: int) -> Any:
     return array[start:]
 
 
+def _strided(program: Program, view: View, shape: Value, strides: Value, start: Value = 0) -> View:
+    offset = binary(program, "+", view.offset, start)
+    return View(view.name, view.dtype, *program.hold((shape, offset, strides), copy=True))
+
+
+@_lowers(_strided)
+def strided(array: Any, shape: tuple[int, ...], strides: tuple[int, ...], start: int = 0) -> Any:
+    """A contiguous array's memory from `start` on, in another shape. The strides count elements."""
+    steps = [step * array.itemsize for step in strides]
+    return np.lib.stride_tricks.as_strided(array.reshape(-1)[start:], shape, steps)
+
+
 def _load_vector(program: Program, view: View, start: Value, width: int) -> Value:
     offset = program.code(_element(program, view, start).offset, Kind.INT)
     return program.hold(

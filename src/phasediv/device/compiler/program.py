@@ -34,6 +34,7 @@ class Target(NamedTuple):
     exact: bool = False  # no fused multiply-add and no reordering of sums
     aliased: bool = False  # some arrays overlap
     checked: bool = False  # test every index
+    few: bool = False  # teams, as a grid of one axis suggests: each may take all the registers it can use
 
 
 @dataclass(frozen=True, slots=True)

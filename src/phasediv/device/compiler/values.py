@@ -39,12 +39,13 @@ class Complex:
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """A C-contiguous array that starts `offset` elements into the memory called `name`."""
+    """An array that starts `offset` elements into the memory called `name`; contiguous without `strides`."""
 
     name: str
     dtype: str
     shape: tuple[Value, ...]
     offset: Value = 0
+    strides: tuple[Value, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
