@@ -29,7 +29,7 @@ _CPU_COLUMNS = 1024
 _SHORTEST_CPU_COLUMN = 256  # keeps the partial sums small beside the cube
 _LONGEST_COLUMN = 4096  # bounds the rounding error of one running sum
 _MANY_ROWS, _LONGEST_ROW = 4096, 2**16  # between these a warp for each row fills a GPU
-_RUNS_A_ROW, _RUNS_A_LANE = 2, 4
+_RUNS_A_ROW = 2
 _SMALL_ON_GPU = 2**20  # values; up to here one launch beats perfect coalescing
 
 
@@ -61,8 +61,9 @@ def _row_walk(count: int, itemsize: int) -> tuple[int, int, int]:
     """The values in a run, the lanes for a row of `count` values, and the runs in flight in each."""
     run = min(_RUN_BYTES // itemsize, 1 << (count // _RUNS_A_ROW or 1).bit_length() - 1)
     runs = -(-(count + run - math.gcd(count, run)) // run)
-    group = min(1 << (runs // _RUNS_A_LANE or 1).bit_length() - 1, 32)
-    return run, group, min(-(-runs // group), 2 * _RUNS_A_LANE)
+    each = 4 if itemsize == 1 else 2  # bytes are bound by the arithmetic, which more lanes add to
+    group = min(1 << (runs // each or 1).bit_length() - 1, 32)
+    return run, group, min(-(-runs // group), 8)
 
 
 def _folds(request: Request, outer: int, count: int, inner: int, itemsize: int) -> int:
