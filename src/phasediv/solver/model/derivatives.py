@@ -2,67 +2,74 @@
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
+from phasediv.device.chains import Apply, Transform
 from phasediv.optics import PupilGrid
 from phasediv.solver.model.fit import Level, own_of
 from phasediv.solver.model.formulas import mirror, unpack
-from phasediv.solver.model.pupils import Fields, Pupils, PupilTables, sample_at, table_at, tables_around
-from phasediv.solver.model.workspace import flat
+from phasediv.solver.model.pupils import (
+    Fields,
+    Pupils,
+    PupilTables,
+    darken,
+    place_of,
+    sample_at,
+    table_at,
+    tables_around,
+)
 
 
 @team_kernel
 def _vary_fields(
     slot: int,
-    image: int,
+    pair: int,
     plane: int,
+    second: int,
     active: Array,
     unknowns: Array,
-    sample: Array,
+    places: Array,
     tables: PupilTables,
     fields: Fields,
-    waves: Array,
+    changes: Array,
 ) -> None:
     """A team takes a whole plane, so that its term is looked for once and not at every pixel."""
-    channels, values, out = (
-        tables.diversity.shape[2],
-        fields.values[slot, image, 0],
-        waves[slot, image, plane],
-    )
+    image, channels = min(2 * pair + second, fields.values.shape[1] - 1), tables.diversity.shape[2]
+    values, out = fields.values[slot, image, 0], changes[slot, pair, plane, second]
     x = unknowns[max(active[slot], 0), image // channels]
     lower, upper, share = tables_around(tables, x)
     zoom = upper if share > 0.5 else lower
+    darken(out)
     for term in tables.terms:
         if term.response is None and term.row < plane <= term.row + term.rows:
             own = own_of(term, x, image % channels, table_at(term, zoom, 0))
-            for pixel in range(m.lane(), len(sample), m.lanes()):
-                n, wave = sample[pixel], m.cplx(0.0, 0.0)
-                if n >= 0:
-                    at = sample_at(tables, fields, slot, image, zoom, 0, n)
-                    wave = values[n] * term.derivative(own, plane - 1 - term.row, at)
-                out[pixel] = wave
+            for n in range(m.lane(), len(places), m.lanes()):
+                at = sample_at(tables, fields, slot, image, zoom, 0, n)
+                out[place_of(places, n)] = values[n] * term.derivative(own, plane - 1 - term.row, at)
             return
-    for pixel in range(m.lane(), len(sample), m.lanes()):
-        out[pixel] = values[sample[pixel]] if sample[pixel] >= 0 else m.cplx(0.0, 0.0)
+    for n in range(m.lane(), len(places), m.lanes()):
+        out[place_of(places, n)] = values[n]
 
 
 @formula
-def _overlap(waves: Array, slot: int, image: int, plane: int, pixel: int) -> float:
-    wave, change = waves[slot, image, 0, pixel], waves[slot, image, plane, pixel]
-    return float(wave.real * change.real + wave.imag * change.imag)
+def _overlap(wave: complex, change: complex) -> float:
+    return wave.real * change.real + wave.imag * change.imag
 
 
 @map_kernel
-def _vary_intensity(slot: int, pair: int, plane: int, pixel: int, waves: Array, planes: Array) -> None:
-    factor = 2.0 if plane > 0 else 1.0
+def _vary_intensity(
+    slot: int, pair: int, plane: int, y: int, x: int, waves: Array, changes: Array, planes: Array
+) -> None:
+    factor, own = 2.0 if plane > 0 else 1.0, changes[slot, pair, plane]
     last = min(2 * pair + 1, waves.shape[1] - 1)
-    first, second = _overlap(waves, slot, 2 * pair, plane, pixel), _overlap(waves, slot, last, plane, pixel)
-    planes[slot, pair, plane, pixel] = m.cplx(factor * first, factor * (last - 2 * pair) * second)
+    first = _overlap(waves[slot, 2 * pair, 0, y, x], own[0, y, x])
+    second = _overlap(waves[slot, last, 0, y, x], own[len(own) - 1, y, x])
+    planes[slot, pair, plane, y, x] = m.cplx(factor * first, factor * (last - 2 * pair) * second)
 
 
 @formula
 def derivative_of(planes: Array, slot: int, image: int, plane: int, y: int, x: int) -> complex:
     """One image's value out of the packed `Derivatives.planes`."""
-    opposite = planes[slot, image // 2, plane, mirror(y, planes.shape[3]), mirror(x, planes.shape[4])]
-    return unpack(planes[slot, image // 2, plane, y, x], opposite, image % 2)
+    own = planes[slot, image >> 1, plane]
+    return unpack(own[y, x], own[mirror(y, own.shape[0]), mirror(x, own.shape[1])], image & 1)
 
 
 class Derivatives:
@@ -79,18 +86,18 @@ class Derivatives:
     ) -> None:
         self.level = level
         self.pupils = Pupils(level, view, grid, gain, whole_band=False, without=without)
-        stack = (1 + level.transformed, *grid.shape)
-        self.waves = level.space.planes(self.pupils.images, *stack)
-        self.planes = level.space.planes((self.pupils.images + 1) // 2, *stack)
+        stack, together = ((self.pupils.images + 1) // 2, 1 + level.transformed), min(self.pupils.images, 2)
+        self.changes = level.space.passing_planes(*stack, together, *grid.shape)
+        self.planes = level.space.planes(*stack, *grid.shape, together=together)
 
     def steps(self, count: int) -> list[Step]:
-        space, pupils, active = self.level.space, self.pupils, self.level.evaluation.active
-        waves, planes = flat(self.waves), flat(self.planes)
-        fields = (active, self.level.fit.unknowns.x, pupils.sample, pupils.tables, pupils.fields)
-        return [
-            pupils.step(active, count),
-            space.bind(_vary_fields, (count, *waves.shape[1:3]), *fields, waves),
-            space.transform(self.waves, count),
-            space.bind(_vary_intensity, (count, *planes.shape[1:]), waves, planes),
-            space.transform(self.planes, count),
-        ]
+        pupils, active, changes, planes = self.pupils, self.level.evaluation.active, self.changes, self.planes
+        fields = (active, self.level.fit.unknowns.x, pupils.places, pupils.tables, pupils.fields)
+        return pupils.steps(active, count) + self.level.space.chain(
+            (count, *planes.shape[1:3]),
+            Apply(_vary_fields, changes.shape[3:4], (*fields, changes)),
+            Transform(changes),
+            Apply(_vary_intensity, planes.shape[3:], (pupils.waves, changes, planes)),
+            Transform(planes),
+            active=active,
+        )

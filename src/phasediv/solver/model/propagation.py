@@ -1,87 +1,110 @@
 """From the unknowns to each image's transfer function, and a gradient's way back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from phasediv.device import Array, Step, formula, map_kernel, team_kernel
+import numpy as np
+
+from phasediv.device import Array, Static, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
+from phasediv.device.chains import Apply, Transform
 from phasediv.optics import PupilGrid
 from phasediv.solver.model.filters import Filters, Spectrum
 from phasediv.solver.model.fit import Evaluation, Inlined, Level, own_of, owns
-from phasediv.solver.model.formulas import part, regrid
-from phasediv.solver.model.pupils import Fields, Pupils, PupilTables, sample_at, table_at, tables_around
-from phasediv.solver.model.workspace import compiled_in, flat
+from phasediv.solver.model.formulas import regrid
+from phasediv.solver.model.pupils import (
+    Fields,
+    Pupils,
+    PupilTables,
+    place_of,
+    sample_at,
+    table_at,
+    tables_around,
+)
+from phasediv.solver.model.workspace import compiled_in
+
+_BLOCK = 8
 
 
 @map_kernel
-def _scatter(
-    slot: int, image: int, colour: int, pixel: int, sample: Array, fields: Array, waves: Array
+def _clear(slot: int, pair: int, y: int, x: int, transfer: Array) -> None:
+    transfer[slot, pair, y, x] = m.cplx(0.0, 0.0)
+
+
+@formula
+def _on_larger(row: int, column: int, waves: Array, planes: Array) -> tuple[int, int]:
+    """Where a pixel of the waves lies in the packed planes; −1 if they lack it."""
+    return regrid(row, waves.shape[3], planes.shape[2]), regrid(column, waves.shape[4], planes.shape[3])
+
+
+@map_kernel
+def _intensity(
+    slot: int, pair: int, row: int, column: int, colours: int, waves: Array, transfer: Array
 ) -> None:
-    n = sample[pixel]
-    waves[slot, image, colour, pixel] = fields[slot, image, colour, n] if n >= 0 else m.cplx(0.0, 0.0)
-
-
-@map_kernel
-def _intensity(slot: int, pair: int, y: int, x: int, waves: Array, transfer: Array) -> None:
-    row = regrid(y, transfer.shape[2], waves.shape[3])
-    column = regrid(x, transfer.shape[3], waves.shape[4])
+    (y, x), last = _on_larger(row, column, waves, transfer), min(2 * pair + 1, waves.shape[1] - 1)
     first, second = 0.0, 0.0
-    if row >= 0 and column >= 0:
-        for colour in range(waves.shape[2]):
-            first += m.abs2(waves[slot, 2 * pair, colour, row, column])
-            if 2 * pair + 1 < waves.shape[1]:
-                second += m.abs2(waves[slot, 2 * pair + 1, colour, row, column])
-    transfer[slot, pair, y, x] = m.cplx(first, second)
+    for colour in range(colours):
+        first += m.abs2(waves[slot, 2 * pair, colour, row, column])
+        second += m.abs2(waves[slot, last, colour, row, column])
+    if (y >= 0) & (x >= 0):
+        transfer[slot, pair, y, x] = m.cplx(first, second if last > 2 * pair else 0.0)
 
 
 @map_kernel
 def _weigh_waves(
-    slot: int, image: int, row: int, column: int, colours: int, slopes: Array, waves: Array
+    slot: int, pair: int, row: int, column: int, colours: int, slopes: Array, waves: Array
 ) -> None:
-    y = regrid(row, waves.shape[3], slopes.shape[2])
-    x = regrid(column, waves.shape[4], slopes.shape[3])
-    slope = part(slopes[slot, image // 2, y, x], image) if y >= 0 and x >= 0 else 0.0
+    y, x = _on_larger(row, column, waves, slopes)
+    slope = slopes[slot, pair, y, x] if y >= 0 and x >= 0 else m.cplx(0.0, 0.0)
+    last = min(2 * pair + 1, waves.shape[1] - 1)
     for colour in range(colours):
-        waves[slot, image, colour, row, column] = waves[slot, image, colour, row, column] * slope
+        first, second = waves[slot, 2 * pair, colour, row, column], waves[slot, last, colour, row, column]
+        waves[slot, last, colour, row, column] = second * slope.imag
+        waves[slot, 2 * pair, colour, row, column] = first * slope.real  # later, for it may be the last too
 
 
-@map_kernel
+@team_kernel
 def _gather(
-    slot: int, image: int, colour: int, n: int, pixel: Array, waves: Array, fields: Array, slopes: Array
+    slot: int, image: int, colour: int, places: Array, waves: Array, fields: Array, slopes: Array
 ) -> None:
     """Half the slopes along each sample's log-amplitude and phase, as real and imaginary parts."""
-    slopes[slot, image, colour, n] = waves[slot, image, colour, pixel[n]] * m.conj(
-        fields[slot, image, colour, n]
-    )
+    for n in range(m.lane(), len(places), m.lanes()):
+        wave = waves[slot, image, colour][place_of(places, n)]
+        slopes[slot, image, colour, n] = wave * m.conj(fields[slot, image, colour, n])
 
 
 @formula
-def _along(
+def _add_slopes(
     term: Inlined,
     x: Array,
     p: int,
+    width: int,
     place: tuple[int, int, int],
+    weight: float,
     tables: PupilTables,
     fields: Fields,
     slopes: Array,
-) -> float:
-    """This lane's share of an image's slope along one column, by the tables of one sampling."""
+    totals: Array,
+) -> None:
+    """This lane's share of an image's slopes along `width` columns from p, by the tables of one sampling."""
     slot, image, zoom = place
-    channel, total = image % term.firsts.shape[0], 0.0
+    channel = image % term.firsts.shape[0]
     for colour in range(slopes.shape[2]):
         own = own_of(term, x, channel, table_at(term, zoom, colour))
         for n in range(m.lane(), slopes.shape[3], m.lanes()):
-            change = term.derivative(
-                own, p - own.first, sample_at(tables, fields, slot, image, zoom, colour, n)
-            )
-            total += (slopes[slot, image, colour, n] * m.conj(change)).real
-    return 2.0 * total
+            at = sample_at(tables, fields, slot, image, zoom, colour, n)
+            slope = slopes[slot, image, colour, n] * weight
+            for i in m.unrolled(width):
+                change = term.derivative(own, min(p + i - own.first, term.count - 1), at)
+                totals[i] += (slope * m.conj(change)).real
 
 
 @team_kernel
 def _project(
     slot: int,
     frame: int,
-    p: int,
+    block: int,
+    blocks: Array,
+    widths: tuple[int, ...],
     found: Evaluation,
     unknowns: Array,
     view: int,
@@ -89,22 +112,41 @@ def _project(
     fields: Fields,
     slopes: Array,
 ) -> None:
-    x, channels = unknowns[max(found.active[slot], 0), frame], tables.diversity.shape[2]
+    """`blocks` holds the first column of each, and their number."""
+    x, channels, p = unknowns[max(found.active[slot], 0), frame], tables.diversity.shape[2], blocks[block, 0]
     lower, upper, share = tables_around(tables, x)
-    total, in_pupil = 0.0, False
-    for term in tables.terms:
+    totals = m.local(_BLOCK)
+    for i in m.unrolled(_BLOCK):
+        totals[i] = 0.0
+    for number in m.unrolled(len(widths)):
+        term = tables.terms[number]
         if term.start <= p < term.end:
-            in_pupil = True
             for k in range(channels):
                 # Beside a table's own sampling, the other table has no say.
                 for zoom in range(lower, (upper if share > 0.01 else lower) + 1 if owns(term, k, p) else 0):
                     weight = share if zoom > lower else 1.0 - share if share > 0.01 else 1.0
-                    total += weight * _along(
-                        term, x, p, (slot, frame * channels + k, zoom), tables, fields, slopes
+                    place = (slot, frame * channels + k, zoom)
+                    _add_slopes(
+                        term, x, p, widths[number], place, 2.0 * weight, tables, fields, slopes, totals
                     )
-    total = m.team_sum(total)
-    if m.lane() == 0 and in_pupil:
-        found.gradient[slot, view, frame, p] = total
+    for i in m.unrolled(_BLOCK):
+        if i < blocks[block, 1]:
+            total = m.team_sum(totals[i])
+            if m.lane() == 0:
+                found.gradient[slot, view, frame, p + i] = total
+
+
+def _width(term: Inlined) -> int:
+    """How many of a term's columns a team takes, so that one reading of the slopes serves many maps."""
+    return 1 if term.table is None or term.by_channel.value or term.count == 1 else _BLOCK
+
+
+def _blocks(terms: tuple[Inlined, ...]) -> Iterator[tuple[int, int]]:
+    """No block reaches from one set of a term's parameters into the next."""
+    for term in terms:
+        for first in range(term.start, term.end, max(term.count, 1)):
+            for j in range(0, term.count, _width(term)):
+                yield first + j, min(_width(term), term.count - j)
 
 
 class Propagation:
@@ -116,38 +158,55 @@ class Propagation:
     def __init__(
         self, level: Level, view: int, grid: PupilGrid, gain: Array, transfer: Array, spectrum: Spectrum
     ) -> None:
-        space = level.fit.space
         self.level, self.view, self.transfer = level, view, transfer
         self.pupils = pupils = Pupils(level, view, grid, gain, whole_band=True)
         self.filters = Filters(level, view, transfer.shape[2:], spectrum)
-        self.waves = space.planes(pupils.images, pupils.colours, *grid.shape)
+        self.blocks = level.space.table(np.reshape(list(_blocks(pupils.tables.terms)), (-1, 2)), np.int32)
         self.slopes = level.space.array(*pupils.fields.values.shape[1:], dtype=pupils.fields.values.dtype)
 
     def forward(self, active: Array, count: int, unfiltered: Sequence[Step] = ()) -> list[Step]:
         """`unfiltered` steps see the transfer functions of the pupil alone."""
-        space, pupils, waves = self.level.fit.space, self.pupils, flat(self.waves)
+        pupils, transfer = self.pupils, self.transfer
         return [
-            pupils.step(active, count),
-            space.bind(_scatter, (count, *waves.shape[1:]), pupils.sample, pupils.fields.values, waves),
-            space.transform(self.waves, count),
-            space.bind(_intensity, (count, *self.transfer.shape[1:]), self.waves, self.transfer),
-            space.transform(self.transfer, count),
+            *pupils.steps(active, count),
+            *self.level.fit.space.chain(
+                (count, transfer.shape[1]),
+                Apply(_clear, transfer.shape[2:], (transfer,)),
+                Apply(
+                    _intensity, pupils.waves.shape[3:], (compiled_in(pupils.colours), pupils.waves, transfer)
+                ),
+                Transform(transfer),
+                active=active,
+            ),
             *unfiltered,
             *self.filters.forward(active, count, self.transfer),
         ]
 
-    def backward(self, slopes: Array, count: int, unfiltered: Sequence[Step] = ()) -> list[Step]:
-        """Turns the cost's packed slopes along the transfer functions into the view's gradient."""
+    def backward(
+        self,
+        slopes: Array,
+        count: int,
+        unfiltered: Sequence[Step] = (),
+        making: Sequence[Apply | Transform] = (),
+    ) -> list[Step]:
+        """Turns the cost's packed slopes along the transfer functions into the view's gradient.
+
+        Where no other step needs the slopes, the links `making` them can begin the same chain.
+        """
         fit, space, pupils, found = self.level.fit, self.level.fit.space, self.pupils, self.level.evaluation
-        at_samples = (pupils.pixel, flat(self.waves), pupils.fields.values, self.slopes)
-        weighed = (compiled_in(pupils.colours), slopes, self.waves)
+        waves, active = pupils.waves, found.active
+        weigh = Apply(_weigh_waves, waves.shape[3:], (compiled_in(pupils.colours), slopes, waves))
+        gather = Apply(_gather, (), (pupils.places, waves, pupils.fields.values, self.slopes))
+        blocks = (self.blocks, Static(tuple(map(_width, pupils.tables.terms))))
         along_terms = (found, fit.unknowns.x, self.view, pupils.tables, pupils.fields, self.slopes)
         return [
             *self.filters.backward(count, self.transfer, slopes),
             *unfiltered,
-            space.transform(slopes, count, inverse=True),
-            space.bind(_weigh_waves, (count, pupils.images, *self.waves.shape[3:]), *weighed),
-            space.transform(self.waves, count, inverse=True),
-            space.bind(_gather, (count, *self.slopes.shape[1:]), *at_samples),
-            space.bind(_project, (count, *found.gradient.shape[2:]), *along_terms, lanes=128),
+            *space.chain(
+                (count, slopes.shape[1]), *making, Transform(slopes, inverse=True), weigh, active=active
+            ),
+            *space.chain((count, *waves.shape[1:3]), Transform(waves, inverse=True), gather, active=active),
+            space.bind(
+                _project, (count, fit.setup.frames, len(self.blocks)), *blocks, *along_terms, lanes=128
+            ),
         ]

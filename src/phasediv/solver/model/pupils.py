@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.device import Array, Step, formula, map_kernel
+from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
+from phasediv.device.chains import Apply, Transform
 from phasediv.kernels.formulas import pupil_field
 from phasediv.optics import PupilGrid
 from phasediv.solver.model.fit import Inlined, Level, Unknowns, acts, own_of
@@ -20,6 +21,7 @@ from phasediv.solver.terms.term import Light, Sample, Stage, Term
 _INSIDE = (
     1e-3  # of a step: keeps off a table's own sampling, so that an edge which is about to light has a slope
 )
+_ROW_SHIFT = 16  # one integer holds a lit sample's row and column
 
 
 class Aperture:
@@ -43,7 +45,7 @@ class Aperture:
         self.amplitude = amplitude[..., self.pixel]
         # What soft edges lose belongs beyond the PSF's grid.
         self.held_light = float(np.sum(amplitude[steps] ** 2) * amplitude.shape[-1])
-        self._maps: dict[Term, NDArray[np.float32]] = {}
+        self._maps: dict[tuple[Term, bool], NDArray[np.float32]] = {}
 
     @staticmethod
     def _amplitude(light: Light) -> NDArray[np.float64]:
@@ -62,12 +64,12 @@ class Aperture:
             ]
         )
 
-    def maps(self, term: Term) -> NDArray[np.float32]:
-        if term not in self._maps:
-            self._maps[term] = np.array(
-                [[self._lit(term.maps(light)) for light in row] for row in self.lights]
-            )
-        return self._maps[term]
+    def maps(self, term: Term, by_sample: bool) -> NDArray[np.float32]:
+        """`by_sample` swaps the last two axes."""
+        if (term, by_sample) not in self._maps:
+            tables = [[self._lit(term.maps(light)) for light in row] for row in self.lights]
+            self._maps[term, by_sample] = np.array([[x.T if by_sample else x for x in row] for row in tables])
+        return self._maps[term, by_sample]
 
     def _lit(self, maps: NDArray[np.float64] | None) -> NDArray[np.float32]:
         assert maps is not None
@@ -105,7 +107,11 @@ def tables_around(tables: PupilTables, x: Array) -> tuple[int, int, float]:
 
 @formula
 def table_at(term: Inlined, zoom: int, colour: int) -> Array:
-    return None if term.table is None else term.table[zoom, colour]
+    """(map, lit sample). A CPU keeps each sample's values together, so that it sums them in vectors."""
+    if term.table is None:
+        return None
+    table = term.table[zoom, colour]
+    return table if m.on_gpu() else m.strided(table, table.shape[::-1], (1, table.shape[1]))
 
 
 @formula
@@ -173,10 +179,32 @@ def sample_at(
     return Sample(n, known, 0j if tables.zoom is None else fields.dilation[slot, image, colour, n])
 
 
+@formula
+def place_of(places: Array, n: int) -> tuple[int, int]:
+    """The row and column of a lit sample."""
+    return places[n] >> _ROW_SHIFT, places[n] & (1 << _ROW_SHIFT) - 1
+
+
+@formula
+def darken(plane: Array) -> None:
+    """A team clears a plane, before it writes the lit samples."""
+    for y, x in m.spread(*plane.shape):
+        plane[y, x] = m.cplx(0.0, 0.0)
+    m.barrier()
+
+
+@team_kernel
+def _scatter(slot: int, image: int, colour: int, places: Array, fields: Array, waves: Array) -> None:
+    darken(waves[slot, image, colour])
+    for n in range(m.lane(), len(places), m.lanes()):
+        waves[slot, image, colour][place_of(places, n)] = fields[slot, image, colour, n]
+
+
 class Pupils:
     """The field in the pupil of every image of a view, at the lit samples of one grid.
 
     `gain` is (problem, image): each PSF's light before the fitted gains. `without` names terms to leave out.
+    `waves` is (slot, image, wavelength, rows, columns): the field in the image plane.
     """
 
     def __init__(
@@ -199,9 +227,8 @@ class Pupils:
             fit.setup.frames * self.channels,
             aperture.amplitude.shape,
         )
-        sample = np.full(grid.shape[0] * grid.shape[1], -1)
-        sample[aperture.pixel] = np.arange(self.lit)
-        self.sample, self.pixel = space.table(sample, np.int32), space.table(aperture.pixel, np.int32)
+        rows, columns = np.divmod(aperture.pixel, grid.shape[1])
+        self.places = space.table(rows << _ROW_SHIFT | columns, np.int32)
         spans = [span for span in level.spans(Stage.PUPIL) if span.term.name not in without]
         self.tables = PupilTables(
             space.table(aperture.amplitude),
@@ -209,6 +236,7 @@ class Pupils:
             None if level.lean else zoomed[0] if zoomed else len(fit.layout),
             tuple(level.inline(span, view, self._maps(span)) for span in spans),
         )
+        self.waves = space.planes(self.images, self.colours, *grid.shape)
         shape = (self.images, self.colours, self.lit)
         self.fields = Fields(
             space.array(*shape, dtype=np.complex64),
@@ -221,11 +249,19 @@ class Pupils:
             return None
         if not self.level.includes(span):
             return space.table(np.zeros((zooms, colours, 1, 1)))
-        return space.costly_table(
-            (zooms, colours, max(len(span.parameters), 2), lit), lambda: self.aperture.maps(span.term)
-        )
+        shape = (zooms, colours, max(len(span.parameters), 2), lit)
+        return space.costly_table(shape, lambda: self.aperture.maps(span.term, space.device.name == "cpu"))
 
-    def step(self, active: Array, count: int) -> Step:
-        fit = self.level.fit
+    def steps(self, active: Array, count: int) -> list[Step]:
+        """Makes `fields` and `waves`."""
+        fit, space = self.level.fit, self.level.fit.space
         grid = (count, fit.setup.frames, self.colours, self.lit)
-        return fit.space.bind(_make_fields, grid, active, fit.unknowns, self.gain, self.tables, self.fields)
+        return [
+            space.bind(_make_fields, grid, active, fit.unknowns, self.gain, self.tables, self.fields),
+            *space.chain(
+                (count, self.images, self.colours),
+                Apply(_scatter, (), (self.places, self.fields.values, self.waves)),
+                Transform(self.waves),
+                active=active,
+            ),
+        ]

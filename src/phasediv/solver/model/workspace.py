@@ -7,7 +7,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from phasediv.device import Array, Device, Kernel, Static, Step
+from phasediv.device import Array, Device, Kernel, Layout, Static, Step, chains
+from phasediv.device.chains import Apply, Transform
 
 _THREAD_BYTES = 2**20  # of an array, to be worth starting a thread for
 _FFT_PACE = 4  # an FFT gets through an array so many times as fast as other steps
@@ -19,23 +20,38 @@ class Workspace:
     """Hands out arrays with a leading axis of `capacity` problems, and adds up their size.
 
     With a capacity of zero it only measures, which is how a batch is fitted into a memory budget.
+    `chip_bytes` is then that of the device for which it measures.
     """
 
-    def __init__(self, device: Device, capacity: int, threads: int = 1) -> None:
+    def __init__(
+        self, device: Device, capacity: int, threads: int = 1, chip_bytes: int | None = None
+    ) -> None:
         self.device, self.capacity, self.threads = device, capacity, threads
+        self.chip_bytes = device.chip_bytes if chip_bytes is None else chip_bytes
         self.problem_bytes = 0
         self.table_bytes = 0
-        self.transformed: Counter[tuple[int, int]] = Counter()  # planes of each shape, for one problem
+        self.transformed: Counter[tuple[int, int]] = Counter()  # off the chip, for one problem
 
     def array(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
         """Zeros of this shape for each problem."""
         self.problem_bytes += math.prod(shape) * np.dtype(dtype).itemsize
         return self.device.zeros((self.capacity, *shape), dtype)
 
-    def planes(self, *shape: int) -> Array:
-        """Complex planes that will be transformed."""
-        self.transformed[shape[-2], shape[-1]] += math.prod(shape[:-2])
+    def on_chip(self, *shape: int) -> bool:
+        """Whether a team can hold and transform planes of this shape."""
+        return chains.fits(shape, self.chip_bytes)
+
+    def planes(self, *shape: int, together: int = 1) -> Array:
+        """Complex planes that will be transformed, in chains whose teams hold so many `together`."""
+        if not self.on_chip(together, *shape[-2:]):
+            self.transformed[shape[-2], shape[-1]] += math.prod(shape[:-2])
         return self.array(*shape, dtype=np.complex64)
+
+    def passing_planes(self, *shape: int) -> Array:
+        """Planes that last only through a chain, whose teams hold three axes. They may need no memory."""
+        if self.on_chip(*shape[-3:]):
+            return Layout((self.capacity, *shape), np.dtype(np.complex64))
+        return self.planes(*shape, together=shape[-3])
 
     def table(self, values: ArrayLike, dtype: DTypeLike = np.float32) -> Array:
         """Constants that all problems share."""
@@ -56,6 +72,24 @@ class Workspace:
 
     def transform(self, planes: Array, count: int, inverse: bool = False) -> Step:
         """An unnormalised FFT, in place, of the first `count` problems."""
+        if planes.size and self.on_chip(*planes.shape[-2:]):
+            stack = planes[:count].reshape(-1, *planes.shape[-2:])
+            return chains.fuse(self.device, stack.shape[:1], [Transform(stack, inverse)])
+        return self._by_library(planes, count, inverse)
+
+    def chain(self, teams: tuple[int, ...], *links: Apply | Transform, active: Array = None) -> list[Step]:
+        """One kernel where the chip can hold a team's planes, and otherwise a step for each link."""
+        held = chains.held_by(links)
+        if held and all(self.on_chip(*planes.shape[len(teams) :]) for planes in held):
+            return [chains.fuse(self.device, teams, links, active)]
+        return [
+            self._by_library(link.planes, teams[0], link.inverse)
+            if isinstance(link, Transform)
+            else self.bind(link.kernel, (*teams, *link.grid), *link.arguments)
+            for link in links
+        ]
+
+    def _by_library(self, planes: Array, count: int, inverse: bool) -> Step:
         return self.device.bind_fft(planes[:count], inverse, self._threads_for(planes.nbytes // _FFT_PACE))
 
     def _threads_for(self, size: int) -> int:

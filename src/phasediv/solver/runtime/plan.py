@@ -35,7 +35,7 @@ class Footprint(NamedTuple):
 
 @lru_cache(maxsize=32)
 def footprint(setup: Setup, device: Device) -> Footprint:
-    space, finest = (Workspace(resolve_device("cpu"), 0) for _ in range(2))
+    space, finest = (Workspace(resolve_device("cpu"), 0, chip_bytes=device.chip_bytes) for _ in range(2))
     stages = Stages(space, setup)
     for level in stages.fit.layout.levels:
         Solver(stages, level, finest if level == DETAIL else space)
@@ -104,8 +104,9 @@ class Plan:
             self._carry_over()
             self._cold = False
         self._prepare()
-        if self._cold and self.device.name == "gpu":
-            for _ in range(_LEAST_COLD_STEPS):  # no problem ends sooner, so there is no need to look
+        if self.device.name == "gpu":
+            # No problem ends sooner, so there is no need to look.
+            for _ in range(_LEAST_COLD_STEPS if self._cold else 1):
                 self._graph(Phase.SEARCH, SEARCH, self.capacity)()
         self.device.synchronize()
         if (pair := int(self._report[REPEATED])) >= 0:

@@ -143,8 +143,10 @@ class Solver:
         parts = [model.evaluate(count, curvature) for model in self.models]
         gradient, matrix = ([step for part in side for step in part] for side in zip(*parts, strict=True))
         if curvature:
+            coupled = self.models[0].coupled
+            matrix += self.coupling.own_blocks(count) if coupled else []
             matrix += self.models[0].whole_curvature(count)
-            matrix += self.coupling.common_block(count) if self.models[0].coupled else []
+            matrix += self.coupling.common_block(count) if coupled else []
         return gradient, matrix
 
     def steps(self, phase: Phase, count: int, corrected: bool) -> list[Step]:

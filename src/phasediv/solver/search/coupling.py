@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phasediv.device import Array, Step, formula, map_kernel, team_kernel
+from phasediv.device import Array, Static, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import Evaluation
 from phasediv.solver.search.newton import Newton, Vectors, precondition
 
 _CONJUGATE_STEPS = 8
-_CHUNK = 256
+_CPU_CHUNK, _GPU_CHUNK = 256, 64  # of the length: so much of T stays in a cache
+_BLOCK = 8  # rows that are read at once
 
 
 class Links(NamedTuple):
@@ -44,11 +45,14 @@ def _add_frames(slot: int, i: int, j: int, normal: Array) -> None:
 
 @team_kernel
 def _add_links(slot: int, p: int, links: Links, total: Array) -> None:
-    for n in range(m.lane(), links.used[slot], m.lanes()):
-        total[slot, 0, p, n] = 0.0
-    for frame in range(links.rows.shape[1]):
+    frames, block = links.rows.shape[1], m.unrolled(4)
+    for first in range(0, frames, len(block)):
         for n in range(m.lane(), links.used[slot], m.lanes()):
-            total[slot, 0, p, n] += links.shares[slot, frame, n] * links.rows[slot, frame, p, n]
+            added = total[slot, 0, p, n] if first else 0.0
+            for i in block:
+                frame = min(first + i, frames - 1)
+                added += links.shares[slot, frame, n] * links.rows[slot, frame, p, n] * (first + i < frames)
+            total[slot, 0, p, n] = added
 
 
 @formula
@@ -56,83 +60,103 @@ def _searching(slot: int, active: Array, state: Array) -> bool:
     return bool(active[slot] >= 0 and state[max(active[slot], 0), at.ACCEPTED] > 0.0)
 
 
+class _Product(NamedTuple):
+    """The whole matrix times the search direction. `parts` (slot, chunk, frame, P) add up to T Tᵀ's."""
+
+    penalty: Array
+    parts: Array
+    values: Array
+
+
+@formula
+def _within(first: int, n: int, count: int) -> int:
+    """GPU lanes past `count` repeat the last, since a test would keep their loads from overlapping."""
+    return first + (min(n, count - 1) if m.on_gpu() else n)
+
+
 @team_kernel
-def _change_scene(
+def _couple(
     slot: int,
-    frame: int,
     chunk: int,
     active: Array,
     state: Array,
     links: Links,
+    width: int,
     conjugate: Array,
-    changes: Array,
+    parts: Array,
 ) -> None:
-    """How the search direction of one frame changes the scene."""
-    total = m.scratch(_CHUNK)
-    first = chunk * _CHUNK
-    count = min(links.used[slot] - first, _CHUNK)
+    """Tᵀ gives the change of the scene, and T that of the gradient. Its second reading is from a cache."""
+    warp, first, block = m.warp_lanes(), chunk * width, m.unrolled(_BLOCK)
+    warps, own, lane = m.lanes() // warp, m.lane() // warp, m.lane() % warp
+    changes, count = m.scratch(warps * width), min(links.used[slot] - first, width)
     if count <= 0 or not _searching(slot, active, state):
         return
-    for n in range(m.lane(), count, m.lanes()):
-        total[n] = 0.0
-    for p in range(links.rows.shape[2]):
-        weight = conjugate[slot, frame, p]
-        for n in range(m.lane(), count, m.lanes()):
-            total[n] += weight * links.rows[slot, frame, p, first + n]
-    for n in range(m.lane(), count, m.lanes()):
-        changes[slot, frame, first + n] = total[n] * links.shares[slot, frame, first + n]
-
-
-@map_kernel
-def _pool_changes(slot: int, n: int, links: Links, changes: Array) -> None:
-    if n < links.used[slot]:
-        total = 0.0
-        for frame in range(changes.shape[1]):
-            total += changes[slot, frame, n]
-        for frame in range(changes.shape[1]):
-            changes[slot, frame, n] = total * links.shares[slot, frame, n]
-
-
-class _Product(NamedTuple):
-    """The whole matrix times `conjugate`, by way of the scene's `changes`."""
-
-    penalty: Array
-    conjugate: Array
-    changes: Array
-    values: Array
-
-
-@team_kernel
-def _multiply(
-    slot: int, frame: int, p: int, found: Evaluation, state: Array, links: Links, product: _Product
-) -> None:
-    if not _searching(slot, found.active, state):
-        return
-    total = 0.0
-    for q in range(m.lane(), found.normal.shape[3], m.lanes()):
-        total += found.normal[slot, frame, p, q] * product.conjugate[slot, frame, q]
-    for n in range(m.lane(), links.used[slot], m.lanes()):
-        total -= links.rows[slot, frame, p, n] * product.changes[slot, frame, n]
-    total = m.team_sum(total)
-    if m.lane() == 0:
-        product.values[slot, frame, p] = (
-            total + product.penalty[slot, frame, p] * product.conjugate[slot, frame, p]
+    frames, columns = links.rows.shape[1:3]
+    blocks, turns = (columns + _BLOCK - 1) // _BLOCK, width // warp if m.on_gpu() else count
+    for turn in range(turns):
+        changes[own * width + turn * warp + lane] = 0.0
+    for task in range(own, frames * blocks, warps):
+        frame, top = task // blocks, task % blocks * _BLOCK
+        rows = tuple(links.rows[slot, frame, min(top + i, columns - 1)] for i in block)
+        weights = tuple(
+            conjugate[slot, frame, min(top + i, columns - 1)] * (top + i < columns) for i in block
         )
+        for turn in range(turns):
+            n, total = _within(first, turn * warp + lane, count), 0.0
+            for i in block:
+                total += weights[i] * rows[i][n]
+            changes[own * width + turn * warp + lane] += total * links.shares[slot, frame, n]
+    m.barrier()
+    for n in range(m.lane(), width, m.lanes()):
+        total = 0.0
+        for other in range(warps if n < count else 0):
+            total += changes[other * width + n]
+        changes[n] = total
+    m.barrier()
+    totals = m.local(_BLOCK)
+    for task in range(own, frames * blocks, warps):
+        frame, top = task // blocks, task % blocks * _BLOCK
+        for i in block:
+            totals[i] = 0.0
+        for turn in range(turns):
+            n = _within(first, turn * warp + lane, count)
+            change = changes[turn * warp + lane] * links.shares[slot, frame, n]
+            for i in block:
+                totals[i] += change * links.rows[slot, frame, min(top + i, columns - 1), n]
+        place, sums = m.warp_sums(tuple(totals[i] for i in block))
+        for i in m.unrolled(len(sums)):
+            if place >= 0 and top + place + i < columns:
+                parts[slot, chunk, frame, top + place + i] = sums[i]
+
+
+@formula
+def _multiply(
+    slot: int, frame: int, p: int, normal: Array, conjugate: Array, chunks: int, product: _Product
+) -> float:
+    own, shared = 0.0, 0.0
+    for q in range(len(conjugate)):
+        own += normal[slot, frame, q, p] * conjugate[q]
+    for chunk in range(chunks):
+        shared += product.parts[slot, chunk, frame, p]
+    return float(own - shared + product.penalty[slot, frame, p] * conjugate[p])
 
 
 @team_kernel
 def _descend(
     slot: int,
-    active: Array,
+    found: Evaluation,
     state: Array,
+    used: Array,
+    width: int,
+    product: _Product,
     inverse: Array,
-    first: bool,
-    products: Array,
     vectors: Vectors,
     spare: Array,
+    first: bool,
 ) -> None:
-    if not _searching(slot, active, state):
+    if not _searching(slot, found.active, state):
         return
+    products, chunks = product.values, (used[slot] + width - 1) // width
     conjugate, remainder, direction = (
         vectors.conjugate[slot],
         vectors.remainder[slot],
@@ -140,6 +164,7 @@ def _descend(
     )
     curvature, slope = 0.0, 0.0
     for frame, p in m.spread(*conjugate.shape):
+        products[slot, frame, p] = _multiply(slot, frame, p, found.normal, conjugate[frame], chunks, product)
         curvature += conjugate[frame, p] * products[slot, frame, p]
         slope += conjugate[frame, p] * remainder[frame, p]
     curvature, slope = m.team_sum(curvature), m.team_sum(slope)
@@ -164,12 +189,19 @@ class Coupling:
             space.array(frames, columns, length), space.array(frames, length), space.array(dtype=np.int32)
         )
         self.total, self.spare = space.array(1, columns, length), space.array(frames, columns)
+        self.width = _GPU_CHUNK if space.chip_bytes else _CPU_CHUNK
         self.product = _Product(
             newton.inverses.penalty,
-            newton.vectors.conjugate,
-            space.array(frames, length),
+            space.array(-(-length // self.width), frames, columns),
             space.array(frames, columns),
         )
+
+    def own_blocks(self, count: int) -> list[Step]:
+        """Adds the part of each frame's curvature that lies in its links."""
+        normal, links = self.newton.level.evaluation.normal, self.links
+        if not self.coupled:
+            return []
+        return [self.newton.products.step(count, links.rows, links.used, normal, add=True)]
 
     def common_block(self, count: int) -> list[Step]:
         """The curvature for a move of all frames together."""
@@ -189,25 +221,9 @@ class Coupling:
         found, state, bind = newton.level.evaluation, newton.level.fit.unknowns.state, newton.level.space.bind
         if not self.coupled:
             return []
-        frames, columns, length = links.rows.shape[1:]
-        chunks = (count, frames, -(-length // _CHUNK))
-        multiply = [
-            bind(
-                _change_scene,
-                chunks,
-                found.active,
-                state,
-                links,
-                product.conjugate,
-                product.changes,
-                lanes=_CHUNK,
-            ),
-            bind(_pool_changes, (count, length), links, product.changes),
-            bind(_multiply, (count, frames, columns), found, state, links, product, lanes=64),
-        ]
-        given = (found.active, state, newton.inverses.inverse)
-        first, later = (
-            bind(_descend, (count,), *given, flag, product.values, newton.vectors, self.spare, lanes=512)
-            for flag in (True, False)
-        )
-        return [*multiply, first] + [*multiply, later] * (_CONJUGATE_STEPS - 1)
+        chunks, width, vectors = product.parts.shape[1], Static(self.width), newton.vectors
+        searching = (found.active, state, links, width, vectors.conjugate)
+        couple = bind(_couple, (count, chunks), *searching, product.parts, lanes=512)
+        given = (found, state, links.used, width, product, newton.inverses.inverse, vectors, self.spare)
+        first, later = (bind(_descend, (count,), *given, flag, lanes=1024) for flag in (True, False))
+        return [couple, first] + [couple, later] * (_CONJUGATE_STEPS - 1)

@@ -2,6 +2,9 @@
 
 Transfer functions are smooth, so the scene's power can be gathered onto a coarse grid of nodes. The
 cost of the matrix then does not depend on the size of the images.
+
+A change of the scene moves a frame's K images along their transfer functions. A reflection at each node
+turns that direction into the last of K, so the rows need only hold the other K − 1.
 """
 
 from typing import NamedTuple
@@ -9,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.device import Array, Step, formula, map_kernel
+from phasediv.device import Array, Static, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.optics import PupilGrid
 from phasediv.solver.model import search_state as at
@@ -17,7 +20,6 @@ from phasediv.solver.model.derivatives import Derivatives, derivative_of
 from phasediv.solver.model.filters import factor_of
 from phasediv.solver.model.fit import Inlined, Unknowns, own_of
 from phasediv.solver.model.formulas import low_pass
-from phasediv.solver.model.workspace import compiled_in
 from phasediv.solver.prepare.binning import Binning, cell_shares
 from phasediv.solver.scenes.extended.objective import TINY, Objective
 from phasediv.solver.search.coupling import Coupling, Links
@@ -25,6 +27,7 @@ from phasediv.solver.terms.term import UNIFORM, Frequency
 
 # The fields of the table of nodes.
 _DOWN, _ACROSS, _SQUARED, _COPIES = 0, 1, 2, 3
+_DARK = 1e-18  # a power at which a transfer function still has a phase
 
 
 def nodes_of(grid: PupilGrid) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
@@ -46,6 +49,10 @@ class _Nodes(NamedTuple):
         Those of `Derivatives`.
     transfer, factors : (slot, image, node)
         The transfer functions, and the filters' part in them.
+    mirrors : (slot, image, node)
+        Each frame's reflection is 1 − v vᴴ, with this v.
+    phases : (slot, frame, node)
+        Turns the last of the reflected changes into their part along the transfer functions.
     strength : (slot, node)
         The scene's weighted amplitude.
     used : (2, slot)
@@ -60,6 +67,8 @@ class _Nodes(NamedTuple):
     planes: Array
     transfer: Array
     factors: Array
+    mirrors: Array
+    phases: Array
     strength: Array
     used: Array
     offset: int
@@ -98,6 +107,22 @@ def _frame_power(transfer: Array, frame: int, channels: int, n: int) -> float:
     return float(total)
 
 
+@formula
+def _find_mirror(slot: int, frame: int, channels: int, n: int, power: float, nodes: _Nodes) -> None:
+    """Householder's. `power` is that of the frame's transfer functions, and a little more."""
+    first, last = frame * channels, frame * channels + channels - 1
+    transfer, others = nodes.transfer[slot], 0.0
+    for image in range(first, last):
+        others += m.abs2(transfer[image, n])
+    end = transfer[last, n] if m.abs2(transfer[last, n]) > _DARK else m.cplx(m.sqrt(_DARK), 0.0)
+    size, length = m.sqrt(m.abs2(end)), m.sqrt(others + m.abs2(end))
+    scale = 1.0 / m.sqrt(length * (length + size))
+    for image in range(first, last):
+        nodes.mirrors[slot, image, n] = transfer[image, n] * scale
+    nodes.mirrors[slot, last, n] = end * ((1.0 + length / size) * scale)
+    nodes.phases[slot, frame, n] = m.conj(end) * (-length / (size * m.sqrt(power)))
+
+
 @map_kernel
 def _weigh_nodes(
     slot: int,
@@ -116,7 +141,7 @@ def _weigh_nodes(
     last = n == count - 1 or nodes.table[_SQUARED, min(n + 1, count - 1)] >= 8.0 * band * band
     if (inside and last) or (n == 0 and not inside):
         used = n + 1 if inside else 0
-        nodes.used[0, slot], nodes.used[1, slot] = used, 2 * channels * used
+        nodes.used[0, slot], nodes.used[1, slot] = used, 2 * (channels - 1) * used
         links.used[slot] = 2 * (nodes.offset + used) if inside else 0
     if not inside:
         return
@@ -130,12 +155,12 @@ def _weigh_nodes(
         total += m.abs2(transfer)
     power = max(signal.power[problem, y, x], 0.0) * nodes.table[_COPIES, n] * signal.fill[problem] * images
     nodes.strength[slot, n] = m.sqrt(power / total) * low_pass(nodes.table[_SQUARED, n], band)
-    for frame in range(frames if frames > 1 else 0):
-        share = m.sqrt(_frame_power(nodes.transfer[slot], frame, channels, n) / total)
-        (
-            links.shares[slot, frame, 2 * (nodes.offset + n)],
-            links.shares[slot, frame, 2 * (nodes.offset + n) + 1],
-        ) = share, share
+    for frame in range(frames):
+        own, place = _frame_power(nodes.transfer[slot], frame, channels, n), 2 * (nodes.offset + n)
+        _find_mirror(slot, frame, channels, n, own, nodes)
+        if frames > 1:
+            share = m.sqrt(own / total)
+            links.shares[slot, frame, place], links.shares[slot, frame, place + 1] = share, share
 
 
 @formula
@@ -156,12 +181,11 @@ def _in_closed_form(
     return change
 
 
-@map_kernel
+@team_kernel
 def _make_rows(
     slot: int,
     frame: int,
     p: int,
-    n: int,
     active: Array,
     x: Array,
     columns: _Columns,
@@ -175,39 +199,42 @@ def _make_rows(
 
     In a burst the scene is shared, so the part that it could mimic is kept apart, in `links`.
     """
-    if n >= nodes.used[0, slot]:
-        if links is not None:
-            links[slot, frame, p, nodes.offset + n] = m.cplx(0.0, 0.0)
-        return
-    problem, first, plane, transfer = active[slot], frame * channels, columns.plane[p], nodes.transfer[slot]
-    along, power = m.cplx(0.0, 0.0), _frame_power(transfer, frame, channels, n)
-    for k in range(channels):
-        size = nodes.strength[slot, n] * columns.acting[p, k]
+    problem, plane, used = active[slot], columns.plane[p], nodes.used[0, slot]
+    first, mirrors, count = frame * channels, nodes.mirrors[slot], rows.shape[3]
+    changes = m.local(channels, m.cplx(0.0, 0.0))
+    for n in range(m.lane(), used, m.lanes()):
         if plane > 0:
-            change = derivative_of(
-                nodes.planes, slot, first + k, plane, nodes.places[0, n], nodes.places[1, n]
-            )
-            change = change * (size * nodes.factors[slot, first + k, n])
-        elif columns.acting[p, k] > 0.0:
+            for k in range(channels):
+                size = nodes.strength[slot, n] * columns.acting[p, k] * nodes.factors[slot, first + k, n]
+                place = nodes.places[0, n], nodes.places[1, n]
+                changes[k] = derivative_of(nodes.planes, slot, first + k, plane, *place) * size
+        else:
             # A slope's light lies in the first frequencies, where the weights rise steeply.
             level = (
                 signal.weights[problem, 1, 1] * m.sqrt(signal.pixels * signal.fill[problem])
                 if n == 0
                 else 0.0
             )
-            change = _in_closed_form(
-                columns.terms, x[problem, 0], p, k, _frequency(nodes, n), transfer[first + k, n] * size, level
-            )
-        else:
-            change = m.cplx(0.0, 0.0)
-        rows[slot, frame, p, n, k] = change
-        along += change * m.conj(transfer[first + k, n])
-    linked = links is not None and columns.profile[p] == UNIFORM
-    if links is not None:
-        links[slot, frame, p, nodes.offset + n] = along * (1.0 / m.sqrt(power) if linked else 0.0)
-    if not linked:
+            for k in range(channels):
+                image = nodes.transfer[slot, first + k, n] * nodes.strength[slot, n]
+                changes[k] = m.cplx(0.0, 0.0)
+                if columns.acting[p, k] > 0.0:
+                    changes[k] = _in_closed_form(
+                        columns.terms, x[problem, 0], p, k, _frequency(nodes, n), image, level
+                    )
+        along = m.cplx(0.0, 0.0)
         for k in range(channels):
-            rows[slot, frame, p, n, k] -= transfer[first + k, n] * (along * (1.0 / power))
+            along += changes[k] * m.conj(mirrors[first + k, n])
+        for k in range(channels - 1):
+            rows[slot, frame, p, n, k] = changes[k] - mirrors[first + k, n] * along
+        if links is not None:
+            mimicked = (changes[channels - 1] - mirrors[first + channels - 1, n] * along) * nodes.phases[
+                slot, frame, n
+            ]
+            links[slot, frame, p, nodes.offset + n] = mimicked if columns.profile[p] == UNIFORM else 0j
+    if links is not None and nodes.offset + count < links.shape[3]:  # a later view's nodes follow
+        for n in range(used + m.lane(), count, m.lanes()):
+            links[slot, frame, p, nodes.offset + n] = m.cplx(0.0, 0.0)
 
 
 class Curvature:
@@ -235,6 +262,8 @@ class Curvature:
             self.derivatives.planes,
             space.array(pupils.images, count, dtype=np.complex64),
             space.array(pupils.images, count),
+            space.array(pupils.images, count, dtype=np.complex64),
+            space.array(fit.setup.frames, count, dtype=np.complex64),
             space.array(count),
             space.array(2, dtype=np.int32).reshape(2, space.capacity),
             offset,
@@ -248,8 +277,9 @@ class Curvature:
             space.table(fit.layout.each("profile"), np.int32),
             (*in_pupil, *objective.propagation.filters.terms, *objective.corrections.terms),
         )
-        self.rows = space.array(fit.setup.frames, level.columns, count, pupils.channels, dtype=np.complex64)
-        self.real_rows = self.rows.view(np.float32).reshape(*self.rows.shape[:3], 2 * count * pupils.channels)
+        kept = max(pupils.channels - 1, 1)
+        self.rows = space.array(fit.setup.frames, level.columns, count, kept, dtype=np.complex64)
+        self.real_rows = self.rows.view(np.float32).reshape(*self.rows.shape[:3], 2 * count * kept)
 
     def gather_signal(self, problems: Array, count: int) -> list[Step]:
         return self.binning.steps(problems, count, self.objective.weights.weighed.signal)
@@ -262,22 +292,23 @@ class Curvature:
             self.nodes,
         )
         found, unknowns, bind = level.evaluation, level.fit.unknowns, level.space.bind
-        frames, columns, length, channels = self.rows.shape[1:]
+        (frames, columns, length), channels = self.rows.shape[1:4], self.derivatives.pupils.channels
         filters = self.objective.propagation.filters.terms
-        made = (compiled_in(channels), self.rows, links.rows.view(np.complex64) if frames > 1 else None)
+        made = (Static(channels), self.rows, links.rows.view(np.complex64) if frames > 1 else None)
         return [
             weights.expectation(found, count),  # here it is off the critical path
             *self.derivatives.steps(count),
             bind(_weigh_nodes, (count, length), found.active, unknowns, filters, self.signal, nodes, links),
             bind(
                 _make_rows,
-                (count, frames, columns, length),
+                (count, frames, columns),
                 found.active,
                 unknowns.x,
                 self.columns,
                 self.signal,
                 nodes,
                 *made,
+                lanes=128,
             ),
             self.coupling.newton.products.step(
                 count, self.real_rows, nodes.used[1], found.normal, add=weights.spectra.index > 0

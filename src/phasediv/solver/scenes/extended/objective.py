@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
+from phasediv.device.chains import Apply, Transform
 from phasediv.kernels.formulas import cross_terms
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.corrections import Corrections
@@ -85,25 +86,23 @@ class _Planes(NamedTuple):
 @map_kernel
 def _at_frequencies(
     slot: int,
+    _: int,
     y: int,
     x: int,
     active: Array,
     data: _Weighting,
-    planes: _Planes,
+    pairs: int,
+    transfers: Array,
+    residuals: Array,
     power: tuple[Array, Array] | None,
 ) -> None:
     """Writes the weighted residuals.
 
     Given `power` it goes backward: it notes the power of the slopes along them, and turns those into slopes
-    along the transfer functions.
+    along the transfer functions. It takes all pairs at once; the second axis is for a lone pair's chain.
     """
-    problem, transfer, residual, pairs = (
-        active[slot],
-        planes.transfer[slot],
-        planes.residual[slot],
-        planes.pairs,
-    )
-    rows, columns = transfer.shape[1:]
+    problem, transfer, residual = active[slot], transfers[slot], residuals[slot]
+    rows, columns = residual.shape[1:]
     if problem < 0 or repeats(y, x, rows, columns):
         return
     v, u, spectra = mirror(y, rows), mirror(x, columns), data.spectra[problem]
@@ -184,11 +183,10 @@ def _window(
         imaginary += weight * value.imag * value.imag
         residual[slot, pair, first + row, x] = value * weight
     real, imaginary, images = m.team_sum(real), m.team_sum(imaginary), found.sums.shape[1] * channels
-    if m.lane() == 0:
-        for image in range(2 * pair, min(2 * pair + 2, images)):
-            kept = found.sums[slot, image // channels, view, image % channels * strips + strip]
-            kept[RESIDUAL_POWER] = imaginary if image % 2 else real
-            kept[DATA_COST] = 0.5 * kept[RESIDUAL_POWER]
+    for image in range(2 * pair + m.lane(), min(2 * pair + 2, images), m.lanes()):
+        kept = found.sums[slot, image // channels, view, image % channels * strips + strip]
+        power = imaginary if image % 2 else real
+        kept[RESIDUAL_POWER], kept[DATA_COST] = power, 0.5 * power
 
 
 class Scratch:
@@ -215,23 +213,36 @@ class Objective:
         weights, propagation, planes = self.weights, self.propagation, self.scratch.working
         spectra, fit, found = weights.spectra, self.level.fit, self.level.evaluation
         space, geometry = fit.space, spectra.window.geometry
-        half, strips = (
-            (count, geometry.working[0] // 2 + 1, geometry.working[1]),
-            (count, planes.residual.shape[1], fit.strips),
-        )
+        (rows, columns), residual, active = geometry.working, planes.residual, found.active
+        on_chip, pairs = space.on_chip(rows, columns), residual.shape[1]
         data = _Weighting(
             spectra.plain, weights.weighed.weights, fit.unknowns.state, geometry.frequency_steps
         )
-        layout = (propagation.pupils.channels, fit.strips, spectra.index)
+        there, back = (
+            Apply(
+                _at_frequencies,
+                (rows // 2 + 1, columns),
+                (active, data, planes.pairs, planes.transfer, residual, power),
+            )
+            for power in (None, weights.weighed[3:])
+        )
+        strips = 1 if on_chip else fit.strips
+        layout = (propagation.pupils.channels, strips, spectra.index)
+        window = Apply(_window, (strips,), (found, spectra.window.working, *layout, residual))
+        windowing = (Transform(residual, inverse=True), window, Transform(residual))
+        steps, corrections = (
+            propagation.forward(active, count, further[0]),
+            self._along_corrections(count, data),
+        )
+        if on_chip and pairs == 1 and not (corrections or propagation.filters.terms or further[1]):
+            return steps + propagation.backward(residual, count, making=(there, *windowing, back))
         return [
-            *propagation.forward(found.active, count, further[0]),
-            space.bind(_at_frequencies, half, found.active, data, planes, None),
-            space.transform(planes.residual, count, inverse=True),
-            space.bind(_window, strips, found, spectra.window.working, *layout, planes.residual),
-            space.transform(planes.residual, count),
-            *self._along_corrections(count, data),
-            space.bind(_at_frequencies, half, found.active, data, planes, weights.weighed[3:]),
-            *propagation.backward(planes.residual, count, further[1]),
+            *steps,
+            *space.chain((count, 1), there),
+            *space.chain((count, pairs), *windowing, active=active),
+            *corrections,
+            *space.chain((count, 1), back),
+            *propagation.backward(residual, count, further[1]),
         ]
 
     def _along_corrections(self, count: int, data: _Weighting) -> list[Step]:
