@@ -1,11 +1,12 @@
-"""Time phasediv beside torchmfbd 0.9.2 on the same problems, in one run, with the accuracy of both.
+"""Time phasediv beside torchmfbd 0.9.2 and solvephase 0.2.0 on the same problems, with the accuracy of each.
 
-    pip install torchmfbd==0.9.2
+    pip install torchmfbd==0.9.2 solvephase==0.2.0
     python benchmarks/beside_torchmfbd.py [--device cpu|gpu] [--job pair128 ...] [--cases FOLDER]
 
 The ratio is torchmfbd's optimiser loop alone, warmed up, over phasediv's whole call with error bars and
 image. torchmfbd fits no shift or gain between channels, so the aligned rows are like for like.
 On a CPU it runs on one thread or on all, whichever is faster. Keep the cores free all the same.
+solvephase has no batches, so it joins the single pair, where whole calls from host arrays are compared.
 """
 
 import argparse
@@ -13,14 +14,15 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from phasediv import Optics
+from phasediv import Optics, solve
 from phasediv.device import resolve_device
-from phasediv.pipeline.benchmark import JOBS, Accuracy, time_job
+from phasediv.pipeline.benchmark import JOBS, Accuracy, time_calls, time_job
 from phasediv.pipeline.problems import Problems
 from phasediv.report.kernel_timings import duration
 from phasediv.report.solve_timings import benchmark_text, work_title
@@ -28,7 +30,7 @@ from phasediv.report.tables import aligned
 
 # The file in --cases that each job takes.
 CASES = {"sensor": "pair256", "pair128": "pair128", "pair256": "pair256", "burst": "burst"}
-SINGLE_CALLS = 5  # of torchmfbd on one pair, each on a different one
+SINGLE_CALLS = 5  # of a peer on one pair, each on a different one
 
 
 class PeerTiming(NamedTuple):
@@ -48,13 +50,13 @@ def load_problems(path):
 
 
 def peer_batches(job, problems, device):
-    """The problems in each of torchmfbd's calls."""
+    """The problems in each of a peer's calls."""
     count = job.counts[device.name]
     return problems.order(min(count, SINGLE_CALLS))[:, None] if job.sensor else problems.order(count)[None]
 
 
-def time_peer(python, work, device):
-    """torchmfbd on each (job, problems), in a process of its own: it changes PyTorch's global settings."""
+def time_peer(python, work, device, peer_name="torchmfbd"):
+    """On each (job, problems), in a process of its own: torchmfbd changes PyTorch's global settings."""
     if not shutil.which(python):
         raise SystemExit(f"--peer-python {python}: no such program")
     with tempfile.TemporaryDirectory() as folder:
@@ -69,10 +71,12 @@ def time_peer(python, work, device):
                 sampling=problems.optics.sampling,
                 obscuration=problems.optics.obscuration,
             )
-        command = [python, Path(__file__).with_name("torchmfbd_timer.py"), device.name, *paths]
+        command = [python, Path(__file__).with_name(f"{peer_name}_timer.py"), device.name, *paths]
         ended = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if ended.returncode:
-            raise SystemExit(f"{ended.stderr[-2000:]}\ntorchmfbd did not run in {python}; see --peer-python")
+            raise SystemExit(
+                f"{ended.stderr[-2000:]}\n{peer_name} did not run in {python}; see --peer-python"
+            )
         for path, (job, problems) in zip(paths, work, strict=True):
             with np.load(path.with_suffix(".peer.npz")) as peer:
                 truth = problems.truth[peer_batches(job, problems, device)]
@@ -93,6 +97,26 @@ def comparison_text(ours, peers):
     return aligned(rows, left=[0, 1])
 
 
+def single_pair_text(python, job, problems, device):
+    (peer,) = time_peer(python, [(job, problems)], device, "solvephase")
+    options = problems.options | {"aligned": True, "device": device.name}
+    seconds, found = [], []
+    for pair in problems.images[:SINGLE_CALLS]:
+        result, _, warm = time_calls(
+            partial(solve, pair, problems.optics, problems.defocus, **options), device
+        )
+        seconds.append(warm)
+        found.append(result.coefficients)
+    ours = PeerTiming(
+        np.median(seconds), np.median(seconds), Accuracy.of(np.array(found), problems.truth[:SINGLE_CALLS])
+    )
+    rows = [
+        [name, duration(each.whole), f"{peer.whole / each.whole:,.1f}×", f"{each.accuracy.median:.3f}"]
+        for name, each in (("solvephase", peer), ("phasediv, solve", ours))
+    ]
+    return aligned([["One 256² pair from the host", "Time", "Faster by", "Error"], *rows], left=[0])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
@@ -100,7 +124,7 @@ def main():
     add("--job", action="append", choices=list(CASES), help="only this one")
     add("--quick", action="store_true", help="an eighth of the problems")
     add("--cases", type=Path, metavar="FOLDER", help="take pair128.npz, pair256.npz and burst.npz from here")
-    add("--peer-python", default=sys.executable, metavar="PYTHON", help="an interpreter that has torchmfbd")
+    add("--peer-python", default=sys.executable, metavar="PYTHON", help="an interpreter that has the peers")
     arguments = parser.parse_args()
     device, work = resolve_device(arguments.device), []
     for name in dict.fromkeys(arguments.job or CASES):
@@ -113,7 +137,11 @@ def main():
     print(benchmark_text(device.describe()["model"], [row for rows in ours for row in rows]), flush=True)
     if device.name == "gpu":
         device.xp.get_default_memory_pool().free_all_blocks()
-    print(f"\n{comparison_text(ours, list(time_peer(arguments.peer_python, work, device)))}")
+    peers = list(time_peer(arguments.peer_python, work, device))
+    print(f"\n{comparison_text(ours, peers)}", flush=True)
+    for job, problems in work:
+        if job.sensor:
+            print(f"\n{single_pair_text(arguments.peer_python, job, problems, device)}")
 
 
 if __name__ == "__main__":
