@@ -61,7 +61,7 @@ def test_a_call_gives_the_same_bits_every_time(device):
     assert_identical(first, solve(images, Optics(), DEFOCUS, device=device))
 
 
-@pytest.mark.parametrize("memory", [60 * MIB, 90 * MIB])
+@pytest.mark.parametrize("memory", [60 * MIB, 80 * MIB])
 def test_chunks_give_the_answers_of_one_batch_and_report_progress(device, memory):
     images, truth = (np.resize(array, (13, *array.shape[1:])) for array in trials(6))
     mask = np.zeros(images.shape, bool)

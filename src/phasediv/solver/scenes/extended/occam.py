@@ -40,29 +40,43 @@ class _Samples(NamedTuple):
     slopes: Array
 
 
+@formula
+def _weight(profile: Array, inverse: Array, p: int, q: int) -> float:
+    """Of a pair of columns in a sum over the lower triangle."""
+    i, j = min(p, len(inverse) - 1), min(q, len(inverse) - 1)
+    counted = (q <= p) & (p == i) & (profile[i] == UNIFORM) & (profile[j] == UNIFORM)
+    entry = inverse[i, j]
+    return float((entry if p == q else 2.0 * entry) if counted else 0.0)
+
+
 @team_kernel
 def _find_leverage(
     slot: int, chunk: int, active: Array, profile: Array, inverse: Array, rows: Array, leverage: Array
 ) -> None:
-    """How many of the pupil's unknowns each number of a row determines."""
-    fitted, total = m.scratch(_CHUNK), m.scratch(_CHUNK)
-    first, columns = chunk * _CHUNK, rows.shape[2]
-    count = min(rows.shape[3] - first, _CHUNK)
+    """How many of the pupil's unknowns each number of a row determines. Tiles of the inverse save reading."""
+    total, tile, side = m.scratch(_CHUNK), m.scratch(64), 8 if m.on_gpu() else 4
+    first, last = chunk * _CHUNK, rows.shape[2] - 1
+    count, within = min(rows.shape[3] - first, _CHUNK), m.unrolled(side)
     if active[slot] < 0:
         return
     for n in range(m.lane(), count, m.lanes()):
         total[n] = 0.0
     for frame in range(rows.shape[1]):
-        for p in range(columns):
-            if profile[p] == UNIFORM and inverse[slot, frame, p, p] > 0.0:
+        own = rows[slot, frame]
+        for p in range(0, last + 1, side):
+            for q in range(0, p + 1, side):
+                m.barrier()
+                for i, j in m.spread(side, side):
+                    tile[i * side + j] = _weight(profile, inverse[slot, frame], p + i, q + j)
+                m.barrier()
                 for n in range(m.lane(), count, m.lanes()):
-                    fitted[n] = 0.0
-                for q in range(p + 1):
-                    weight = inverse[slot, frame, p, q] * (1.0 if q == p else 2.0)
-                    for n in range(m.lane(), count if profile[q] == UNIFORM else 0, m.lanes()):
-                        fitted[n] += weight * rows[slot, frame, q, first + n]
-                for n in range(m.lane(), count, m.lanes()):
-                    total[n] += fitted[n] * rows[slot, frame, p, first + n]
+                    left, added = tuple(own[min(q + j, last), first + n] for j in within), 0.0
+                    for i in within:
+                        fitted = 0.0
+                        for j in within:
+                            fitted += tile[i * side + j] * left[j]
+                        added += fitted * own[min(p + i, last), first + n]
+                    total[n] += added
     for n in range(m.lane(), count, m.lanes()):
         leverage[slot, first + n] = total[n]
 
@@ -134,7 +148,7 @@ class Occam:
         rows, leverage = curvature.real_rows, self.leverage.reshape(len(self.leverage), -1)
         given = (newton.level.evaluation.active, curvature.columns.profile, newton.inverses.inverse, rows)
         grid = (count, -(-rows.shape[3] // _CHUNK))
-        return newton.level.space.bind(_find_leverage, grid, *given, leverage, lanes=_CHUNK)
+        return newton.level.space.bind(_find_leverage, grid, *given, leverage, lanes=128)
 
     def charge(self, count: int) -> tuple[list[Step], list[Step]]:
         """Steps on the transfer functions and on their slopes. Filters scale derivatives too, so none counts."""
