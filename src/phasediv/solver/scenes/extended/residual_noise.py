@@ -106,7 +106,8 @@ def _reweigh(
         lit += unknowns.signal[problem, frame]
     # The scene takes up one image's worth of the noise.
     unit = 1.0 / (sizes.window[problem] * max(sizes.channels * m.team_sum(lit) - 1.0, 1.0))
-    for y, x in m.spread(side, side):
+    # A dispersion lets the fit relax. The residual that this adds is no new noise.
+    for y, x in m.spread(side if unknowns.state[problem, at.DISPERSION] == 1.0 else 0, side):
         _measure_cell(problem, y, x, cells, measures, unit, sizes.frequencies)
     m.barrier()
     expected, found, usual = measures.expected[problem], 0.0, 0.0
