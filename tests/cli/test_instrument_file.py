@@ -130,7 +130,7 @@ def test_fixed_is_a_key_of_the_file_and_flags_override_it(run, calibrated):
         assert document["instrument"]["diversity"]["freed"] == bool(flag)
 
 
-@pytest.mark.parametrize("field", ["", "--patch 80", "--patch 80 --shared"])
+@pytest.mark.parametrize("field", ["", "--patch 80", "--patch 80 --shared", "--burst"])
 def test_the_illumination_is_mapped_for_an_extended_scene(run, calibrated, field):
     document = run(f"solve first.npy {FLAGS} {field} --fit-amplitude --json -o lit").json
     assert document["instrument"]["illumination"]["freed"]

@@ -207,7 +207,6 @@ def test_an_unreliable_result_is_written_and_has_its_own_exit_status(run, level)
         ("a.fits b.fits", "--unit furlongs", "--unit takes"),
         ("a.fits b.fits", "--dark small.npy", "they must match"),
         ("a.fits b.fits", "--source-diameter 2", "goes with --scene point"),
-        ("a.fits b.fits", "--fit-amplitude --burst", "does not go with --burst"),
         ("a.fits b.fits", "--fixed samplng", "did you mean sampling?"),
         ("a.fits b.fits", "--fixed all --fit-defocus-scale", "both fixed and fitted"),
         ("a.fits a.fits", "", "hold the same image"),

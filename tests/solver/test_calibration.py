@@ -161,7 +161,11 @@ def test_many_flaws_at_once(device, scene):
     own = {"bead": 2.0} if scene == "point" else {"turn": 0.6, "magnification": 1.005}
     flaws = Flaws(diversity=1.12, sampling=1.03, falloff=0.3, blur=(0.5, 0.5), **own)
     within, floor = LIMITS[scene]
-    assert_recovered(solved(scene, flaws, device, rough=True), TRUTH, 2 * within, floor)
+    result = solved(scene, flaws, device, rough=True)
+    assert_honest(result, TRUTH, floor, reliable=0)
+    assert distance(result, TRUTH) < 2 * within
+    # So many flaws can leave a pair uncertain. A third channel settles them.
+    assert_recovered(solved(scene, flaws, device, PLANES, rough=True), TRUTH, within, floor)
 
 
 @pytest.mark.parametrize(("scene", "take"), [("extended", observe), ("point", star)])

@@ -56,8 +56,6 @@ def require_consistent(arguments: Namespace) -> None:
         raise InputError("--patch needs an extended scene; for one star or bead, leave it out")
     if arguments.source_diameter and arguments.scene != "point":
         raise InputError("--source-diameter goes with --scene point")
-    if arguments.fit_amplitude and arguments.burst:
-        raise InputError("--fit-amplitude does not go with --burst, which fits it if the data ask")
 
 
 def fit_options(arguments: Namespace, observation: Observation) -> dict[str, Any]:
@@ -75,7 +73,7 @@ def fit_options(arguments: Namespace, observation: Observation) -> dict[str, Any
         options |= {"patch": arguments.patch, "shared": arguments.shared, **overlap}
     if arguments.scene == "point":
         diameter = _in_pixels(arguments.source_diameter or "0", observation.optics)
-        options |= {"scene": "point", "source_diameter": diameter, "fit_amplitude": arguments.fit_amplitude}
+        options |= {"scene": "point", "source_diameter": diameter}
     where_given = {
         "fit_amplitude": arguments.fit_amplitude,
         "fixed": _fixed(arguments, settings.get(FIXED, ())),

@@ -2,6 +2,8 @@
 
 # The noise that an extended scene's model is expected to leave, before its residual has been measured.
 MODEL_ERROR = 5e-4  # of the power at a frequency
+MODEL_ERROR_LOW, MODEL_ERROR_HIGH = 0.12, 0.3  # of the cut-off: beyond each it has doubled
+SPILL_EVEN, SPILL_LOW = 0.02, 0.004  # of the edges' mismatch over the field: evenly, and as 1 / frequency²
 EDGE_LIGHT = 4e-3  # of the images' contrast, which the edges spread over all frequencies
 USUAL_SHARE = 0.2  # how much of these allowances a good fit does leave
 LEAST_NOISE = 0.1  # of what a good fit leaves: a lower residual is taken for chance
@@ -11,12 +13,16 @@ MODEL_ERROR_WEIGHT = 5.0  # what it leaves does not average out, so it counts so
 PRIOR_RMS = 0.8  # radians; the prior has heavy tails, so far larger aberrations cost little
 FINE_SHARE = 0.2  # of that prior: the size of fine modes that the first test looks for
 FINE_MOST = 2.0  # the same: the largest that their learned prior may be
+OTHER_ORDERS_WEIGHT = 4.0  # measured modes that all orders together are worth, in one order's learned prior
 TERM_TAILS = 20.0  # degrees of freedom of a freed term's prior
 OCCAM_SHARE = 0.65  # of the log-determinant's slope that goes with the power of the transfer functions
 
 # Freeing a term. Evidence is the logarithm of a Bayes factor.
 FREEING_LOG_ODDS = 1.0  # it is dropped again as far below zero, so that none goes in and out
 PRIOR_LOG_ODDS = -1.0  # that an instrument has any one flaw, before its others are known
+PRIOR_ODDS_WEIGHT = 1.5  # tested terms that those odds are worth
+PROMISE_LOG_ODDS = -7.0  # of a flaw that the user promised was not there
+FRAME_EVIDENCE = 5.0  # the most that one frame of a burst counts for, since it may only have lost its way
 RESTING_GAIN = 30.0  # a round that lowers the cost by less is near enough to the answer to drop a term
 UNEXPLAINED_MISFIT = 1.5  # above it the finest terms are tried, whatever the first tests say
 
@@ -25,8 +31,11 @@ SUSPECT_MISFIT = 1.2
 SUSPECT_RMS = 0.9  # radians; from here a second run checks the first
 TREACHEROUS_RMS = 1.25  # from here two runs can agree on a wrong minimum
 SUSPECT_FRAME = 1.12  # a frame's misfit over its burst's
+SAME_PLACE = 0.1  # radians beyond the error bars, within which two runs agree
+POOR_RUN_HANDICAP = 0.25  # of a run's cost beyond the noise: the lead that it needs over an earlier one
 SEARCH_TOLERANCE = 0.3  # the last step of a run, squared, in error bars a mode
 LINEAR_STEP = 1.5  # the same, for a step that is taken without a look at where it leads
+DESCENT_TOLERANCE = 0.03  # a promised fall in cost that is not worth a step; valleys promise far too little
 ROUND_TOLERANCE = 0.05  # the fall in cost, for each unknown, that is not worth another round
 
 # Error bars.

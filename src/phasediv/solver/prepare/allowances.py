@@ -1,7 +1,4 @@
-"""How much error the model leaves at each frequency, for each thing that causes it.
-
-The constants come from simulations of many kinds of scene.
-"""
+"""How much error the model leaves at each frequency, for each thing that causes it."""
 
 import math
 from typing import NamedTuple
@@ -13,10 +10,6 @@ from phasediv.device import Array
 from phasediv.solver import tuned
 from phasediv.solver.model.workspace import Workspace
 from phasediv.solver.scenes.extended.geometry import Geometry
-
-# The model error doubles below one frequency, through the edges, and above another, as transfer weakens.
-_LOWER, _UPPER = 0.12, 0.3
-_SPILL_EVEN, _SPILL_LOW = 0.02, 0.004  # over the field: evenly, and as 1 / frequency²
 
 
 class Allowances(NamedTuple):
@@ -46,10 +39,12 @@ def allowances_of(
     """`smoothing` holds each axis's (cells, frequencies) matrix of means."""
     radius = np.hypot(centres[:, None], centres)
     off_zero = radius + (centres[1] - centres[0]) / 2
-    unmodelled = tuned.MODEL_ERROR * (1 + (_LOWER / off_zero) ** 2 + (radius / _UPPER) ** 4)
+    unmodelled = tuned.MODEL_ERROR * (
+        1 + (tuned.MODEL_ERROR_LOW / off_zero) ** 2 + (radius / tuned.MODEL_ERROR_HIGH) ** 4
+    )
     return Allowances(
         space.table(unmodelled + _aliased_share(centres, centres, geometry.sampling)),
-        space.table((_SPILL_EVEN + _SPILL_LOW / off_zero**2) / geometry.field),
+        space.table((tuned.SPILL_EVEN + tuned.SPILL_LOW / off_zero**2) / geometry.field),
         space.table(_trend_leak(geometry, smoothing)),
         min(tuned.USUAL_SHARE * max(1.0, (64 / geometry.field) ** 2), 1.0),
     )

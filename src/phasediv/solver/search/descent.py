@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from phasediv.device import Array, Step, formula, team_kernel
 from phasediv.device import maths as m
+from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import Unknowns
 from phasediv.solver.search.acceptance import ROUNDING
@@ -17,7 +18,6 @@ from phasediv.solver.search.trail import Trail, forget_cost, trail_of
 
 _STEPS = 24  # from one review to the next
 _RETRIES = 4  # more, to end on an accepted point
-_ENOUGH = 0.03  # a fall in cost that is not worth a step; along a valley it is promised far too low
 _LEAST_BEND = 0.1  # of the slope along a step: the least change in it that is believed
 _LEAST_SCALE = 0.2
 
@@ -112,7 +112,7 @@ def _descend(
             if steps >= _STEPS + _RETRIES:
                 forget_cost(state)
         return
-    enough = _ENOUGH + ROUNDING * abs(state[at.COST])
+    enough = tuned.DESCENT_TOLERANCE + ROUNDING * abs(state[at.COST])
     known = _remember(slot, known, trail.gradient, vectors, memory)
     _direct(slot, known, trail.gradient, inverse, vectors, memory)
     step = propose(slot, state, inverse, modes, vectors, trail.gradient)

@@ -21,9 +21,6 @@ from phasediv.solver.terms.layout import Span
 from phasediv.solver.terms.term import DETAIL, MOST_TESTED, SEARCH
 
 _SIDE = MOST_TESTED + 1
-_PROMISE_LOG_ODDS = -7.0  # of what the user promised was not there
-_USUAL_WEIGHT = 1.5  # tested terms that the usual share of flaws is worth
-_ONE_FRAME = 5.0  # the most that one frame of a burst counts for, since it may only have lost its way
 
 
 class Tests(NamedTuple):
@@ -84,7 +81,7 @@ def evidence_for(tests: Tests, evidence: Array, term: int) -> float:
     if last == 0 or not tests.by_frame[term]:
         return float(evidence[last, term])
     for frame in range(last):
-        total += min(max(evidence[frame, term], -_ONE_FRAME), _ONE_FRAME)
+        total += min(max(evidence[frame, term], -tuned.FRAME_EVIDENCE), tuned.FRAME_EVIDENCE)
     return total
 
 
@@ -104,7 +101,7 @@ def flaw_odds(tests: Tests, status: Array, evidence: Array) -> float:
     """The log-odds of any one flaw. Flaws come together, so each that shows makes the others likelier."""
     log_odds = tuned.PRIOR_LOG_ODDS
     for _ in range(5):
-        flawed, tested = _USUAL_WEIGHT * chance_of(tuned.PRIOR_LOG_ODDS), _USUAL_WEIGHT
+        flawed, tested = tuned.PRIOR_ODDS_WEIGHT * chance_of(tuned.PRIOR_LOG_ODDS), tuned.PRIOR_ODDS_WEIGHT
         for term in range(status.shape[0]):
             if is_tested(tests, status, term) and not tests.promised[term]:
                 flawed, tested = (
@@ -119,7 +116,7 @@ def flaw_odds(tests: Tests, status: Array, evidence: Array) -> float:
 def odds_before(tests: Tests, status: Array, term: int, of_flaws: float) -> float:
     """A held term is only known by its slope, which can hide it, so it always has the usual odds."""
     odds = of_flaws if status[term] == FREE else max(of_flaws, tuned.PRIOR_LOG_ODDS)
-    return _PROMISE_LOG_ODDS if tests.promised[term] else odds
+    return tuned.PROMISE_LOG_ODDS if tests.promised[term] else odds
 
 
 @map_kernel

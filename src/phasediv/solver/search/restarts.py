@@ -17,9 +17,7 @@ from phasediv.solver.model.fit import FREE, Fit
 from phasediv.solver.search.trail import FIRST_BAND, Trail, begin_run
 from phasediv.solver.terms.term import SEARCH
 
-_SAME_PLACE = 0.1  # radians, beyond the error bars
 _HOP, _HOP_BAND = 0.8, 0.15  # radians RMS, alike in all modes; a narrower band would undo it
-_HANDICAP = 0.25  # of a run's cost beyond the noise
 _LAST_TOLERANCE = 0.03  # where no calibration follows
 
 
@@ -148,9 +146,13 @@ def end_run(
     starts, runs = restarts.starts, int(state[at.RUNS])
     frames, modes = starts.shape[1:]
     distance, size = _against_best(x, trail.best, modes)
-    same = runs > 0 and distance < _SAME_PLACE + uncertainty
+    same = runs > 0 and distance < tuned.SAME_PLACE + uncertainty
     # Among fits that are all poor, a small lead only shows which best mimics what the model lacks.
-    handicap = 0.0 if same else _HANDICAP * max(1.0 - tuned.SUSPECT_MISFIT / max(state[at.MISFIT], 1.0), 0.0)
+    handicap = (
+        0.0
+        if same
+        else tuned.POOR_RUN_HANDICAP * max(1.0 - tuned.SUSPECT_MISFIT / max(state[at.MISFIT], 1.0), 0.0)
+    )
     better = runs == 0 or state[at.COST] * (1.0 + handicap) < state[at.BEST_COST]
     if better:
         _keep_as_best(x, trail)

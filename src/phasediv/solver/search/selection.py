@@ -19,7 +19,6 @@ from phasediv.solver.terms.term import DETAIL, INSTRUMENT
 
 _PASSES = {INSTRUMENT: 3, DETAIL: 6}  # changes in one review
 _LAST_ROUND = 5  # after it the choice stands, or two terms that mimic each other could take turns for ever
-_NEIGHBOURS = 4.0  # measured modes that the other orders are worth, in one order's prior
 _GUESS, _GUESS_WEIGHT = 0.25, 0.5  # the same for all orders: a share of the usual variance, and its worth
 _LONGEST, _SETTLED = 2.0, 1.4  # ratio between one estimate of a prior's scale and the next
 
@@ -92,7 +91,10 @@ def _learn(
     overall, moved = (power + _GUESS * _GUESS_WEIGHT) / (determined + _GUESS_WEIGHT), 0.0
     for order in range(orders[0], orders[1]):
         own_power, own = _measured(slot, problem, unknowns, columns, order, inverses)
-        scale = min(m.sqrt((own_power + _NEIGHBOURS * overall) / (own + _NEIGHBOURS)), tuned.FINE_MOST)
+        scale = min(
+            m.sqrt((own_power + tuned.OTHER_ORDERS_WEIGHT * overall) / (own + tuned.OTHER_ORDERS_WEIGHT)),
+            tuned.FINE_MOST,
+        )
         for p in range(m.lane(), inverses.penalty.shape[2], m.lanes()):
             if columns.order[p] == order:
                 change = min(

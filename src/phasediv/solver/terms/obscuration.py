@@ -1,8 +1,8 @@
 """A central obscuration that was not stated. The parameter is its area, along which the field has a slope.
 
 A point of shadow looks too little like a disc for a test to find one. So below the smallest usual size the
-disc stays as wide and turns translucent, taking away the same part of the field. A search without it ends in a
-wrong minimum that other terms then fill, so the search itself tries it.
+disc stays as wide and turns translucent, taking away the same part of the field. A search without it ends
+in a wrong minimum that other terms then fill, so the search itself tries it.
 """
 
 import numpy as np

@@ -3,7 +3,8 @@
 A blurrier wavefront implies a scene of more contrast, on which smaller fine modes do the same. Their prior
 would draw the answer that way, by several error bars. But the fit is then tighter too, and so less probable.
 That adds half the log-determinant of the curvature to the cost, which falls with the power t2 of the
-transfer functions: by half of each node's leverage times log t2.
+transfer functions: by half of each node's leverage times log t2. A filter scales the derivatives too, so it
+does not count.
 """
 
 from typing import NamedTuple
@@ -115,11 +116,10 @@ def _add(slot: int, sample: int, found: Evaluation, view: int, samples: _Samples
     y, x, planes = samples.places[0, sample], samples.places[1, sample], slopes[slot]
     if found.active[slot] < 0:
         return
+    v, u = mirror(y, planes.shape[1]), mirror(x, planes.shape[2])
     for pair in range(planes.shape[0]):
         planes[pair, y, x] += samples.slopes[slot, sample, pair, 0]
-        planes[pair, mirror(y, planes.shape[1]), mirror(x, planes.shape[2])] += samples.slopes[
-            slot, sample, pair, 1
-        ]
+        planes[pair, v, u] += samples.slopes[slot, sample, pair, 1]
     if sample == 0:
         found.sums[slot, 0, view, 0, DATA_COST] += samples.cost[slot]
 
@@ -136,11 +136,12 @@ class Occam:
         # A frequency and its opposite are one sample.
         places = np.array([down, np.where(down, across, abs(across)) % geometry.working[1]])
         places, sample, counts = np.unique(places, axis=1, return_inverse=True, return_counts=True)
-        tables = (
-            space.table(each, np.int32) for each in (places, np.r_[0, np.cumsum(counts)], np.argsort(sample))
+        first, nodes = (
+            space.table(np.r_[0, np.cumsum(counts)], np.int32),
+            space.table(np.argsort(sample), np.int32),
         )
         slopes = space.array(len(counts), objective.scratch.working.transfer.shape[1], 2, dtype=np.complex64)
-        self.samples = _Samples(*tables, space.array(), slopes)
+        self.samples = _Samples(space.table(places, np.int32), first, nodes, space.array(), slopes)
 
     def weigh(self, count: int) -> Step:
         """Once the curvature has been inverted."""
@@ -151,14 +152,9 @@ class Occam:
         return newton.level.space.bind(_find_leverage, grid, *given, leverage, lanes=128)
 
     def charge(self, count: int) -> tuple[list[Step], list[Step]]:
-        """Steps on the transfer functions and on their slopes. Filters scale derivatives too, so none counts."""
+        """Steps on the transfer functions before any filter, and on the slopes along them."""
         objective, samples = self.curvature.objective, self.samples
-        found, bind, planes = (
-            objective.level.evaluation,
-            objective.level.space.bind,
-            objective.scratch.working,
-        )
-        view = objective.weights.spectra.index
-        return [bind(_find_cost, (count,), found.active, samples, self.leverage, planes.transfer)], [
-            bind(_add, (count, samples.places.shape[1]), found, view, samples, planes.residual)
-        ]
+        found, bind = objective.level.evaluation, objective.level.space.bind
+        planes, view = objective.scratch.working, objective.weights.spectra.index
+        cost = bind(_find_cost, (count,), found.active, samples, self.leverage, planes.transfer)
+        return [cost], [bind(_add, (count, samples.places.shape[1]), found, view, samples, planes.residual)]
