@@ -11,7 +11,7 @@ MODEL_ERROR_WEIGHT = 5.0  # what it leaves does not average out, so it counts so
 
 # Priors.
 PRIOR_RMS = 0.8  # radians; the prior has heavy tails, so far larger aberrations cost little
-FINE_SHARE = 0.2  # of that prior: the size of fine modes that the first test looks for
+FINE_SHARE = 0.4  # of that prior: the size of fine modes that the first test looks for
 FINE_MOST = 2.0  # the same: the largest that their learned prior may be
 OTHER_ORDERS_WEIGHT = 4.0  # measured modes that all orders together are worth, in one order's learned prior
 TERM_TAILS = 20.0  # degrees of freedom of a freed term's prior

@@ -17,6 +17,7 @@ from phasediv.solver.search.acceptance import ROUNDING
 from phasediv.solver.search.evidence import Tests, any_free, evidence_for
 from phasediv.solver.search.matrices import Inverses
 from phasediv.solver.search.newton import Vectors
+from phasediv.solver.search.selection import is_resting
 from phasediv.solver.search.stepping import propose, take_step
 from phasediv.solver.search.trail import Trail, trail_of
 from phasediv.solver.terms.term import DETAIL, Stage
@@ -56,8 +57,7 @@ class Rules(NamedTuple):
         layout, setup, table = level.fit.layout, level.fit.setup, level.space.table
         learned = [span.term.reported and any(p.order for p in span.parameters) for span in layout.spans]
         tried = [
-            s.term.reported and not s.term.positive and s.term.name not in setup.fixed and s.end > s.start
-            for s in layout.spans
+            bool(s.owners) and not s.term.positive and s.term.name not in setup.fixed for s in layout.spans
         ]
         correcting = [span.term.stage is Stage.DATA and bool(span.owners) for span in layout.spans]
         wanted = any(span.level == DETAIL for name in setup.always for span in layout.named(name))
@@ -145,6 +145,7 @@ def conclude_or_go_on(
     )
     linear = (
         not last_level
+        and is_resting(state)
         and (rounds > 0.0 or not any_free(rules.rough, status))
         and step.promised < 0.5 * tuned.LINEAR_STEP * count
         and (step.length < _SLIGHT or step.promised < enough)

@@ -24,14 +24,16 @@ _LONGEST, _SETTLED = 2.0, 1.4  # ratio between one estimate of a prior's scale a
 
 
 @formula
-def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -> int:
-    """The term whose status the evidence speaks against most; −1 for none.
+def is_resting(state: Array) -> bool:
+    """Whether the fit is near enough to the answer for a parabola to guide it."""
+    return bool(state[at.AT_REST] > 0.0 or state[at.GAIN] < tuned.RESTING_GAIN)
 
-    Far from the answer a parabola is a poor guide, so a term that has moved is kept until the fit rests.
-    """
+
+@formula
+def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -> int:
+    """The term whose status the evidence speaks against most, or −1. One that has moved waits for a rest."""
     status, state, chosen, most = unknowns.status[problem], unknowns.state[problem], -1, 0.0
     of_flaws = flaw_odds(tests, status, evidence)
-    resting = state[at.AT_REST] > 0.0 or state[at.GAIN] < tuned.RESTING_GAIN
     # Other terms would mimic a broken promise, so a poor fit first tries without the promises.
     doubted = (
         state[at.LEVEL] == INSTRUMENT and state[at.ROUNDS] == 0.0 and state[at.MISFIT] > tuned.SUSPECT_MISFIT
@@ -42,7 +44,9 @@ def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -
             case = (-case if status[term] == FREE else case) - tuned.FREEING_LOG_ODDS
             if status[term] == FREE:
                 unmoved = state[at.ROUNDS] > 0.0 and departure(unknowns, problem, 0, tests.start[term]) == 0.0
-                case = case if (resting or unmoved) and not (doubted and tests.promised[term]) else 0.0
+                case = (
+                    case if (is_resting(state) or unmoved) and not (doubted and tests.promised[term]) else 0.0
+                )
             elif tests.promised[term] and (case > 0.0 or doubted):
                 return term
             chosen, most = (term, case) if case > most else (chosen, most)

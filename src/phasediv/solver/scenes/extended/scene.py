@@ -86,11 +86,9 @@ class ExtendedModel:
         self.objective = Objective(self.level, scene.weights, scene.scratch)
         self.curvature = Curvature(self.objective, coupling, earlier_nodes)
         setup = self.level.fit.setup
-        self.occam = (
-            Occam(self.curvature)
-            if self.level.number == DETAIL and not setup.slopes and setup.frames == 1
-            else None
-        )
+        # The leverages know nothing of a scene that frames share, or of other patches.
+        alone = setup.frames == 1 and not setup.slopes
+        self.occam = Occam(self.curvature) if alone and self.level.number == DETAIL else None
 
     def begin(self) -> list[Step]:
         everyone = (self.level.fit.everyone, self.level.space.capacity)
