@@ -35,7 +35,7 @@ SAME_PLACE = 0.1  # radians beyond the error bars, within which two runs agree
 POOR_RUN_HANDICAP = 0.25  # of a run's cost beyond the noise: the lead that it needs over an earlier one
 SEARCH_TOLERANCE = 0.3  # the last step of a run, squared, in error bars a mode
 LINEAR_STEP = 1.5  # the same, for a step that is taken without a look at where it leads
-DESCENT_TOLERANCE = 0.03  # a promised fall in cost that is not worth a step; valleys promise far too little
+DESCENT_TOLERANCE = 0.03  # the fall in cost, for each frame, that is not worth a step; valleys promise little
 ROUND_TOLERANCE = 0.05  # the fall in cost, for each unknown, that is not worth another round
 
 # Error bars.

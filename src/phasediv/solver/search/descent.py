@@ -112,7 +112,7 @@ def _descend(
             if steps >= _STEPS + _RETRIES:
                 forget_cost(state)
         return
-    enough = tuned.DESCENT_TOLERANCE + ROUNDING * abs(state[at.COST])
+    enough = tuned.DESCENT_TOLERANCE * x.shape[0] + ROUNDING * abs(state[at.COST])
     known = _remember(slot, known, trail.gradient, vectors, memory)
     _direct(slot, known, trail.gradient, inverse, vectors, memory)
     step = propose(slot, state, inverse, modes, vectors, trail.gradient)
