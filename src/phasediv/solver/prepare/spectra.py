@@ -73,6 +73,13 @@ def _measure_jumps(problem: int, pair: int, n: int, plain: Array, down: Array, a
         across[problem, pair, 0, n] = plain[problem, pair, n, columns - 1] - plain[problem, pair, n, 0]
 
 
+@formula
+def jump_of(edges: Array, noise: Array, brightness: Array, problem: int, image: int, n: int) -> complex:
+    """At a frequency along the edges, in units of the noise."""
+    lit = brightness[problem, image] > 0.0
+    return spectrum_of(edges, problem, image, 0, n) * (1.0 / noise[problem, image] if lit else 0.0)
+
+
 @team_kernel
 def _pool_jumps(
     problem: int,
@@ -96,10 +103,8 @@ def _pool_jumps(
         total, weight, power = m.cplx(0.0, 0.0), 0.0, 0.0
         first, first_weight = m.cplx(0.0, 0.0), 0.0
         for image in range(images):
-            jump = (
-                spectrum_of(across, problem, image, 0, n) if axis else spectrum_of(down, problem, image, 0, n)
-            )
-            jump = jump * (1.0 / noise[problem, image] if brightness[problem, image] > 0.0 else 0.0)
+            given = (noise, brightness, problem, image, n)
+            jump = jump_of(across, *given) if axis else jump_of(down, *given)
             total, power = total + jump * brightness[problem, image], power + m.abs2(jump)
             weight += brightness[problem, image] ** 2
             if n == 0 and image % channels == 0:

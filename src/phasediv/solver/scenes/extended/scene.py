@@ -4,6 +4,7 @@ from phasediv.device import Array, Step, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.model.fit import REPEATED, Fit, Level
 from phasediv.solver.prepare.pixels import UNIT, Pixels
+from phasediv.solver.prepare.ramps import Ramps
 from phasediv.solver.prepare.registration import Placing, Registration
 from phasediv.solver.prepare.spectra import Spectra
 from phasediv.solver.prepare.trend import Trend
@@ -57,7 +58,7 @@ class ExtendedScene:
         self.registration = Registration(self.pixels, setup.frames, setup.aligned)
         self.window = Window(self.registration, self.geometry)
         self.spectra = Spectra(fit, index, self.window, Trend(self.pixels))
-        self.weights = Weights(self.spectra)
+        self.ramps, self.weights = Ramps(self.spectra), Weights(self.spectra)
         self.noise, self.scratch = ResidualNoise(self.weights), Scratch(self.spectra)
         self.restoration = Restoration(self.weights, self.scratch) if setup.image else None
         self.columns = fit.image_columns(index, DETAIL)
@@ -67,7 +68,8 @@ class ExtendedScene:
             self.registration.steps() + self.window.steps(), self.spectra.trend.steps()
         )
         checks = [] if self.index else self.pixels.checks(self.fit.unknowns.doubts)
-        return [*self.pixels.steps(), *checks, placing, *self.spectra.steps(), *self.weights.steps()]
+        weighing = self.fit.space.device.fork(self.weights.steps(), self.ramps.take_out())
+        return [*self.pixels.steps(), *checks, placing, *self.spectra.steps(), weighing]
 
     def nodes(self, level: Level) -> int:
         return int(nodes_of(self.geometry.curvature[level.number])[0].shape[1])
@@ -102,8 +104,9 @@ class ExtendedModel:
         return [self.occam.weigh(count)] if self.occam else []
 
     def measure(self, count: int) -> list[Step]:
-        active = self.level.evaluation.active
-        return self.scene.noise.steps(active, count) + self.curvature.gather_signal(active, count)
+        scene, given = self.scene, (self.level.evaluation.active, count)
+        weighing = scene.noise.steps(*given) + self.curvature.gather_signal(*given)
+        return [scene.fit.space.device.fork(weighing, scene.ramps.put_back(*given))]
 
     def whole_curvature(self, count: int) -> list[Step]:
         profiles, columns = self.scene.spectra.profiles, self.curvature.columns
