@@ -20,6 +20,7 @@ from phasediv.solver.search.evidence import (
     Evidence,
     Findings,
     Tests,
+    any_free,
     block_of,
     chance_of,
     evidence_for,
@@ -80,7 +81,8 @@ def _probability(tests: Tests, status: Array, evidence: Array, term: int, frame:
     """That a held term is there. One frame's own evidence counts for that frame."""
     own = evidence[block_of(tests, term, frame, evidence.shape[0]), term]
     before = odds_before(tests, status, term, flaw_odds(tests, status, evidence))
-    return chance_of(max(own, evidence_for(tests, evidence, term)) + before)
+    hidden = tuned.HIDDEN_LOG_ODDS if any_free(tests.count, status) else 0.0
+    return chance_of(max(own, evidence_for(tests, evidence, term)) + before + hidden)
 
 
 @team_kernel
