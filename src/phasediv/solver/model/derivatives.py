@@ -36,14 +36,18 @@ def _vary_fields(
     values, out = fields.values[slot, image, 0], changes[slot, pair, plane, second]
     x = unknowns[max(active[slot], 0), image // channels]
     lower, upper, share = tables_around(tables, x)
-    zoom = upper if share > 0.5 else lower
+    zoom, other, away = (upper, lower, 1.0 - share) if share > 0.5 else (lower, upper, share)
     darken(out)
     for term in tables.terms:
         if term.response is None and term.row < plane <= term.row + term.rows:
             own = own_of(term, x, image % channels, table_at(term, zoom, 0))
+            beside = own_of(term, x, image % channels, table_at(term, other, 0))
             for n in range(m.lane(), len(places), m.lanes()):
                 at = sample_at(tables, fields, slot, image, zoom, 0, n)
-                out[place_of(places, n)] = values[n] * term.derivative(own, plane - 1 - term.row, at)
+                # In a shadow's edge the slope of the log only goes with the amplitude of its own table.
+                unblended = m.exp(away * (term.forward(own, at).real - term.forward(beside, at).real))
+                change = term.derivative(own, plane - 1 - term.row, at)
+                out[place_of(places, n)] = values[n] * unblended * change
             return
     for n in range(m.lane(), len(places), m.lanes()):
         out[place_of(places, n)] = values[n]
