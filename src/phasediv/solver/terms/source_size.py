@@ -32,7 +32,8 @@ def _disc(own: Own, at: Frequency) -> tuple[float, float]:
     """The disc's transfer function, never quite zero, and its slope."""
     squared = m.pi * m.pi * (at.down * at.down + at.across * at.across)
     place = min(m.sqrt(max(value(own, 0), 0.0) * squared) / _STEP, _ENTRIES - 2.0)
-    n, share = int(place), place - int(place)
+    n = int(place)
+    share = (place - n) * (place + n) / (2 * n + 1)  # along u², in which it begins as a straight line
     passed = own.table[0, n] + share * (own.table[0, n + 1] - own.table[0, n])
     slope = own.table[1, n] + share * (own.table[1, n + 1] - own.table[1, n])
     passed += min(value(own, 0), 0.0) * squared * slope  # below zero it goes straight on
