@@ -123,9 +123,9 @@ class PointSource(View):
 
     def __init__(self, scene, layout, number, level, band):
         lattice, cutouts = scene.finder.geometry.model, scene.cutouts
-        super().__init__(layout, number, level, lattice.pupil, cutouts.gain)
+        super().__init__(layout, number, level, scene.finder.geometry.pupils[level], cutouts.gain)
         self.fine, shape = lattice.oversampling, (lattice.side, lattice.side)
-        self.down, self.across = _frequencies(self.grid.shape, shape)
+        self.down, self.across = _frequencies(lattice.pupil.shape, shape)
         self.offset = np.array(_frequencies(shape, (1, 1)))
         self.passed = _low_pass(lattice.sampling * np.hypot(*_frequencies(shape, shape)), band)
         self.seen = ifft2(fft2(_unpacked(_read(cutouts.seen), self.gain.size)) * self.passed).real
@@ -138,7 +138,8 @@ class PointSource(View):
 
     def light(self, frame, channel, of):
         pixel = np.sinc(self.down) * np.sinc(self.across) * self.fine**2
-        transfer = fft2(self.psf(frame, channel, of)) * self.blur(of, self.down, self.across)
+        psf = _regridded(self.psf(frame, channel, of), self.down.shape)
+        transfer = fft2(psf) * self.blur(of, self.down, self.across)
         source = ifft2(transfer * pixel).real[:: self.fine, :: self.fine]
         sky = of("background", 1) + np.tensordot(of("background_slope", 2), self.offset, 1)
         return ifft2(fft2(source) * self.passed).real + sky

@@ -33,6 +33,21 @@ def factor_of(terms: tuple[Inlined, ...], x: Array, status: Array, channel: int,
     return factor
 
 
+@formula
+def factors_of(terms: tuple[Inlined, ...], x: Array, status: Array, pair: int, at: Frequency) -> complex:
+    """Those of two packed images, packed. One that they share is worked out once."""
+    first, second = 1.0, 1.0
+    for term in terms:
+        a, b = 2 * pair % len(term.firsts), (2 * pair + 1) % len(term.firsts)
+        factor = term.forward(own_of(term, x, a, term.table), at) if acts(term, status, a) else 1.0
+        first *= factor
+        if term.firsts[b] != term.firsts[a]:
+            factor = term.forward(own_of(term, x, b, term.table), at) if acts(term, status, b) else 1.0
+        second *= factor
+    factors: complex = m.cplx(first, second)
+    return factors
+
+
 @team_kernel
 def _multiply(
     slot: int,
@@ -62,10 +77,9 @@ def _multiply(
                 frequency_at(spectrum, y, u, rows, columns),
                 plane[mirror(y, rows), mirror(u, columns)],
             )
-            first = unpack(plane[y, u], opposite, 0) * factor_of(terms, x, status, 2 * pair % channels, at)
-            second = unpack(plane[y, u], opposite, 1) * factor_of(
-                terms, x, status, (2 * pair + 1) % channels, at
-            )
+            factors = factors_of(terms, x, status, pair, at)
+            first = unpack(plane[y, u], opposite, 0) * factors.real
+            second = unpack(plane[y, u], opposite, 1) * factors.imag
             plane[y, u], plane[mirror(y, rows), mirror(u, columns)] = pack(first, second)
 
 

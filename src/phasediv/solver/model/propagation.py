@@ -150,7 +150,7 @@ def _blocks(terms: tuple[Inlined, ...]) -> Iterator[tuple[int, int]]:
 
 
 class Propagation:
-    """PSFs are made on a small grid, since they are compact, and padded to the size of `transfer`.
+    """PSFs are made on a grid of their own, and padded or cut to the size of `transfer`.
 
     `transfer` is (slot, pair, rows, columns), and holds the packed transfer functions after `forward`.
     """

@@ -47,11 +47,11 @@ class Workspace:
             self.transformed[shape[-2], shape[-1]] += math.prod(shape[:-2])
         return self.array(*shape, dtype=np.complex64)
 
-    def passing_planes(self, *shape: int) -> Array:
-        """Planes that last only through a chain, whose teams hold three axes. They may need no memory."""
-        if self.on_chip(*shape[-3:]):
+    def passing_planes(self, *shape: int, held: int = 3) -> Array:
+        """Planes that last only through a chain, whose teams hold so many axes. They may need no memory."""
+        if self.on_chip(*shape[-held:]):
             return Layout((self.capacity, *shape), np.dtype(np.complex64))
-        return self.planes(*shape, together=shape[-3])
+        return self.planes(*shape, together=math.prod(shape[-held:-2]))
 
     def table(self, values: ArrayLike, dtype: DTypeLike = np.float32) -> Array:
         """Constants that all problems share."""

@@ -57,9 +57,16 @@ def stabilised(light: float, growth: float) -> tuple[float, float]:
 
 @team_kernel
 def _centre(
-    problem: int, source: Source, columns: Array, aligned: bool, sampling: float, gain: Array, x: Array
+    problem: int,
+    source: Source,
+    columns: Array,
+    aligned: bool,
+    spills: bool,
+    sampling: float,
+    gain: Array,
+    x: Array,
 ) -> None:
-    """Aligned channels share their mean position and flux."""
+    """Aligned channels share their mean position and flux. Light that spills has no centre of its own."""
     found, levels, centres = source.found, source.levels, source.centres
     channels, flux, down, across = found.shape[1], 0.0, 0.0, 0.0
     for k in range(channels):
@@ -76,7 +83,7 @@ def _centre(
         x[problem, 0, columns[k, GAIN]] = 0.0
         x[problem, 0, columns[k, BACKGROUND]] = 0.0
         for axis in range(2):
-            place = (across if axis else down) / flux if aligned else found[problem, k, ROW + axis]
+            place = (across if axis else down) / flux if aligned or spills else found[problem, k, ROW + axis]
             centres[problem, k, axis] = int(place + 0.5)
             x[problem, 0, columns[k, axis]] = 0.0
             if k == 0:
@@ -163,7 +170,8 @@ class Cutouts:
 
     def steps(self) -> list[Step]:
         fit, space, source, count = self.fit, self.fit.space, self.source, self.fit.space.capacity
-        shared = (self.columns, fit.setup.aligned, self.finder.geometry.sampling)
+        geometry = self.finder.geometry
+        shared = (self.columns, fit.setup.aligned, geometry.spills, geometry.sampling)
         return [
             space.bind(_centre, (count,), source, *shared, self.gain, fit.unknowns.x, lanes=32),
             space.bind(_cut, self.spectra.shape, source, self.noise.weights, self.seen, self.spectra),

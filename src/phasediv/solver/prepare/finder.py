@@ -171,10 +171,9 @@ class Finder:
             max(pixels.view.shape) // (6 * self.cell) + 1,
             math.ceil(1.6 * self.geometry.blur),
         )
-        spills = 2 * self.geometry.blur >= min(pixels.view.shape)
         return [
             bind(_measure_background, each, *images, stride, self.found),
-            *([bind(_share_background, each[:1], pixels.levels, self.found)] if spills else []),
+            *([bind(_share_background, each[:1], pixels.levels, self.found)] if self.geometry.spills else []),
             bind(_sum_cells, self.cells.shape, *images, self.found, self.cell, self.cells),
             bind(_locate, each, *images, self.cells, *search, self.found, signal),
         ]

@@ -4,36 +4,43 @@ An image depends on the pupil's columns and on a few of its own, so the cost gro
 planes of a stack.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from phasediv.device import Array, Step, formula, map_kernel
+from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
+from phasediv.device.chains import Apply, Transform
 from phasediv.solver.model import search_state as at
-from phasediv.solver.model.derivatives import Derivatives, derivative_of
-from phasediv.solver.model.filters import factor_of, frequency_at
+from phasediv.solver.model.derivatives import Derivatives
+from phasediv.solver.model.filters import factors_of, frequency_at
 from phasediv.solver.model.fit import Inlined, Unknowns, own_of
-from phasediv.solver.model.formulas import mirror, pack, part, repeats, signed
+from phasediv.solver.model.formulas import mirror, pack, part, repeats, signed, unpack
+from phasediv.solver.model.pupils import darken
+from phasediv.solver.model.workspace import compiled_in
 from phasediv.solver.prepare.cutouts import PixelNoise, stabilised
 from phasediv.solver.scenes.point.objective import Detector, Objective, passed_at
 from phasediv.solver.search.matrices import Products
-from phasediv.solver.terms.term import Pixel
+from phasediv.solver.terms.layout import BACKGROUND
+from phasediv.solver.terms.term import Frequency, Pixel
+
+_HELD = 1e4  # times its own curvature, which keeps an unknown from moving
 
 
 class _Spectra(NamedTuple):
-    """`planes` are those of `Derivatives`, and `factors` all that then multiplies each image's."""
+    """`planes` are those of `Derivatives`, and `factors` all that then multiplies each image's, packed."""
 
     planes: Array
     factors: Array
     detector: Detector
+    oversampling: Any
     terms: tuple[Inlined, ...]
 
 
 @map_kernel
 def _filter(
     slot: int,
-    image: int,
+    pair: int,
     y: int,
     x: int,
     active: Array,
@@ -42,62 +49,64 @@ def _filter(
     spectra: _Spectra,
 ) -> None:
     problem, detector, fine = max(active[slot], 0), spectra.detector, spectra.factors.shape[2]
-    factor = factor_of(
-        filters,
-        unknowns.x[problem, 0],
-        unknowns.status[problem],
-        image,
-        frequency_at(detector.spectrum, y, x, fine, fine),
-    )
-    spectra.factors[slot, image, y, x] = (
-        factor
-        * detector.response[y, x]
-        * passed_at(unknowns.state[problem, at.BAND], detector.spectrum, y, x, fine)
+    frequency = frequency_at(detector.spectrum, y, x, fine, fine)
+    factors = factors_of(filters, unknowns.x[problem, 0], unknowns.status[problem], pair, frequency)
+    spectra.factors[slot, pair, y, x] = factors * (
+        detector.response[y, x] * passed_at(unknowns.state[problem, at.BAND], detector.spectrum, y, x, fine)
     )
 
 
 @formula
-def _change(slot: int, image: int, plane: int, y: int, x: int, unknowns: Array, spectra: _Spectra) -> complex:
-    """An image's spectrum, in plane 0, or else its derivative along the row before the plane."""
-    transformed, fine = plane < spectra.planes.shape[2], spectra.factors.shape[2]
-    change: complex = (
-        derivative_of(spectra.planes, slot, image, plane if transformed else 0, y, x)
-        * spectra.factors[slot, image, y, x]
-    )
-    if not transformed:
-        response = m.cplx(0.0, 0.0)
-        for term in spectra.terms:
-            if term.row < plane <= term.row + term.rows:
-                frequency = frequency_at(spectra.detector.spectrum, y, x, fine, fine)
-                response = term.response(  # type: ignore[misc]  # each of these terms has one
-                    own_of(term, unknowns, image, term.table), plane - 1 - term.row, frequency
-                )
-        change = change * response
-    return change
-
-
-@map_kernel
-def _detect(
-    slot: int,
-    pair: int,
-    plane: int,
-    y: int,
-    x: int,
-    active: Array,
-    unknowns: Array,
-    spectra: _Spectra,
-    changes: Array,
+def _fold(
+    slot: int, pair: int, plane: int, spectra: _Spectra, along: tuple[Inlined, Array, int] | None, out: Array
 ) -> None:
-    side, (images, fine) = changes.shape[3], spectra.factors.shape[1:3]
-    if repeats(y, x, side, side):
+    """A team filters one of the planes and aliases it, times a term's response `along` one parameter."""
+    packed, factors = spectra.planes[slot, pair, plane], spectra.factors[slot, pair]
+    side, fine = out.shape[0], packed.shape[0]
+    for y, x in m.spread(side // 2 + 1, side):
+        first, second = m.cplx(0.0, 0.0), m.cplx(0.0, 0.0)
+        for alias in range(spectra.oversampling * spectra.oversampling):
+            row, column = y + alias // spectra.oversampling * side, x + alias % spectra.oversampling * side
+            here, opposite = packed[row, column], packed[mirror(row, fine), mirror(column, fine)]
+            a = unpack(here, opposite, 0) * factors[row, column].real
+            b = unpack(here, opposite, 1) * factors[row, column].imag
+            if along is not None:
+                term, unknowns, j = along
+                frequency = frequency_at(spectra.detector.spectrum, row, column, fine, fine)
+                a, b = (
+                    a * _response(term, unknowns, 2 * pair, j, frequency),
+                    b * _response(term, unknowns, 2 * pair + 1, j, frequency),
+                )
+            first, second = first + a, second + b
+        if not repeats(y, x, side, side):
+            out[y, x], out[mirror(y, side), mirror(x, side)] = pack(first, second)
+
+
+@formula
+def _response(term: Inlined, unknowns: Array, image: int, j: int, frequency: Frequency) -> complex:
+    own = own_of(term, unknowns, min(image, len(term.firsts) - 1), term.table)
+    return term.response(own, j, frequency)  # type: ignore[misc, no-any-return]  # each of these has one
+
+
+@team_kernel
+def _detect_light(slot: int, pair: int, spectra: _Spectra, light: Array) -> None:
+    _fold(slot, pair, 0, spectra, None, light[slot, pair])
+
+
+@team_kernel
+def _detect_changes(
+    slot: int, pair: int, row: int, active: Array, unknowns: Array, spectra: _Spectra, changes: Array
+) -> None:
+    """A team takes a whole plane, so that its term is looked for once and not at every pixel."""
+    out = changes[slot, pair, row]
+    if row + 1 < spectra.planes.shape[2]:
+        _fold(slot, pair, row + 1, spectra, None, out)
         return
-    own, first, second = unknowns[max(active[slot], 0), 0], m.cplx(0.0, 0.0), m.cplx(0.0, 0.0)
-    for row in range(y, fine, side):
-        for column in range(x, fine, side):
-            first += _change(slot, 2 * pair, plane, row, column, own, spectra)
-            second += _change(slot, min(2 * pair + 1, images - 1), plane, row, column, own, spectra)
-    out = changes[slot, pair, plane]
-    out[y, x], out[mirror(y, side), mirror(x, side)] = pack(first, second)
+    for term in spectra.terms:
+        if term.row <= row < term.row + term.rows:
+            _fold(slot, pair, 0, spectra, (term, unknowns[max(active[slot], 0), 0], row - term.row), out)
+            return
+    darken(out)
 
 
 @map_kernel
@@ -110,17 +119,15 @@ def _weigh(
     noise: PixelNoise,
     variances: Array,
     pitch: float,
-    changes: Array,
+    model: Array,
     weights: Array,
 ) -> None:
     """A point stands for pitch² pixels, and takes its noise from the model there."""
-    problem, side, pixels = max(active[slot], 0), changes.shape[3], noise.weights.shape[2]
+    problem, side, pixels = max(active[slot], 0), model.shape[2], noise.weights.shape[2]
     down, across, weight = int(m.rint(signed(y, side) * pitch)), int(m.rint(signed(x, side) * pitch)), 0.0
-    if (
-        2 * max(abs(down), abs(across)) < pixels
-        and noise.weights[problem, image, down % pixels, across % pixels] > 0.0
-    ):
-        light, growth = part(changes[slot, image // 2, 0, y, x], image), noise.growth[problem]
+    row, column = down + (pixels if down < 0 else 0), across + (pixels if across < 0 else 0)
+    if 2 * max(abs(down), abs(across)) < pixels and noise.weights[problem, image, row, column] > 0.0:
+        light, growth = part(model[slot, image // 2, y, x], image), noise.growth[problem]
         if growth > 0.0:
             weight = stabilised(light, growth)[1]
         else:
@@ -130,13 +137,11 @@ def _weigh(
     weights[slot, image, y, x] = weight * pitch / m.sqrt(noise.dispersion[problem])
 
 
-@map_kernel
+@team_kernel
 def _make_rows(
     slot: int,
-    image: int,
+    pair: int,
     row: int,
-    y: int,
-    x: int,
     unknowns: Array,
     terms: tuple[Inlined, ...],
     pitch: float,
@@ -144,12 +149,19 @@ def _make_rows(
     weights: Array,
     rows: Array,
 ) -> None:
-    change, side = part(changes[slot, image // 2, row + 1, y, x], image), changes.shape[3]
-    for term in terms:
-        if term.row <= row < term.row + term.rows:
-            pixel = Pixel(y, x, signed(y, side) * pitch, signed(x, side) * pitch, 1.0, None, None)
-            change = -term.derivative(own_of(term, unknowns[0, 0], image, term.table), row - term.row, pixel)
-    rows[slot, image, row, y * side + x] = change * weights[slot, image, y, x]
+    packed, side = changes[slot, pair, row], changes.shape[3]
+    for second in m.unrolled(2):
+        image = 2 * pair + second
+        if image < rows.shape[1]:
+            out, weight = rows[slot, image, row], weights[slot, image]
+            for y, x in m.spread(side, side):
+                out[y * side + x] = part(packed[y, x], second) * weight[y, x]
+            for term in terms:
+                if term.row <= row < term.row + term.rows:
+                    own = own_of(term, unknowns[0, 0], image, term.table)
+                    for y, x in m.spread(side, side):
+                        pixel = Pixel(y, x, signed(y, side) * pitch, signed(x, side) * pitch, 1.0, None, None)
+                        out[y * side + x] = -term.derivative(own, row - term.row, pixel) * weight[y, x]
 
 
 @map_kernel
@@ -161,6 +173,14 @@ def _assemble(slot: int, i: int, j: int, row_of: Array, acting: Array, blocks: A
     normal[slot, 0, i, j] = total
 
 
+@map_kernel
+def _hold_background(slot: int, k: int, active: Array, state: Array, columns: Array, normal: Array) -> None:
+    """Blurred, light that fills a frame is as level as a background, which would take its place."""
+    if state[max(active[slot], 0), at.BAND] < at.FULL_BAND:
+        p = columns[k, BACKGROUND]
+        normal[slot, 0, p, p] *= _HELD
+
+
 class Curvature:
     """`variances` are those of `ResidualNoise`."""
 
@@ -169,18 +189,21 @@ class Curvature:
         self.objective, self.variances = objective, variances
         self.lattice = lattice = cutouts.finder.geometry.curvature[level.number]
         side, images = lattice.side, cutouts.finder.pixels.images
+        pairs = (images + 1) // 2
         self.derivatives = Derivatives(level, 0, lattice.pupil, cutouts.gain)
         in_pupil = (
             term._replace(table=None) for term in self.derivatives.pupils.tables.terms if term.response
         )
         self.spectra = _Spectra(
             self.derivatives.planes,
-            space.array(images, *lattice.pupil.shape),
+            space.array(pairs, *lattice.pupil.shape, dtype=np.complex64),
             Detector(lattice.spectrum, space.table(lattice.response)),
+            compiled_in(lattice.oversampling),
             (*in_pupil, *objective.propagation.filters.terms),
         )
         self.products = Products(space, level.rows)
-        self.changes = space.planes((images + 1) // 2, 1 + level.rows, side, side)
+        self.light = space.planes(pairs, side, side)
+        self.changes = space.passing_planes(pairs, level.rows, side, side, held=2)
         self.weights = space.array(images, side, side)
         self.rows = space.array(images, level.rows, side * side)
         self.used = space.table(np.full(space.capacity, side * side), np.int32)
@@ -188,42 +211,32 @@ class Curvature:
         self.columns = (space.table(level.row_of, np.int32), level.acting(0))
 
     def steps(self, count: int) -> list[Step]:
-        objective, changes, spectra, side = self.objective, self.changes, self.spectra, self.lattice.side
-        space, found, unknowns = (
-            objective.level.space,
-            objective.level.evaluation,
-            objective.level.fit.unknowns,
-        )
-        noise = (objective.cutouts.noise, self.variances, self.lattice.pitch)
-        in_pixels = (unknowns.x, objective.corrections.terms, self.lattice.pitch)
+        objective, light, changes, spectra = self.objective, self.light, self.changes, self.spectra
+        space, found = objective.level.space, objective.level.evaluation
+        active, unknowns, pitch = found.active, objective.level.fit.unknowns, self.lattice.pitch
+        filters = (active, unknowns, objective.propagation.filters.terms)
+        noise = (active, objective.cutouts.noise, self.variances, pitch)
+        in_pixels = (unknowns.x, objective.corrections.terms, pitch)
+        cutouts, each = objective.cutouts, (count, self.weights.shape[1])
+        held = (active, unknowns.state, cutouts.columns, found.normal)
         return [
             *self.derivatives.steps(count),
-            space.bind(
-                _filter,
-                (count, *spectra.factors.shape[1:]),
-                found.active,
-                unknowns,
-                objective.propagation.filters.terms,
-                spectra,
+            space.bind(_filter, (count, *spectra.factors.shape[1:]), *filters, spectra),
+            *space.chain(
+                (count, light.shape[1]),
+                Apply(_detect_light, (), (spectra, light)),
+                Transform(light, inverse=True),
+                active=active,
             ),
-            space.bind(
-                _detect,
-                (count, *changes.shape[1:3], side // 2 + 1, side),
-                found.active,
-                unknowns.x,
-                spectra,
-                changes,
-            ),
-            space.transform(changes, count, inverse=True),
-            space.bind(_weigh, (count, *self.weights.shape[1:]), found.active, *noise, changes, self.weights),
-            space.bind(
-                _make_rows,
-                (count, *self.rows.shape[1:3], side, side),
-                *in_pixels,
-                changes,
-                self.weights,
-                self.rows,
+            space.bind(_weigh, (count, *self.weights.shape[1:]), *noise, light, self.weights),
+            *space.chain(
+                (count, *changes.shape[1:3]),
+                Apply(_detect_changes, (), (active, unknowns.x, spectra, changes)),
+                Transform(changes, inverse=True),
+                Apply(_make_rows, (), (*in_pixels, changes, self.weights, self.rows)),
+                active=active,
             ),
             self.products.step(count, self.rows, self.used, self.blocks),
             space.bind(_assemble, (count, *found.normal.shape[2:]), *self.columns, self.blocks, found.normal),
+            *([space.bind(_hold_background, each, *held)] if cutouts.finder.geometry.spills else []),
         ]

@@ -1,7 +1,7 @@
 """The grids on which a point source is fitted."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,11 @@ from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH
 
 _WINGS = 12  # λ/D fitted beyond the diversity's blur, plus one for each radial order of the modes
 _CURVATURE_SAMPLING = 2.0  # points a λ/D that stand in for finer pixels
+_ROOM = (
+    16  # λ/D round the model's lattice from one side of the fitted pixels to the other, for what blurs them
+)
+_PERIOD, _LONGEST_PERIOD = 64, 96  # λ/D after which the model's PSF repeats
+_RIM_SLOPE = 12  # λ/D of that period for each radial order, whose steep rim throws light far out
 _MOST_SPILL = 4  # the widest blur, in widths of the frame
 
 
@@ -54,17 +59,23 @@ class Geometry:
     ----------
     blur : float
         The radius that holds most of the light in the widest image, as far as the frame does.
+    spills : bool
+        That light is wider than the frame.
     radius : int
         Pixels are fitted up to so many rows and columns from the source.
     model, curvature
-        The model's lattice is the detector's, with room for the wings. Each level's curvature has a smaller.
+        The model's lattice is the detector's. Each level's curvature has one of its own.
+    pupils
+        By level. The model's PSF is made on this wider grid and then cut, so that little light wraps round.
     """
 
     sampling: float
     blur: float
+    spills: bool
     radius: int
     model: Lattice
     curvature: tuple[Lattice, ...]
+    pupils: tuple[PupilGrid, ...]
 
 
 def geometry_of(setup: Setup) -> Geometry:
@@ -86,12 +97,15 @@ def geometry_of(setup: Setup) -> Geometry:
         quick_side(max(span, (3 * layout_of(setup).order(level) + 3) * sampling) / pitch)
         for level in (SEARCH, INSTRUMENT, DETAIL)
     ]
+    model = Lattice(quick_side(width + _ROOM * sampling + setup.source_diameter), 1.0, oversampling, sampling)
+    least = max(model.side, 1.5 * quick_side(width), 1.25 * span, _PERIOD * sampling)
+    reviewed = max(least, min(_RIM_SLOPE * order, _LONGEST_PERIOD) * sampling)
     return Geometry(
         sampling,
         min(blur, min(view.shape) / 2),
+        2 * blur >= min(view.shape),
         min(math.ceil(width / 2), int(sides[SEARCH] * pitch / 2) - 1),
-        Lattice(
-            quick_side(max(1.5 * quick_side(width), 1.25 * span, 64 * sampling)), 1.0, oversampling, sampling
-        ),
+        model,
         tuple(Lattice(side, pitch, oversampling, sampling) for side in sides),
+        tuple(replace(model, side=quick_side(period)).pupil for period in (least, reviewed, reviewed)),
     )

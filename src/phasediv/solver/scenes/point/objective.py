@@ -34,7 +34,7 @@ class Detector(NamedTuple):
 
 
 class Planes(NamedTuple):
-    """By slot and pair, shared by all levels: on the PSF's grid, and then on the detector's."""
+    """By slot and pair, shared by all levels: as finely as the PSF, and then on the detector's."""
 
     transfer: Array
     transfer_slopes: Array
@@ -167,12 +167,10 @@ def _unfold(
 
 class Objective:
     def __init__(self, level: Level, cutouts: Cutouts, planes: Planes) -> None:
-        lattice = cutouts.finder.geometry.model
+        lattice, pupil = cutouts.finder.geometry.model, cutouts.finder.geometry.pupils[level.number]
         self.level, self.cutouts, self.planes = level, cutouts, planes
         self.detector = Detector(lattice.spectrum, level.fit.space.table(lattice.response))
-        self.propagation = Propagation(
-            level, 0, lattice.pupil, cutouts.gain, planes.transfer, lattice.spectrum
-        )
+        self.propagation = Propagation(level, 0, pupil, cutouts.gain, planes.transfer, lattice.spectrum)
         self.corrections = Corrections(level, 0, (lattice.side, lattice.side), None)
 
     def forward(self, active: Array, count: int) -> list[Step]:

@@ -1,11 +1,11 @@
 """A point source: the stages in order, and what is reported of it."""
 
+import math
 from typing import NamedTuple
 
-from phasediv.device import Array, Step, map_kernel
+from phasediv.device import Array, Step, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.model.fit import REPEATED, Fit, Inlined, Level, Unknowns
-from phasediv.solver.model.formulas import part
 from phasediv.solver.prepare.cutouts import Cutouts, Source
 from phasediv.solver.prepare.finder import LEVEL, NOISE, Finder
 from phasediv.solver.prepare.pixels import MEAN, UNIT, Pixels
@@ -27,22 +27,28 @@ class _Described(NamedTuple):
     shift: Array
 
 
-@map_kernel
+@team_kernel
 def _describe(
     problem: int,
     k: int,
     x: Array,
     columns: Array,
     source: Source,
-    transfer: Array,
+    fields: Array,
     held_light: float,
     sampling: float,
     out: _Described,
 ) -> None:
     every, unknowns, levels = columns[out.flux.shape[1]], x[problem, 0], source.levels[problem, k]
+    light = 0.0
+    for colour, n in m.spread(*fields.shape[2:]):
+        light += m.abs2(fields[problem, k, colour, n])
+    light = m.team_sum(light)
+    if m.lane() > 0:
+        return
     counts = source.found[problem, k, NOISE] * levels[UNIT]
     out.noise[problem, k] = counts
-    out.flux[problem, k] = counts * part(transfer[problem, k // 2, 0, 0], k) / held_light
+    out.flux[problem, k] = counts * light / held_light
     sky = levels[MEAN] + source.found[problem, k, LEVEL] * levels[UNIT]
     out.background[problem, k] = sky + counts * unknowns[columns[k, BACKGROUND]]
     for axis in range(2):
@@ -145,7 +151,7 @@ class PointModel:
     def finish(self, out: dict[str, Array], corrected: bool) -> list[Step]:
         scene, objective, fit, bind = self.scene, self.objective, self.level.fit, self.level.fit.space.bind
         described, source = _Described(*(out[name] for name in _Described._fields)), scene.cutouts.source
-        light = (scene.planes.transfer, objective.propagation.pupils.aperture.held_light)
+        pupils = objective.propagation.pupils
         steps = [
             *objective.forward(fit.everyone, fit.space.capacity),
             bind(
@@ -154,7 +160,8 @@ class PointModel:
                 fit.unknowns.x,
                 scene.columns,
                 source,
-                *light,
+                pupils.fields.values,
+                pupils.aperture.held_light / math.prod(pupils.waves.shape[3:]),
                 scene.finder.geometry.sampling,
                 described,
             ),
