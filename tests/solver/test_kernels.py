@@ -77,7 +77,7 @@ FLAWED = ["flawed", "flawed burst", "flawed point"]
 # How far each term is put from its answer, in the solver's own units.
 OFFSETS = {
     **dict.fromkeys(["modes", "shift", "pointing", "gain", "brightness", "focus_steps", "diversity"], 0.03),
-    **dict.fromkeys(["illumination", "stray_light", "blur", "jitter", "obscuration"], 0.02),
+    **dict.fromkeys(["illumination", "stray_light", "blur", "jitter", "obscuration", "focus_spread"], 0.02),
     **dict.fromkeys(["background", "source_size"], 0.5),
     **dict.fromkeys(["fine_modes", "sampling", "background_slope"], 0.01),
     "warp": 0.002,

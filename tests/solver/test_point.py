@@ -108,6 +108,28 @@ def test_strong_aberrations_converge_from_zero(run):
     assert_recovered(run(images, modes=36), truth, 0.03, FLOOR)
 
 
+def deep_source(truth, planes, spread):
+    """Its focus is spread evenly over a range, where the model has two planes."""
+    depths = np.linspace(-1, 1, 9)
+    light = [star(truth, planes + depth, photons=1, noise=False) for depth in depths * spread / depths.std()]
+    return imaging.expose(np.mean(light, axis=0), 1e6, background=20)
+
+
+def test_a_spread_of_focus_is_found_though_it_has_another_shape(run):
+    planes, truth = np.linspace(-3, 3, 5), imaging.draw_wavefront(seed=1)
+    result = run(deep_source(truth, planes, 0.3), planes)
+    found = result.instrument["focus_spread"]
+    assert found.freed
+    assert found.value == pytest.approx(0.3, rel=0.1)
+    assert "the focus is spread by 0." in result.instrument.sentences()["focus_spread"]
+    assert_recovered(result, truth, WITHIN, FLOOR)
+
+
+def test_a_slight_spread_of_focus_leaves_the_wavefront_within_its_error_bars(run):
+    planes, truth = np.linspace(-3, 3, 5), imaging.draw_wavefront(seed=1)
+    assert_recovered(run(deep_source(truth, planes, 0.15), planes), truth, WITHIN, FLOOR)
+
+
 @pytest.mark.parametrize("sampling", [1.0, 1.5, 2.0])
 def test_a_flawless_star_is_not_taken_for_a_hot_pixel(run, sampling):
     images = star(0.0, DEFOCUS, Instrument(sampling), size=32, photons=1e5, background=20)

@@ -51,7 +51,10 @@ class View:
         return [(f, k, partial(self.unknowns, x[f], k)) for f, k in np.ndindex(self.gain.shape)]
 
     def pupil(self, channel, of, colour, zoom):
-        """The aperture and the log of its field, at `colour` times the wavelength and `zoom` the sampling."""
+        """At `colour` times the wavelength and `zoom` the sampling.
+
+        The aperture, the log of its field, and what a spread of focus adds to that or takes away.
+        """
         grid = replace(self.grid, sampling=self.grid.sampling * colour * zoom)
         noll = (*self.setup.basis.noll, *self.layout.fine_noll)
         wavefront = np.r_[of("modes", len(self.setup.basis)), of("fine_modes", len(self.layout.fine_noll))]
@@ -67,15 +70,20 @@ class View:
             + np.log(_beside_shadow(grid, area=of("obscuration", 1)))
             + (of("gain", 1) + of("brightness", 1)) / 2
         )
-        return np.array([_disc(grid) / np.sqrt(_disc(grid).sum()), log_amplitude + 1j * phase / colour])
+        spread = _polynomial(grid, (4,), np.sqrt(of("focus_spread", 1)))
+        aperture = _disc(grid) / np.sqrt(_disc(grid).sum())
+        return np.array([aperture, log_amplitude + 1j * phase / colour, 1j * spread / colour])
 
     def psf(self, frame, channel, of):
         """With its axis at the origin. Pupils are interpolated between samplings that are 2 % apart."""
         (steps, share), light = divmod(of("sampling", 1)[0] / 0.02, 1), 0
         for colour, weight in self.view.optics.spectrum:
             below, above = (self.pupil(channel, of, colour, 1 + 0.02 * n) for n in (steps, steps + 1))
-            aperture, log_field = below + share * (above - below)
-            light += weight * abs(fft2(aperture * np.exp(log_field), norm="ortho")) ** 2
+            aperture, log_field, spread = below + share * (above - below)
+            fields = aperture * np.exp(
+                [log_field - spread, log_field + spread] if spread.any() else [log_field]
+            )
+            light += weight * np.mean(abs(fft2(fields, norm="ortho")) ** 2, axis=0)
         return light * self.gain[frame, channel]
 
     def blur(self, of, down, across):

@@ -60,13 +60,28 @@ def _overlap(wave: complex, change: complex) -> float:
 
 @map_kernel
 def _vary_intensity(
-    slot: int, pair: int, plane: int, y: int, x: int, waves: Array, changes: Array, planes: Array
+    slot: int,
+    pair: int,
+    plane: int,
+    y: int,
+    x: int,
+    scattered: int | None,
+    waves: Array,
+    changes: Array,
+    planes: Array,
 ) -> None:
     factor, own = 2.0 if plane > 0 else 1.0, changes[slot, pair, plane]
     last = min(2 * pair + 1, waves.shape[1] - 1)
     first = _overlap(waves[slot, 2 * pair, 0, y, x], own[0, y, x])
     second = _overlap(waves[slot, last, 0, y, x], own[len(own) - 1, y, x])
+    if scattered is not None and plane == scattered:
+        factor, first, second = 1.0, m.abs2(own[0, y, x]), m.abs2(own[len(own) - 1, y, x])
     planes[slot, pair, plane, y, x] = m.cplx(factor * first, factor * (last - 2 * pair) * second)
+
+
+@map_kernel
+def _add_scattered(slot: int, pair: int, y: int, x: int, scattered: int, planes: Array) -> None:
+    planes[slot, pair, scattered - 1, y, x] += planes[slot, pair, scattered, y, x]
 
 
 @formula
@@ -83,6 +98,8 @@ class Derivatives:
     ----------
     planes : (slot, pair, 1 + `Level.transformed`, rows, columns)
         The packed transfer functions before any filter, then their derivatives.
+    scattered
+        The plane, if any, of the light that leaves the mean field. It completes the derivative before it.
     """
 
     def __init__(
@@ -93,15 +110,21 @@ class Derivatives:
         stack, together = ((self.pupils.images + 1) // 2, 1 + level.transformed), min(self.pupils.images, 2)
         self.changes = level.space.passing_planes(*stack, together, *grid.shape)
         self.planes = level.space.planes(*stack, *grid.shape, together=together)
+        incoherent = (term for term in self.pupils.tables.terms if term.incoherent.value and term.rows)
+        self.scattered = next((term.row + term.rows for term in incoherent), None)
 
     def steps(self, count: int) -> list[Step]:
         pupils, active, changes, planes = self.pupils, self.level.evaluation.active, self.changes, self.planes
         fields = (active, self.level.fit.unknowns.x, pupils.places, pupils.tables, pupils.fields)
-        return pupils.steps(active, count) + self.level.space.chain(
+        steps = pupils.steps(active, count) + self.level.space.chain(
             (count, *planes.shape[1:3]),
             Apply(_vary_fields, changes.shape[3:4], (*fields, changes)),
             Transform(changes),
-            Apply(_vary_intensity, planes.shape[3:], (pupils.waves, changes, planes)),
+            Apply(_vary_intensity, planes.shape[3:], (self.scattered, pupils.waves, changes, planes)),
             Transform(planes),
             active=active,
         )
+        if self.scattered is not None:
+            grid = (count, planes.shape[1], *planes.shape[3:])
+            steps.append(self.level.space.bind(_add_scattered, grid, self.scattered, planes))
+        return steps

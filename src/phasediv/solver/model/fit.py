@@ -98,6 +98,7 @@ class Inlined(NamedTuple):
     response: Formula | None
     width: Any
     by_channel: Any
+    incoherent: Any
     number: int
     count: int  # type: ignore[assignment]
     start: int
@@ -196,7 +197,7 @@ class Level:
         for span in sorted(varied, key=lambda span: not _takes_ffts(span)):
             if _kind(span) not in self._rows:
                 self._rows[_kind(span)] = self.rows
-                self.rows += len(span.parameters)
+                self.rows += _rows_of(span)
             self.transformed = self.rows if _takes_ffts(span) else self.transformed
             own = self._rows[_kind(span)] + np.arange(len(span.parameters))
             self.row_of[span.start : span.end] = np.tile(own, len(span.owners))
@@ -227,12 +228,13 @@ class Level:
             term.response,
             Static(term.width),
             Static(term.by_channel),
+            Static(term.incoherent),
             number=self.fit.layout.spans.index(span),
             count=len(span.parameters),
             start=span.start,
             end=span.end if varied else span.start,
             row=self._rows[_kind(span)] if varied else 0,
-            rows=len(span.parameters) if varied else 0,
+            rows=_rows_of(span) if varied else 0,
             firsts=space.table(firsts, np.int32),
             table=table,
         )
@@ -253,6 +255,10 @@ class Level:
 
 def _takes_ffts(span: Span) -> bool:
     return span.term.stage is Stage.PUPIL and span.term.response is None
+
+
+def _rows_of(span: Span) -> int:
+    return len(span.parameters) + span.term.incoherent
 
 
 def _kind(span: Span) -> object:

@@ -15,6 +15,7 @@ from phasediv.solver.model.pupils import (
     Fields,
     Pupils,
     PupilTables,
+    line_of,
     place_of,
     sample_at,
     table_at,
@@ -89,7 +90,7 @@ def _add_slopes(
     slot, image, zoom = place
     channel = image % term.firsts.shape[0]
     for colour in range(slopes.shape[2]):
-        own = own_of(term, x, channel, table_at(term, zoom, colour))
+        own = own_of(term, x, channel, table_at(term, zoom, line_of(tables, colour)[0]))
         for n in range(m.lane(), slopes.shape[3], m.lanes()):
             at = sample_at(tables, fields, slot, image, zoom, colour, n)
             slope = slopes[slot, image, colour, n] * weight

@@ -80,16 +80,20 @@ aperture_of = lru_cache(maxsize=8)(Aperture)
 
 
 class PupilTables(NamedTuple):
-    """`zoom` is the column of the sampling, or None where no kernel needs more than the stated one."""
+    """`zoom` is the column of the sampling, or None where no kernel needs more than the stated one.
+
+    `split` is 1 where each wavelength has two fields, for an incoherent term. Each field is a *colour*.
+    """
 
     amplitude: Array
     diversity: Array
     zoom: int | None
+    split: int
     terms: tuple[Inlined, ...]
 
 
 class Fields(NamedTuple):
-    """(slot, image, wavelength, lit sample): the field, and the slope of its log along the sampling."""
+    """(slot, image, colour, lit sample): the field, and the slope of its log along the sampling."""
 
     values: Array
     dilation: Array
@@ -106,11 +110,17 @@ def tables_around(tables: PupilTables, x: Array) -> tuple[int, int, float]:
 
 
 @formula
-def table_at(term: Inlined, zoom: int, colour: int) -> Array:
+def line_of(tables: PupilTables, colour: int) -> tuple[int, float]:
+    """A colour's wavelength in the tables, and its `Sample.side`."""
+    return colour >> tables.split, m.real(tables.split * (2 * (colour & 1) - 1))
+
+
+@formula
+def table_at(term: Inlined, zoom: int, line: int) -> Array:
     """(map, lit sample). A CPU keeps each sample's values together, so that it sums them in vectors."""
     if term.table is None:
         return None
-    table = term.table[zoom, colour]
+    table = term.table[zoom, line]
     return table if m.on_gpu() else m.strided(table, table.shape[::-1], (1, table.shape[1]))
 
 
@@ -120,13 +130,16 @@ def _log_field(
 ) -> complex:
     """The sum of the terms that differ between channels, or of those that do not."""
     zoom, colour, channel, n = place
-    known = tables.diversity[zoom, colour, channel, n]
+    line, side = line_of(tables, colour)
+    known = tables.diversity[zoom, line, channel, n]
     total: complex = m.cplx(0.0, known if by_channel else 0.0)
     for term in tables.terms:
-        if term.by_channel == by_channel and acts(term, status, channel):
-            total += term.forward(
-                own_of(term, x, channel, table_at(term, zoom, colour)), Sample(n, known, 0j)
-            )
+        # An incoherent term has no slope unless its two fields differ, so it acts before it is freed.
+        if term.by_channel == by_channel and (
+            tables.split > 0 if term.incoherent else acts(term, status, channel)
+        ):
+            own = own_of(term, x, channel, table_at(term, zoom, line))
+            total += term.forward(own, Sample(n, known, 0j, side))
     return total
 
 
@@ -148,11 +161,12 @@ def _make_fields(
     x, status = unknowns.x[problem, frame], unknowns.status[problem]
     lower, upper, share = tables_around(tables, x)
     common = _log_field(tables, x, status, (lower, colour, 0, n), False)
-    size = tables.amplitude[lower, colour, n]
+    line, light = line_of(tables, colour)[0], 0.5 if tables.split else 1.0
+    size = tables.amplitude[lower, line, n]
     if tables.zoom is not None:
         above, growth = (
             _log_field(tables, x, status, (upper, colour, 0, n), False),
-            tables.amplitude[upper, colour, n] - size,
+            tables.amplitude[upper, line, n] - size,
         )
         size += share * growth
     for k in range(channels):
@@ -167,7 +181,7 @@ def _make_fields(
                 1.0 / sampling.STEP
             )
         fields.values[slot, image, colour, n] = pupil_field(
-            size * m.sqrt(gain[problem, image]) * m.exp(total.real), total.imag
+            size * m.sqrt(light * gain[problem, image]) * m.exp(total.real), total.imag
         )
 
 
@@ -175,8 +189,9 @@ def _make_fields(
 def sample_at(
     tables: PupilTables, fields: Fields, slot: int, image: int, zoom: int, colour: int, n: int
 ) -> Sample:
-    known = tables.diversity[zoom, colour, image % tables.diversity.shape[2], n]
-    return Sample(n, known, 0j if tables.zoom is None else fields.dilation[slot, image, colour, n])
+    line, side = line_of(tables, colour)
+    known = tables.diversity[zoom, line, image % tables.diversity.shape[2], n]
+    return Sample(n, known, 0j if tables.zoom is None else fields.dilation[slot, image, colour, n], side)
 
 
 @formula
@@ -204,7 +219,7 @@ class Pupils:
     """The field in the pupil of every image of a view, at the lit samples of one grid.
 
     `gain` is (problem, image): each PSF's light before the fitted gains. `without` names terms to leave out.
-    `waves` is (slot, image, wavelength, rows, columns): the field in the image plane.
+    `waves` is (slot, image, colour, rows, columns): the field in the image plane.
     """
 
     def __init__(
@@ -223,17 +238,17 @@ class Pupils:
         )
         self.level, self.gain = level, gain
         self.channels = fit.setup.views[view].channels
-        self.images, (zooms, self.colours, self.lit) = (
-            fit.setup.frames * self.channels,
-            aperture.amplitude.shape,
-        )
+        self.images, (zooms, lines, self.lit) = fit.setup.frames * self.channels, aperture.amplitude.shape
         rows, columns = np.divmod(aperture.pixel, grid.shape[1])
         self.places = space.table(rows << _ROW_SHIFT | columns, np.int32)
         spans = [span for span in level.spans(Stage.PUPIL) if span.term.name not in without]
+        split = int(whole_band and any(span.term.incoherent and level.includes(span) for span in spans))
+        self.colours = lines << split
         self.tables = PupilTables(
             space.table(aperture.amplitude),
-            space.costly_table((zooms, self.colours, self.channels, self.lit), lambda: aperture.diversity),
+            space.costly_table((zooms, lines, self.channels, self.lit), lambda: aperture.diversity),
             None if level.lean else zoomed[0] if zoomed else len(fit.layout),
+            split,
             tuple(level.inline(span, view, self._maps(span)) for span in spans),
         )
         self.waves = space.planes(self.images, self.colours, *grid.shape)
@@ -244,12 +259,12 @@ class Pupils:
         )
 
     def _maps(self, span: Span) -> Array:
-        space, (zooms, colours, lit) = self.level.fit.space, self.aperture.amplitude.shape
+        space, (zooms, lines, lit) = self.level.fit.space, self.aperture.amplitude.shape
         if type(span.term).maps is Term.maps:
             return None
         if not self.level.includes(span):
-            return space.table(np.zeros((zooms, colours, 1, 1)))
-        shape = (zooms, colours, max(len(span.parameters), 2), lit)
+            return space.table(np.zeros((zooms, lines, 1, 1)))
+        shape = (zooms, lines, max(len(span.parameters), 2), lit)
         return space.costly_table(shape, lambda: self.aperture.maps(span.term, space.device.name == "cpu"))
 
     def steps(self, active: Array, count: int) -> list[Step]:

@@ -4,6 +4,7 @@ from phasediv.solver.terms.background import Background, BackgroundSlope
 from phasediv.solver.terms.blur import Blur, Jitter
 from phasediv.solver.terms.diversity import DiversityScale
 from phasediv.solver.terms.fine_modes import FineModes
+from phasediv.solver.terms.focus_spread import FocusSpread
 from phasediv.solver.terms.focus_steps import FocusSteps
 from phasediv.solver.terms.gain import ChannelGain, FrameGain
 from phasediv.solver.terms.illumination import Illumination
@@ -37,6 +38,7 @@ TERMS: tuple[Term, ...] = (
     FineModes(),
     Illumination(DETAIL),
     FineModes(DETAIL),
+    FocusSpread(DETAIL),
 )
 
 # The terms that users see, by name.

@@ -90,11 +90,15 @@ class Own(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """A lit point of the pupil, its channel's known phase, and the log-field's slope along the sampling."""
+    """A lit point of the pupil, its channel's known phase, and the log-field's slope along the sampling.
+
+    `side` is −1 or 1 in the two fields of an `incoherent` term, and 0 where one field stands for both.
+    """
 
     n: int
     diversity: float
     dilation: complex
+    side: float
 
 
 class Frequency(NamedTuple):
@@ -158,6 +162,10 @@ class Term:
         Each frame of a burst has values of its own.
     by_channel
         In the pupil stage: `forward` differs between channels.
+    incoherent
+        In the pupil stage, with one parameter: each image is the mean of two, whose fields differ by
+        `Sample.side`. Where that is 0, `derivative` gives the mean field's for j = 0, and for j = 1 the
+        factor that makes the field of the light which leaves it.
     positive
         A value below zero has no meaning.
     late
@@ -178,6 +186,7 @@ class Term:
     width: ClassVar[int] = 0
     by_frame: ClassVar[bool] = False
     by_channel: ClassVar[bool] = False
+    incoherent: ClassVar[bool] = False
     positive: ClassVar[bool] = False
     late: ClassVar[bool] = False
     largest: ClassVar[float] = math.inf
