@@ -19,20 +19,21 @@ from phasediv.solver.terms.term import DETAIL, INSTRUMENT
 
 _PASSES = {INSTRUMENT: 3, DETAIL: 6}  # changes in one review
 _LAST_ROUND = 5  # after it the choice stands, or two terms that mimic each other could take turns for ever
-_NEIGHBOURS = 4.0  # measured modes that the other orders are worth, in one order's prior
 _GUESS, _GUESS_WEIGHT = 0.25, 0.5  # the same for all orders: a share of the usual variance, and its worth
 _LONGEST, _SETTLED = 2.0, 1.4  # ratio between one estimate of a prior's scale and the next
 
 
 @formula
-def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -> int:
-    """The term whose status the evidence speaks against most; −1 for none.
+def is_resting(state: Array) -> bool:
+    """Whether the fit is near enough to the answer for a parabola to guide it."""
+    return bool(state[at.AT_REST] > 0.0 or state[at.GAIN] < tuned.RESTING_GAIN)
 
-    Far from the answer a parabola is a poor guide, so a term that has moved is kept until the fit rests.
-    """
+
+@formula
+def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -> int:
+    """The term whose status the evidence speaks against most, or −1. One that has moved waits for a rest."""
     status, state, chosen, most = unknowns.status[problem], unknowns.state[problem], -1, 0.0
     of_flaws = flaw_odds(tests, status, evidence)
-    resting = state[at.AT_REST] > 0.0 or state[at.GAIN] < tuned.RESTING_GAIN
     # Other terms would mimic a broken promise, so a poor fit first tries without the promises.
     doubted = (
         state[at.LEVEL] == INSTRUMENT and state[at.ROUNDS] == 0.0 and state[at.MISFIT] > tuned.SUSPECT_MISFIT
@@ -43,7 +44,9 @@ def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -
             case = (-case if status[term] == FREE else case) - tuned.FREEING_LOG_ODDS
             if status[term] == FREE:
                 unmoved = state[at.ROUNDS] > 0.0 and departure(unknowns, problem, 0, tests.start[term]) == 0.0
-                case = case if (resting or unmoved) and not (doubted and tests.promised[term]) else 0.0
+                case = (
+                    case if (is_resting(state) or unmoved) and not (doubted and tests.promised[term]) else 0.0
+                )
             elif tests.promised[term] and (case > 0.0 or doubted):
                 return term
             chosen, most = (term, case) if case > most else (chosen, most)
@@ -92,7 +95,10 @@ def _learn(
     overall, moved = (power + _GUESS * _GUESS_WEIGHT) / (determined + _GUESS_WEIGHT), 0.0
     for order in range(orders[0], orders[1]):
         own_power, own = _measured(slot, problem, unknowns, columns, order, inverses)
-        scale = min(m.sqrt((own_power + _NEIGHBOURS * overall) / (own + _NEIGHBOURS)), tuned.FINE_MOST)
+        scale = min(
+            m.sqrt((own_power + tuned.OTHER_ORDERS_WEIGHT * overall) / (own + tuned.OTHER_ORDERS_WEIGHT)),
+            tuned.FINE_MOST,
+        )
         for p in range(m.lane(), inverses.penalty.shape[2], m.lanes()):
             if columns.order[p] == order:
                 change = min(
