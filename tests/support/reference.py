@@ -51,7 +51,10 @@ class View:
         return [(f, k, partial(self.unknowns, x[f], k)) for f, k in np.ndindex(self.gain.shape)]
 
     def pupil(self, channel, of, colour, zoom):
-        """The aperture and the log of its field, at `colour` times the wavelength and `zoom` the sampling."""
+        """At `colour` times the wavelength and `zoom` the sampling.
+
+        The aperture, the log of its field, and what a spread of focus adds to that or takes away.
+        """
         grid = replace(self.grid, sampling=self.grid.sampling * colour * zoom)
         noll = (*self.setup.basis.noll, *self.layout.fine_noll)
         wavefront = np.r_[of("modes", len(self.setup.basis)), of("fine_modes", len(self.layout.fine_noll))]
@@ -67,15 +70,20 @@ class View:
             + np.log(_beside_shadow(grid, area=of("obscuration", 1)))
             + (of("gain", 1) + of("brightness", 1)) / 2
         )
-        return np.array([_disc(grid) / np.sqrt(_disc(grid).sum()), log_amplitude + 1j * phase / colour])
+        spread = _polynomial(grid, (4,), np.sqrt(of("focus_spread", 1)))
+        aperture = _disc(grid) / np.sqrt(_disc(grid).sum())
+        return np.array([aperture, log_amplitude + 1j * phase / colour, 1j * spread / colour])
 
     def psf(self, frame, channel, of):
         """With its axis at the origin. Pupils are interpolated between samplings that are 2 % apart."""
         (steps, share), light = divmod(of("sampling", 1)[0] / 0.02, 1), 0
         for colour, weight in self.view.optics.spectrum:
             below, above = (self.pupil(channel, of, colour, 1 + 0.02 * n) for n in (steps, steps + 1))
-            aperture, log_field = below + share * (above - below)
-            light += weight * abs(fft2(aperture * np.exp(log_field), norm="ortho")) ** 2
+            aperture, log_field, spread = below + share * (above - below)
+            fields = aperture * np.exp(
+                [log_field - spread, log_field + spread] if spread.any() else [log_field]
+            )
+            light += weight * np.mean(abs(fft2(fields, norm="ortho")) ** 2, axis=0)
         return light * self.gain[frame, channel]
 
     def blur(self, of, down, across):
@@ -123,9 +131,9 @@ class PointSource(View):
 
     def __init__(self, scene, layout, number, level, band):
         lattice, cutouts = scene.finder.geometry.model, scene.cutouts
-        super().__init__(layout, number, level, lattice.pupil, cutouts.gain)
+        super().__init__(layout, number, level, scene.finder.geometry.pupils[level], cutouts.gain)
         self.fine, shape = lattice.oversampling, (lattice.side, lattice.side)
-        self.down, self.across = _frequencies(self.grid.shape, shape)
+        self.down, self.across = _frequencies(lattice.pupil.shape, shape)
         self.offset = np.array(_frequencies(shape, (1, 1)))
         self.passed = _low_pass(lattice.sampling * np.hypot(*_frequencies(shape, shape)), band)
         self.seen = ifft2(fft2(_unpacked(_read(cutouts.seen), self.gain.size)) * self.passed).real
@@ -138,7 +146,8 @@ class PointSource(View):
 
     def light(self, frame, channel, of):
         pixel = np.sinc(self.down) * np.sinc(self.across) * self.fine**2
-        transfer = fft2(self.psf(frame, channel, of)) * self.blur(of, self.down, self.across)
+        psf = _regridded(self.psf(frame, channel, of), self.down.shape)
+        transfer = fft2(psf) * self.blur(of, self.down, self.across)
         source = ifft2(transfer * pixel).real[:: self.fine, :: self.fine]
         sky = of("background", 1) + np.tensordot(of("background_slope", 2), self.offset, 1)
         return ifft2(fft2(source) * self.passed).real + sky
