@@ -24,6 +24,12 @@ _INSIDE = (
 _ROW_SHIFT = 16  # one integer holds a lit sample's row and column
 
 
+def _middle(grid: PupilGrid, rows: int, columns: int) -> PupilGrid:
+    """So many of a grid's cells, about its axis."""
+    down, across = rows / grid.shape[0], columns / grid.shape[1]
+    return PupilGrid((rows, columns), grid.sampling * across, grid.aspect * down / across, grid.margin)
+
+
 class Aperture:
     """A view's pupil at each sampling and wavelength. Tables are (sampling, wavelength, …, lit sample)."""
 
@@ -32,19 +38,26 @@ class Aperture:
         self.spectrum = own.optics.spectrum if whole_band else ((1.0, 1.0),)
         # A cell that only the next sampling lights needs a phase here too, or it is blended toward zero.
         grid = replace(grid, margin=2.5 * sampling.STEP if steps else 0.0)
-        self.lights = [
+        lights = [
             [
                 Light(setup, own, replace(grid, sampling=grid.sampling * ratio * zoom), ratio, zoom)
                 for ratio, _ in self.spectrum
             ]
             for zoom in 1 + sampling.STEP * np.arange(-steps, steps + 1)
         ]
-        amplitude = np.array([[self._amplitude(light) for light in row] for row in self.lights])
+        amplitude = np.array([[self._amplitude(light) for light in row] for row in lights])
         amplitude *= np.sqrt([weight for _, weight in self.spectrum])[:, None]
         self.pixel = np.flatnonzero(amplitude.any(axis=(0, 1)))
         self.amplitude = amplitude[..., self.pixel]
         # What soft edges lose belongs beyond the PSF's grid.
         self.held_light = float(np.sum(amplitude[steps] ** 2) * amplitude.shape[-1])
+        # Maps are made only on the block of cells that holds the lit ones.
+        offsets = np.array(np.divmod(self.pixel, grid.shape[1])) - np.array(grid.shape)[:, None] // 2
+        half = abs(offsets).max(axis=1)
+        self.lights = [
+            [each._replace(grid=_middle(each.grid, *(2 * half + 1))) for each in row] for row in lights
+        ]
+        self._places = np.ravel_multi_index(tuple(offsets + half[:, None]), 2 * half + 1)
         self._maps: dict[tuple[Term, bool], NDArray[np.float32]] = {}
 
     @staticmethod
@@ -73,7 +86,7 @@ class Aperture:
 
     def _lit(self, maps: NDArray[np.float64] | None) -> NDArray[np.float32]:
         assert maps is not None
-        return maps.reshape(len(maps), -1)[:, self.pixel].astype(np.float32)
+        return np.asarray(maps.reshape(len(maps), -1).take(self._places, axis=1), np.float32)
 
 
 aperture_of = lru_cache(maxsize=8)(Aperture)
