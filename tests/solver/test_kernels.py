@@ -28,6 +28,7 @@ from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH
 TRUTH, FRAMES = imaging.draw_wavefront(11), imaging.draw_wavefront(11, frames=3)
 GREEN, RED = Optics(wavelength="500 nm"), Optics(2.6, wavelength="650 nm")
 THREE, FIVE = (0.0, 1.5, -1.0), (-2.0, -1.0, 0.0, 1.0, 2.0)
+WIDE = (-6.0, 0.0, 6.0)
 ROUGH = imaging.draw_wavefront(45, 0.7)
 CAMERA = Flaws(diversity=1.15, sampling=1.03, turn=1.0, falloff=0.4, blur=(0.5, 0.5), slope=(0.05, 0.0))
 BEAD = Flaws(diversity=1.1, sampling=0.97, obscuration=0.3, bead=2.0, stray=0.1, steps=(0, 0.1, 0, -0.1, 0))
@@ -69,11 +70,15 @@ def problems():
             [Camera(flawed_star(ROUGH, BEAD, FIVE, size=48), Optics(), FIVE)],
             {"scene": "point"},
         ),
+        "spilling point": (
+            [Camera(star(TRUTH, WIDE, size=40, photons=1e5), Optics(), WIDE)],
+            {"scene": "point"},
+        ),
     }
 
 
 NAMES = ["pair", "oblong", "coarse", "fine", "band", "burst", "cameras", "point", "stack", "coarse point"]
-FLAWED = ["flawed", "flawed burst", "flawed point"]
+FLAWED = ["flawed", "flawed burst", "flawed point", "spilling point"]
 # How far each term is put from its answer, in the solver's own units.
 OFFSETS = {
     **dict.fromkeys(["modes", "shift", "pointing", "gain", "brightness", "focus_steps", "diversity"], 0.03),
