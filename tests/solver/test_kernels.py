@@ -23,7 +23,7 @@ from phasediv.solver.model.search_state import BAND, FULL_BAND
 from phasediv.solver.model.workspace import Workspace
 from phasediv.solver.request import Request
 from phasediv.solver.runtime.stages import Phase, Solver, Stages
-from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH
+from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH, UNIFORM
 
 TRUTH, FRAMES = imaging.draw_wavefront(11), imaging.draw_wavefront(11, frames=3)
 GREEN, RED = Optics(wavelength="500 nm"), Optics(2.6, wavelength="650 nm")
@@ -318,3 +318,20 @@ def test_every_kernel_of_the_solver_builds_for_the_gpu(monkeypatch):
         run_everything()
     assert defined
     assert not {f"{kernel.body.__module__}.{kernel.name}" for kernel in defined - built}
+
+
+def test_occams_factor_charges_each_frequency_for_the_unknowns_that_it_determines(device):
+    at = Probe("pair", DETAIL, FULL_BAND, device)
+    (model,), newton = at.solver.models, at.solver.optimiser.newton
+    before = at.cost(at.x)
+    at.curvature()
+    in_order([*newton.inversion(at.found.active, 1, damped=False), *model.after_inversion(1)])()
+    uniform = to_host(model.curvature.columns.profile)[: at.solver.level.columns] == UNIFORM
+    rows = to_host(model.curvature.real_rows)[0, 0, uniform].astype(float)
+    inverse = to_host(newton.inverses.inverse)[0, 0][np.ix_(uniform, uniform)].astype(float)
+    leverage = to_host(model.occam.leverage)[0].ravel()
+    np.testing.assert_allclose(leverage, np.vecdot(rows, inverse @ rows, axis=0), atol=2e-3)
+    assert 8 < leverage.sum() < uniform.sum()
+    # The transfer functions fall off from zero frequency, so the charge is positive.
+    assert at.cost(at.x) - before > 0.5 * leverage.sum()
+    assert_slopes_agree(at, at.slopes(at.cost))
