@@ -16,7 +16,7 @@ from phasediv.solver.model.fit import Fit
 from phasediv.solver.model.formulas import spectrum_of, strip_rows
 from phasediv.solver.model.workspace import strips_of
 from phasediv.solver.prepare.pixels import ROUGHNESS, UNIT
-from phasediv.solver.prepare.trend import BOWLS, SLOPES, trend_variance
+from phasediv.solver.prepare.trend import trend_variance
 from phasediv.solver.prepare.window import Window
 from phasediv.solver.scenes.extended.geometry import Geometry
 from phasediv.solver.terms.layout import GAIN
@@ -28,14 +28,12 @@ _SHEER = 10.0  # times the damping by linear interpolation
 _ROUGHEST = 6.0  # noise over the typical difference of neighbours; more is light from bright stars
 _LEAST_OWN = 0.1  # share of the ring's power
 _WIDEST_GAIN = 13.0  # its logarithm
-_GAIN_DOUBT = 0.03  # by which blur and the edges change the amplitude of the largest features
 
 # Zones of frequency. `_SHARED` is no zone, but the sum of cross-products over `_RING`.
 _CORNER, _DIAGONAL, _ALONG_Y, _ALONG_X, _RING, _LOW, _LOWEST, _SHARED = 0, 1, 2, 3, 4, 5, 6, 7
 _ZONES = 8
-# After the zones: the power in `_LOWEST` with the trend put back, the same but for its slopes, and the most
-# that the noise can be.
-_LARGEST, _LEVELLED, _CEILING = 8, 9, 10
+# After the zones: the power in `_LOWEST` with the trend put back, and the most that the noise can be.
+_LARGEST, _CEILING = 8, 9
 
 
 def _zones(geometry: Geometry, cutoff: float) -> NDArray[np.uint8]:
@@ -112,9 +110,9 @@ def _average(
         means[problem, image, zone] = mean / weight if zone == _SHARED else mean
         if zone == _LOWEST:
             means[problem, image, _CEILING] = (_ROUGHEST * levels[problem, image, ROUGHNESS]) ** 2
-            own, share = trend[problem, image], pixels / (2.0 * counts[zone])
-            means[problem, image, _LARGEST] = mean + trend_variance(own, SLOPES) * share
-            means[problem, image, _LEVELLED] = mean + trend_variance(own, BOWLS) * share
+            means[problem, image, _LARGEST] = mean + trend_variance(trend[problem, image]) * pixels / (
+                2.0 * counts[zone]
+            )
     if m.lane() == 0 and image == 0:
         area[problem] = weight
 
@@ -138,28 +136,12 @@ def _variance(means: Array, image: int, counts: Array, fill: float, most_damping
 
 
 @formula
-def _log_gain(
+def _largest_features(
     means: Array, levels: Array, image: int, counts: Array, fill: float, most_damping: float
 ) -> float:
-    """Against the first image, from the largest features, which blur leaves nearly alone.
-
-    A slope is the largest of all, but may be the background's. So it only corrects what the others say.
-    """
-    noise, first_noise = (
-        _variance(means, image, counts, fill, most_damping),
-        _variance(means, 0, counts, fill, most_damping),
-    )
-    whole, first_whole = (
-        max(means[image, _LARGEST] - noise, noise),
-        max(means[0, _LARGEST] - first_noise, first_noise),
-    )
-    level, first_level = (
-        max(means[image, _LEVELLED] - noise, noise),
-        max(means[0, _LEVELLED] - first_noise, first_noise),
-    )
-    rough, doubt = 0.5 * m.log(level / first_level), _GAIN_DOUBT * first_whole / first_level
-    found = min(max(0.5 * m.log(whole / first_whole), rough - doubt), rough + doubt)
-    return float(min(max(found + m.log(levels[image, UNIT] / levels[0, UNIT]), -_WIDEST_GAIN), _WIDEST_GAIN))
+    """The log of their amplitude in counts. Blur leaves them nearly alone, so it measures the gain."""
+    noise = _variance(means, image, counts, fill, most_damping)
+    return float(0.5 * m.log(max(means[image, _LARGEST] - noise, noise)) + m.log(levels[image, UNIT]))
 
 
 @map_kernel
@@ -185,13 +167,16 @@ def _calibrate(
     channels, unused, zones = columns.shape[0] - 1, x.shape[2] - 1, means[problem]
     rules = (counts, area[problem] / pixels, most_damping)
     first_noise, lit = m.sqrt(_variance(zones, 0, *rules)) * levels[problem, 0, UNIT], 1.0
-    frame_gain = _log_gain(zones, levels[problem], frame * channels, *rules)
+    first = _largest_features(zones, levels[problem], 0, *rules)
+    frame_gain = _clipped(_largest_features(zones, levels[problem], frame * channels, *rules) - first)
     for k in range(channels):
         image, low = frame * channels + k, counts[_LOW] + counts[_LOWEST]
         variance = _variance(zones, image, *rules)
         power = (zones[image, _LOW] * counts[_LOW] + zones[image, _LOWEST] * counts[_LOWEST]) / low
         lit = lit if power > variance * (1.0 + _SIGNIFICANT / m.sqrt(low * area[problem] / pixels)) else 0.0
-        own_gain = _log_gain(zones, levels[problem], k, *rules) if columns[k, GAIN] != unused else 0.0
+        own_gain = 0.0
+        if columns[k, GAIN] != unused:
+            own_gain = _clipped(_largest_features(zones, levels[problem], k, *rules) - first)
         noise[problem, image] = m.sqrt(variance)
         contrast[problem, image] = 2.0 * zones[image, _LOW] * counts[_LOW] / (pixels * variance)
         gain[problem, image] = min(
@@ -208,6 +193,11 @@ def _calibrate(
         signal[problem, frame] = lit
     if frame == 0:
         fill[problem] = area[problem] / pixels
+
+
+@formula
+def _clipped(log_gain: float) -> float:
+    return min(max(log_gain, -_WIDEST_GAIN), _WIDEST_GAIN)
 
 
 class Noise:
@@ -238,7 +228,7 @@ class Noise:
         self.zones, self.counts = space.table(zones, np.uint8), space.table(counts)
         self.columns = fit.image_columns(index)
         self.sums = space.array(pixels.images, strips_of(zones.shape), _ZONES)
-        self.means = space.array(pixels.images, _CEILING + 1)
+        self.means = space.array(pixels.images, _ZONES + 2)
         self.level, self.gain, self.brightness, self.contrast = (space.array(pixels.images) for _ in range(4))
         self.area, self.fill = space.array(), space.array()
 

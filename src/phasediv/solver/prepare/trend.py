@@ -9,7 +9,7 @@ from phasediv.device import maths as m
 from phasediv.solver.model.formulas import strip_rows
 from phasediv.solver.prepare.pixels import Pixels, filled
 
-SLOPES, BOWLS, _TERMS = 0, 2, 5
+_TERMS = 5
 _NORMS = (3.0, 3.0, 9.0, 11.25, 11.25)  # one over each term's mean square
 
 
@@ -28,11 +28,10 @@ def trend_at(trend: Array, y: int, x: int, rows: int, columns: int) -> float:
 
 
 @formula
-def trend_variance(trend: Array, first: int) -> float:
-    """Of its terms from `SLOPES` or from `BOWLS` on."""
+def trend_variance(trend: Array) -> float:
     total = 0.0
     for term in m.unrolled(_TERMS):
-        total += trend[term] * trend[term] / _NORMS[term] if term >= first else 0.0
+        total += trend[term] * trend[term] / _NORMS[term]
     return total
 
 

@@ -21,7 +21,7 @@ from phasediv.solver.model.workspace import strips_of
 from phasediv.solver.prepare.allowances import Allowances, allowances_of
 from phasediv.solver.prepare.binning import Binning, cell_shares
 from phasediv.solver.prepare.spectra import Spectra
-from phasediv.solver.prepare.trend import SLOPES, trend_variance
+from phasediv.solver.prepare.trend import trend_variance
 
 _FAINTEST = 0.15  # of the noise power in a single frame: a smoothed excess below it may be chance
 _CELL = 1 / 16  # of the cut-off
@@ -82,7 +82,7 @@ def _sloping(scene: _Scene, problem: int) -> float:
     """The mean variance of the images' trends, over that of their noise."""
     total = 0.0
     for image in range(scene.noise.shape[1]):
-        total += trend_variance(scene.trend[problem, image], SLOPES) / scene.noise[problem, image] ** 2
+        total += trend_variance(scene.trend[problem, image]) / scene.noise[problem, image] ** 2
     return float(total / scene.noise.shape[1])
 
 

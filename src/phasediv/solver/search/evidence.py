@@ -24,13 +24,17 @@ _SIDE = MOST_TESTED + 1
 
 
 class Tests(NamedTuple):
-    """Tables by term. One that is not tested has no columns here. The user has `promised` some away."""
+    """Tables by term. One that is not tested has no columns here.
+
+    The user has `promised` some away. `flaws` are the tested ones of the instrument, not of the wavefront.
+    """
 
     start: Array
     count: Array
     by_frame: Array
     positive: Array
     promised: Array
+    flaws: Array
     least_dispersion: float
 
 
@@ -263,6 +267,7 @@ class Evidence:
             space.table([span.term.by_frame for span in spans], np.int32),
             space.table([span.term.positive for span in spans], np.int32),
             space.table([not span.term.reported and span.level != SEARCH for span in spans], np.int32),
+            space.table([_count(level, span) and not span.term.by_frame for span in spans], np.int32),
             tuned.FINEST_DISPERSION if level.number == DETAIL else 1.0,
         )
         self.gradient = space.array(blocks, columns)

@@ -81,7 +81,7 @@ def _probability(tests: Tests, status: Array, evidence: Array, term: int, frame:
     """That a held term is there. One frame's own evidence counts for that frame."""
     own = evidence[block_of(tests, term, frame, evidence.shape[0]), term]
     before = odds_before(tests, status, term, flaw_odds(tests, status, evidence))
-    hidden = tuned.HIDDEN_LOG_ODDS if any_free(tests.count, status) else 0.0
+    hidden = tuned.HIDDEN_LOG_ODDS if any_free(tests.flaws, status) else 0.0
     return chance_of(max(own, evidence_for(tests, evidence, term)) + before + hidden)
 
 
