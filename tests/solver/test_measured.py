@@ -28,7 +28,9 @@ def test_solar_granulation_has_error_bars_that_match_the_scatter_between_patches
     assert 0.5 < scatter / np.median(error_bar(result)) < 2
     # These images hold more than the model does, which may widen the error bars but is no doubt in itself.
     assert ((result.flags == 0) | (result.flags & Doubt.UNCERTAIN > 0)).all(), result.reason
-    assert np.median(np.hypot(*result.shift[:, 1].T)) == pytest.approx(1.7, abs=0.5)
+    # Uneven light moves a defocused image too, so only a bare model shows how far apart the two lie.
+    bare = solve(images, optics, "0, 1 wave pv", fixed="all", image=False, device=device)
+    assert np.median(np.hypot(*bare.shift[:, 1].T)) == pytest.approx(1.7, abs=0.5)
     assert 0.10 < result.image[0].std() / result.image[0].mean() < 0.17
     if device == "gpu":
         on_cpu = solve(images[0], optics, "0, 1 wave pv", device="cpu")

@@ -24,7 +24,6 @@ from phasediv.solver.terms.layout import GAIN
 _QUIETEST = 1e-3  # of the contrast: the model is no better than this, however clean the images
 _SIGNIFICANT = 8.0  # standard deviations of pure noise's power
 _UNEVEN = 1.3  # ratio between zones, beyond chance, that shows resampling
-_SHEER = 10.0  # times the damping by linear interpolation
 _ROUGHEST = 6.0  # noise over the typical difference of neighbours; more is light from bright stars
 _LEAST_OWN = 0.1  # share of the ring's power
 _WIDEST_GAIN = 13.0  # its logarithm
@@ -124,10 +123,8 @@ def _variance(means: Array, image: int, counts: Array, fill: float, most_damping
     beyond = counts[_CORNER] + counts[_DIAGONAL]
     variance = (own[_CORNER] * counts[_CORNER] + own[_DIAGONAL] * counts[_DIAGONAL]) / max(beyond, 1.0)
     chance = 5.0 * m.sqrt((1.0 / max(counts[_DIAGONAL], 1.0) + 1.0 / max(counts[_CORNER], 1.0)) / fill)
-    highest = max(own[_DIAGONAL], max(own[_ALONG_Y], own[_ALONG_X]))
-    # Bright stars fill the spectrum up to the cut-off, where it drops as no resampling makes it.
-    sheer = highest > own[_DIAGONAL] * _SHEER * most_damping
-    if own[_DIAGONAL] > own[_CORNER] * (_UNEVEN + chance) and not sheer:
+    if own[_DIAGONAL] > own[_CORNER] * (_UNEVEN + chance):
+        highest = max(own[_DIAGONAL], max(own[_ALONG_Y], own[_ALONG_X]))
         unshared = max(
             own[_RING] - max(own[_SHARED], 0.0) / max(means[other, _RING], 1e-20), _LEAST_OWN * own[_RING]
         )
