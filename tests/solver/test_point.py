@@ -116,7 +116,7 @@ def deep_source(truth, planes, spread):
 
 
 def test_a_spread_of_focus_is_found_though_it_has_another_shape(run):
-    planes, truth = np.linspace(-3, 3, 5), imaging.draw_wavefront(seed=1)
+    planes, truth = np.linspace(-3, 3, 11), imaging.draw_wavefront(seed=1)
     result = run(deep_source(truth, planes, 0.3), planes)
     found = result.instrument["focus_spread"]
     assert found.freed
@@ -126,7 +126,7 @@ def test_a_spread_of_focus_is_found_though_it_has_another_shape(run):
 
 
 def test_a_slight_spread_of_focus_leaves_the_wavefront_within_its_error_bars(run):
-    planes, truth = np.linspace(-3, 3, 5), imaging.draw_wavefront(seed=1)
+    planes, truth = np.linspace(-3, 3, 11), imaging.draw_wavefront(seed=1)
     assert_recovered(run(deep_source(truth, planes, 0.15), planes), truth, WITHIN, FLOOR)
 
 

@@ -101,15 +101,12 @@ def _go_finer(problem: int, unknowns: Unknowns, columns: Columns, rules: Rules) 
 
 
 @formula
-def _dispersion(state: Array, determined: float) -> float:
+def _dispersion(misfit: float) -> float:
     """By how much the likelihood overstates the data, where even the last level leaves a residual.
 
-    The terms have then fitted some of what the model lacks. Their gain in χ², for each parameter, says how
-    strong such errors are along them; and the share of the excess that is left says how far to distrust it.
+    The terms have then fitted the part of the model's error that they can mimic, which no residual shows.
     """
-    first, last = state[at.FIRST_MISFIT], state[at.MISFIT]
-    left = max(last - tuned.SUSPECT_MISFIT, 0.0) / max(first - 1.0, max(last - 1.0, 1e-3))
-    return float(1.0 + left * max(first / last - 1.0, 0.0) * 2.0 * state[at.COST] / max(determined, 1.0))
+    return float(1.0 + tuned.EXCESS_DISPERSION * max(misfit - tuned.SUSPECT_MISFIT, 0.0))
 
 
 @team_kernel
@@ -132,12 +129,10 @@ def conclude_or_go_on(
         unknowns.status[problem],
         trail_of(trails, problem),
     )
-    rounds, blank, count, determined = state[at.ROUNDS], state[at.RUNS] == 0.0, 0.0, 0.0
+    rounds, blank, count = state[at.ROUNDS], state[at.RUNS] == 0.0, 0.0
     for frame, p in m.spread(*vectors.direction.shape[1:]):
-        if is_free(columns, status, frame, p):
-            count += 1.0
-            determined += 1.0 - inverses.inverse[slot, frame, p, p] * inverses.penalty[slot, frame, p]
-    count, determined = m.team_sum(count), m.team_sum(determined)
+        count += 1.0 if is_free(columns, status, frame, p) else 0.0
+    count = m.team_sum(count)
     step = propose(slot, state, inverses.inverse, rules.modes, vectors, trail.gradient)
     enough, last_level = (
         tuned.ROUND_TOLERANCE * count + ROUNDING * abs(state[at.COST]),
@@ -159,7 +154,7 @@ def conclude_or_go_on(
         and state[at.DISPERSION] == 1.0
         and (converged or rounds >= _DISPERSION_ROUND)
     ):
-        dispersion = _dispersion(state, determined)
+        dispersion = _dispersion(state[at.MISFIT])
     unexplained = ready and state[at.MISFIT] > tuned.UNEXPLAINED_MISFIT
     finer = (
         rules.finer

@@ -14,6 +14,7 @@ from phasediv.solver.terms.term import (
     Floats,
     Light,
     Own,
+    Owner,
     Parameter,
     Sample,
     Scales,
@@ -24,6 +25,7 @@ from phasediv.solver.terms.term import (
     value,
 )
 
+_FEWEST_PLANES = 10
 _LEAST = 0.01  # radians RMS: the slope is the two sides' difference, so they never quite meet
 
 
@@ -55,6 +57,10 @@ class FocusSpread(Term):
     forward, derivative = staticmethod(_forward), staticmethod(_derivative)
     incoherent, positive, lasting = True, True, False
     scenes = ("point",)
+
+    def owners(self, setup: Setup) -> list[Owner]:
+        # In a shorter stack of a real bead, it helps the pupil's rim to mimic a halo.
+        return [Owner()] if setup.views[0].channels >= _FEWEST_PLANES else []
 
     def parameters(self, setup: Setup) -> list[Parameter]:
         return [Parameter("defocus", 0.2**2)]
