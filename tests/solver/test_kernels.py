@@ -27,11 +27,12 @@ from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH, UNIFORM
 
 TRUTH, FRAMES = imaging.draw_wavefront(11), imaging.draw_wavefront(11, frames=3)
 GREEN, RED = Optics(wavelength="500 nm"), Optics(2.6, wavelength="650 nm")
-THREE, FIVE = (0.0, 1.5, -1.0), (-2.0, -1.0, 0.0, 1.0, 2.0)
-WIDE, TEN = (-6.0, 0.0, 6.0), tuple(np.linspace(-2, 2, 10))
+THREE, WIDE, TEN = (0.0, 1.5, -1.0), (-6.0, 0.0, 6.0), tuple(np.linspace(-2, 2, 10))
 ROUGH = imaging.draw_wavefront(45, 0.7)
 CAMERA = Flaws(diversity=1.15, sampling=1.03, turn=1.0, falloff=0.4, blur=(0.5, 0.5), slope=(0.05, 0.0))
-BEAD = Flaws(diversity=1.1, sampling=0.97, obscuration=0.3, bead=2.0, stray=0.1, steps=(0, 0.1, 0, -0.1, 0))
+BEAD = Flaws(
+    diversity=1.1, sampling=0.97, obscuration=0.3, bead=2.0, stray=0.1, steps=(0, 0.1, 0, -0.1, 0) * 2
+)
 
 
 @cache
@@ -67,7 +68,7 @@ def problems():
         "flawed": ([Camera(flawed_scene(ROUGH, CAMERA, size=64), Optics(), DEFOCUS)], {}),
         "flawed burst": ([Camera(flawed_scene(FRAMES, CAMERA, size=64), Optics(), DEFOCUS)], {}),
         "flawed point": (
-            [Camera(flawed_star(ROUGH, BEAD, FIVE, size=48), Optics(), FIVE)],
+            [Camera(flawed_star(ROUGH, BEAD, TEN, size=48), Optics(), TEN)],
             {"scene": "point"},
         ),
         "spilling point": (
