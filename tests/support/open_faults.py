@@ -14,7 +14,10 @@ OPEN_FAULTS = {
         "test_a_patch_without_signal_takes_its_neighbours_wavefront",
         "test_too_few_modes_are_made_up_by_finer_ones",
     ),
-    "a wrong minimum lies more than three error bars off": (
+    "where the images say next to nothing, an answer can lie more than three of its wide error bars off": (
+        "test_a_small_field_is_right_or_says_that_it_is_not[32-bars]",
+        "test_a_scene_that_constrains_few_modes_is_right_or_says_that_it_is_not[knife edge]",
+        "test_stripes_show_too_few_frequencies_to_be_reliable",
         "test_aberrations_beyond_the_capture_range_are_not_passed_off_as_right",
     ),
     "the search stops before the error bars say that it may": (

@@ -11,7 +11,10 @@ from phasediv.solver.terms.fine_modes import FINE
 from phasediv.solver.terms.layout import layout_of
 from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH
 
-_CURVATURE_SAMPLING = 4 / 3  # aliasing only folds the weak outer frequencies, which a curvature can bear
+_CURVATURE_SIDE = 4 / 3  # of the samples that the pupil's phase asks for
+# At each level. Aliasing only folds the weak outer frequencies, which a curvature can bear. But those are
+# where a wrong sampling shows, so the levels that test it give up some of the pupil's samples instead.
+_CURVATURE_SAMPLING = (4 / 3, 1.5, 1.5)
 
 
 @dataclass(frozen=True)
@@ -72,9 +75,9 @@ def geometry_of(setup: Setup, view: View) -> Geometry:
         shape = (min(rows, quick_side(samples * down)), min(columns, quick_side(samples * across)))
         return PupilGrid(shape, across, down / across)
 
-    def curvature(order: int) -> PupilGrid:
-        side = quick_side(_CURVATURE_SAMPLING * max(coarse, 3 * order + 3))
-        return PupilGrid((side, side), _CURVATURE_SAMPLING)
+    def curvature(order: int, own_sampling: float) -> PupilGrid:
+        side = quick_side(_CURVATURE_SIDE * max(coarse, 3 * order + 3))
+        return PupilGrid((side, side), own_sampling)
 
     # The later levels have one grid, so that either gives the same transfer functions for the restoration.
     finer = pupil(max(samples, 3 * orders[DETAIL]))
@@ -83,7 +86,7 @@ def geometry_of(setup: Setup, view: View) -> Geometry:
         padded,
         (rows, columns),
         (finer if FINE in setup.stated else pupil(samples), finer, finer),
-        tuple(map(curvature, orders)),
+        tuple(map(curvature, orders, _CURVATURE_SAMPLING)),
         field=field,
         margin=min(sampling * max(2, reach / 2), side / 16),
         ramp=min(sampling * max(5, 1.25 * reach), side / 5),
