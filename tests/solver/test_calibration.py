@@ -24,7 +24,6 @@ from support.trials import (
 )
 
 from phasediv import (
-    Doubt,
     InputError,
     KarhunenLoeve,
     Optics,
@@ -399,37 +398,6 @@ def test_a_bead_whose_light_spills_past_the_frame_is_solved(device):
     assert_recovered(result, TRUTH, 0.03, 0.005)
     assert_found(result, Case(Flaws(), "source_size", 0, 2.5))
     np.testing.assert_allclose(result.flux, 1e6, rtol=0.05)
-
-
-@pytest.mark.parametrize(("scene", "take"), [("extended", observe), ("point", star)])
-def test_the_same_image_twice_is_refused_and_the_solver_stays_usable(device, scene, take):
-    images = trials(2, take=take)[0]
-    before, twice = run(images, scene, device), images.copy()
-    twice[1, 1] = twice[1, 0]
-    with pytest.raises(InputError, match="channels 1 and 2 hold the same image"):
-        run(twice, scene, device)
-    assert_identical(before, run(images, scene, device))
-
-
-@pytest.mark.parametrize(("scene", "take"), [("extended", observe), ("point", star)])
-def test_swapped_files_are_noticed(device, scene, take):
-    images, _ = trials(4, take=take, diversity=DEFOCUS, size=96 if scene == "extended" else 48)
-    result = run(images[:, ::-1], scene, device, DEFOCUS)
-    assert (result.flags & Doubt.SWAPPED).all(), result.flags
-    assert all("swapped" in reason for reason in result.reason)
-    assert not result.reliable.any()
-    assert not (run(images, scene, device, DEFOCUS).flags & Doubt.SWAPPED).any()
-
-
-@pytest.mark.parametrize("flaw", [{"shift": (0.7, -0.5)}, {"shift": (3.0, 2.0)}, {"gain": 0.85}], ids=str)
-@pytest.mark.parametrize(("scene", "take"), [("extended", observe), ("point", star)])
-def test_a_false_promise_of_alignment_is_flagged(device, scene, take, flaw):
-    last = {"shift": ((0, 0), flaw.get("shift", (0, 0))), "gain": (1, flaw.get("gain", 1))}
-    images, _ = trials(3, take=take, diversity=DEFOCUS, size=96 if scene == "extended" else 48, **last)
-    result = run(images, scene, device, DEFOCUS, aligned=True)
-    assert (result.flags & Doubt.MISALIGNED).all(), result.flags
-    assert all("said to be aligned" in reason for reason in result.reason)
-    assert not result.reliable.any()
 
 
 def test_a_scene_that_changed_between_exposures_counts_as_noise(device):

@@ -20,7 +20,7 @@ from phasediv.solver.search.newton import Vectors
 from phasediv.solver.search.selection import is_resting
 from phasediv.solver.search.stepping import propose, take_step
 from phasediv.solver.search.trail import Trail, trail_of
-from phasediv.solver.terms.term import DETAIL, Stage
+from phasediv.solver.terms.term import DETAIL, SEARCH, Stage
 
 _PATIENCE, _MOST_ROUNDS = 8, 14  # after the first, a term that goes in and out no longer holds up the end
 _DISPERSION_ROUND = 4  # by which the terms have taken up what they can
@@ -37,7 +37,7 @@ class Rules(NamedTuple):
         There is a further level; and the user has asked for a term of it.
     learned, tried, correcting, rough : (term,)
         1 for those whose prior is learned, that the last level begins with, that act on the images, and
-        whose curvature is too rough to step by.
+        that must go through a descent once they are freed.
     evidence : (slot, block, term)
     """
 
@@ -61,7 +61,7 @@ class Rules(NamedTuple):
         ]
         correcting = [span.term.stage is Stage.DATA and bool(span.owners) for span in layout.spans]
         wanted = any(span.level == DETAIL for name in setup.always for span in layout.named(name))
-        rough = [span.term.reported and span.term.stage is Stage.PUPIL for span in layout.spans]
+        rough = [s.term.stage is Stage.PUPIL and (s.term.reported or s.level != SEARCH) for s in layout.spans]
         return cls(
             layout.modes,
             level.number < layout.levels[-1],

@@ -34,10 +34,9 @@ def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -
     """The term whose status the evidence speaks against most, or −1. One that has moved waits for a rest."""
     status, state, chosen, most = unknowns.status[problem], unknowns.state[problem], -1, 0.0
     of_flaws = flaw_odds(tests, status, evidence)
-    # Other terms would mimic a broken promise, so a poor fit first tries without the promises.
-    doubted = (
-        state[at.LEVEL] == INSTRUMENT and state[at.ROUNDS] == 0.0 and state[at.MISFIT] > tuned.SUSPECT_MISFIT
-    )
+    # Other terms would mimic a broken promise, so a fit that is poor or needs them first tries without it.
+    first = state[at.LEVEL] == INSTRUMENT and state[at.ROUNDS] == 0.0
+    doubted = first and (state[at.MISFIT] > tuned.SUSPECT_MISFIT or state[at.UNSETTLED] > 0.0)
     for term in range(status.shape[0]):
         if is_tested(tests, status, term) and state[at.ROUNDS] <= _LAST_ROUND:
             case = evidence_for(tests, evidence, term) + odds_before(tests, status, term, of_flaws)
@@ -45,7 +44,7 @@ def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -
             if status[term] == FREE:
                 unmoved = state[at.ROUNDS] > 0.0 and departure(unknowns, problem, 0, tests.start[term]) == 0.0
                 case = (
-                    case if (is_resting(state) or unmoved) and not (doubted and tests.promised[term]) else 0.0
+                    case if (is_resting(state) or unmoved) and not (first and tests.promised[term]) else 0.0
                 )
             elif tests.promised[term] and (case > 0.0 or doubted):
                 return term

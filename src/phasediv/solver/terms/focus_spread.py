@@ -4,8 +4,6 @@ Each image is the mean of two, to either side of its focus. The parameter is the
 along which it has a slope.
 """
 
-import numpy as np
-
 from phasediv.device import formula
 from phasediv.device import maths as m
 from phasediv.optics import Zernike
@@ -18,8 +16,8 @@ from phasediv.solver.terms.term import (
     Parameter,
     Sample,
     Scales,
+    SquaredSize,
     Stage,
-    Term,
     measured,
     significant,
     value,
@@ -50,12 +48,12 @@ def _derivative(own: Own, j: int, at: Sample) -> complex:
     return phase
 
 
-class FocusSpread(Term):
+class FocusSpread(SquaredSize):
     name = "focus_spread"
     unit = "rad RMS of defocus"
     stage = Stage.PUPIL
     forward, derivative = staticmethod(_forward), staticmethod(_derivative)
-    incoherent, positive, lasting = True, True, False
+    incoherent, lasting = True, False
     scenes = ("point",)
 
     def owners(self, setup: Setup) -> list[Owner]:
@@ -67,12 +65,6 @@ class FocusSpread(Term):
 
     def maps(self, light: Light) -> Floats:
         return Zernike([4]).sample(light.grid) / light.ratio
-
-    def to_user(self, values: Floats, scales: Scales) -> Floats:
-        return np.sqrt(np.maximum(values, 0))
-
-    def from_user(self, values: Floats, scales: Scales) -> Floats:
-        return values**2
 
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
         if not significant(values[0], sigma[0]):

@@ -19,8 +19,8 @@ from phasediv.solver.terms.term import (
     Parameter,
     Sample,
     Scales,
+    SquaredSize,
     Stage,
-    Term,
     measured,
     significant,
     value,
@@ -53,13 +53,13 @@ def _derivative(own: Own, j: int, at: Sample) -> complex:
     return amplitude
 
 
-class Obscuration(Term):
+class Obscuration(SquaredSize):
     name = "obscuration"
     unit = "of the diameter"
     stage = Stage.PUPIL
     largest = 0.9
     forward, derivative = staticmethod(_forward), staticmethod(_derivative)
-    positive, late = True, True
+    late = True
 
     def level_in(self, setup: Setup) -> int:
         return SEARCH if setup.calibrates and self.name not in setup.fixed else self.level
@@ -73,12 +73,6 @@ class Obscuration(Term):
     def maps(self, light: Light) -> Floats:
         radius, half = np.hypot(light.grid.x, light.grid.y), np.mean(light.grid.step) / 2
         return np.asarray(np.array([np.maximum(radius - half, 0), radius + half]) ** 2)
-
-    def to_user(self, values: Floats, scales: Scales) -> Floats:
-        return np.sqrt(np.maximum(values, 0))
-
-    def from_user(self, values: Floats, scales: Scales) -> Floats:
-        return values**2
 
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
         if not significant(values[0], sigma[0]):

@@ -16,8 +16,8 @@ from phasediv.solver.terms.term import (
     Own,
     Parameter,
     Scales,
+    SquaredSize,
     Stage,
-    Term,
     measured,
     significant,
     value,
@@ -51,7 +51,7 @@ def _derivative(own: Own, j: int, at: Frequency) -> float:
     return slope / passed
 
 
-class SourceSize(Term):
+class SourceSize(SquaredSize):
     name = "source_size"
     unit = "pixels"
     stage = Stage.TRANSFER
@@ -60,7 +60,7 @@ class SourceSize(Term):
         staticmethod(_derivative),
         staticmethod(_derivative),
     )
-    width, positive = 1, True
+    width = 1
     scenes = ("point",)
 
     def parameters(self, setup: Setup) -> list[Parameter]:
@@ -73,12 +73,6 @@ class SourceSize(Term):
 
         u = np.maximum(np.arange(_ENTRIES) * _STEP, 1e-4)
         return np.array([2 * j1(u) / u, -jv(2, u) / u**2])
-
-    def to_user(self, values: Floats, scales: Scales) -> Floats:
-        return np.sqrt(np.maximum(values, 0))
-
-    def from_user(self, values: Floats, scales: Scales) -> Floats:
-        return values**2
 
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
         if not significant(values[0], sigma[0]):

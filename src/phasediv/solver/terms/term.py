@@ -231,6 +231,18 @@ class Term:
         raise NotImplementedError
 
 
+class SquaredSize(Term):
+    """A size whose effect has no slope at zero. The parameter is its square, along which it has one."""
+
+    positive = True
+
+    def to_user(self, values: Floats, scales: Scales) -> Floats:
+        return np.sqrt(np.maximum(values, 0))
+
+    def from_user(self, values: Floats, scales: Scales) -> Floats:
+        return values**2
+
+
 def channels_of(setup: Setup, first: int) -> list[Owner]:
     """Each view's channels from `first` on."""
     return [Owner(n, k) for n, view in enumerate(setup.views) for k in range(first, view.channels)]
