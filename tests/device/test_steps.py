@@ -173,6 +173,17 @@ def test_a_stream_is_ordered_with_its_creator(on):
     assert (to_host(array) == 9).all()
 
 
+def test_a_stream_that_was_dropped_in_a_cycle_serves_its_next_user(gpu):
+    """A traceback makes such a cycle."""
+    cycle = [gpu.stream()]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    with gpu.stream():
+        ones = gpu.xp.ones(4)
+    assert to_host(ones).sum() == 4
+
+
 def test_division_by_multiplication_is_exact():
     rng = np.random.default_rng(2)
     for divisor in [1, 2, 3, 7, 256, 641, 2**31 - 1, *map(int, rng.integers(1, 2**20, 200))]:

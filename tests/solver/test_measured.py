@@ -1,5 +1,6 @@
 """Measured public data, against what others have found in them."""
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,27 +14,36 @@ REAL = Path(__file__).parents[3] / "shared" / "real"
 pytestmark = pytest.mark.skipif(not REAL.is_dir(), reason="the measured data are not here")
 
 
-def test_solar_granulation_has_error_bars_that_match_the_scatter_between_patches(device):
-    """Only the trefoil is known from others' fits: the astigmatism trades with the pupil's illumination."""
+@cache
+def sunrise(device, patches=5, **options):
     pytest.importorskip("astropy")
     pair = np.array([read(REAL / "sunrise" / f"imax_{name}.fits") for name in ("focus", "defocus")])
     corners = [(348, 348), (100, 100), (100, 596), (596, 100), (596, 596)]
-    images = np.array([pair[:, y : y + 256, x : x + 256] for y, x in corners])
+    images = np.array([pair[:, y : y + 256, x : x + 256] for y, x in corners[:patches]])
     optics = Optics.telescope(wavelength="525 nm", diameter="1 m", pixel="0.055 arcsec", obscuration=0.324)
-    result = solve(images, optics, "0, 1 wave pv", device=device)
+    return solve(images, optics, "0, 1 wave pv", device=device, **options)
+
+
+def test_the_trefoil_of_sunrise_is_what_others_find(device):
+    """Only the trefoil is known from others' fits: the astigmatism trades with the pupil's illumination."""
+    result = sunrise(device)
     trefoil, sigma = result.coefficients[:, 5:7].mean(axis=0), result.sigma[:, 5:7].mean(axis=0)
     assert (abs(trefoil - [-0.5, 0.7]) < np.clip(3 * sigma, 0.15, 0.35)).all(), trefoil
+
+
+def test_solar_granulation_has_error_bars_that_match_the_scatter_between_patches(device):
+    result = sunrise(device)
     assert (result.rms < 2.5).all()  # others find 1.2 to 1.7
     scatter = np.linalg.norm(result.coefficients.std(axis=0, ddof=1))
     assert 0.5 < scatter / np.median(error_bar(result)) < 2
     # These images hold more than the model does, which may widen the error bars but is no doubt in itself.
     assert ((result.flags == 0) | (result.flags & Doubt.UNCERTAIN > 0)).all(), result.reason
     # Uneven light moves a defocused image too, so only a bare model shows how far apart the two lie.
-    bare = solve(images, optics, "0, 1 wave pv", fixed="all", image=False, device=device)
+    bare = sunrise(device, fixed="all")
     assert np.median(np.hypot(*bare.shift[:, 1].T)) == pytest.approx(1.7, abs=0.5)
     assert 0.10 < result.image[0].std() / result.image[0].mean() < 0.17
     if device == "gpu":
-        on_cpu = solve(images[0], optics, "0, 1 wave pv", device="cpu")
+        on_cpu = sunrise("cpu", 1)[0]
         assert distance(result[0], on_cpu) < 0.3 * error_bar(on_cpu)
 
 
@@ -82,10 +92,19 @@ def likeness(image, reference):
     return signal.correlate(first, second, "same", "fft").max() / (first.size * first.std() * second.std())
 
 
-def test_a_field_of_beads_agrees_with_its_authors(device):
+@cache
+def bead_field(device):
     images = np.moveaxis(read(f"{REAL / 'bead-field' / 'beads2_2img.mat'}:imgs"), -1, 0).astype(float)
-    flawless = read(REAL / "bead-field" / "beads2_unaberrated.tif")[245:757, 245:757]
     optics = Optics.microscope(wavelength="532 nm", na=1.2, index=1.33, pixel="80 nm")
-    result = solve(images, optics, [0, {4: -1.364, 5: -2.411}], device=device)
-    assert distance(result, np.array(AUTHORS)) < 0.5
+    return images, solve(images, optics, [0, {4: -1.364, 5: -2.411}], device=device)
+
+
+def test_a_field_of_beads_agrees_with_its_authors(device):
+    assert distance(bead_field(device)[1], np.array(AUTHORS)) < 0.5
+
+
+def test_a_field_of_beads_is_restored_to_what_flawless_optics_show(device):
+    images, result = bead_field(device)
+    flawless = read(REAL / "bead-field" / "beads2_unaberrated.tif")[245:757, 245:757]
+    assert distance(result, np.array(AUTHORS)) < 3 * error_bar(result)
     assert likeness(result.image, flawless) > max(0.8, likeness(images[0], flawless))

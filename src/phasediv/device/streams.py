@@ -1,6 +1,7 @@
 """CUDA streams, graphs and parallel branches."""
 
 import threading
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -31,12 +32,14 @@ class Stream:
     """
 
     def __init__(self, index: int, idle: list[Any]) -> None:
-        self._index, self._idle = index, idle
+        self._index = index
         self._creator = for_any_thread(cupy.cuda.get_current_stream())
         try:
             self._stream = idle.pop()
         except IndexError:
             self._stream = cupy.cuda.Stream(non_blocking=True)
+        # Not __del__: in a garbage cycle, CuPy's stream would be destroyed along with this one.
+        weakref.finalize(self, idle.append, self._stream).atexit = False
         self._devices: list[int] = []
         follow(self._stream, self._creator)
 
@@ -53,10 +56,6 @@ class Stream:
         cupy.cuda.runtime.setDevice(self._devices.pop())
         if isinstance(error[1], CUDA_ERRORS):
             raise explain(error[1]) from None
-
-    def __del__(self) -> None:
-        if hasattr(self, "_stream"):
-            self._idle.append(self._stream)
 
 
 # Ordering a whole context is illegal, and spoils the graph, while any stream in it is being captured.
