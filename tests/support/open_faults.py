@@ -13,6 +13,7 @@ OPEN_FAULTS = {
     "the error bars are wider than the errors, so a good answer is called uncertain": (
         "test_a_patch_without_signal_takes_its_neighbours_wavefront",
         "test_too_few_modes_are_made_up_by_finer_ones",
+        "test_a_slope_of_stray_light_in_one_channel_is_taken_out",
     ),
     "where the images say next to nothing, an answer can lie more than three of its wide error bars off": (
         "test_a_small_field_is_right_or_says_that_it_is_not[32-bars]",

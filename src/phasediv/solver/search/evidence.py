@@ -268,7 +268,7 @@ class Evidence:
             space.table([span.term.positive for span in spans], np.int32),
             space.table([not span.term.reported and span.level != SEARCH for span in spans], np.int32),
             space.table([_count(level, span) and not span.term.by_frame for span in spans], np.int32),
-            tuned.FINEST_DISPERSION if level.number == DETAIL else 1.0,
+            tuned.VALLEY_DISPERSION if level.number == DETAIL else 1.0,
         )
         self.gradient = space.array(blocks, columns)
         self.findings = Findings(

@@ -3,8 +3,8 @@
 The weights hold the measured noise, so it is the inverse curvature, with every free term allowed for. Each
 term that is held adds what it would do to the modes if it were freed, times the probability that it is there.
 
-With all fine modes free the cost is a curved valley, longer than its curvature says, and more so as the
-square of their size. They also take up part of whatever the model lacks. Both widen the bars.
+With several terms free the cost is a curved valley, longer than its curvature says, and more so as the
+square of the fine modes. They also take up part of whatever the model lacks. Both widen the bars.
 """
 
 from typing import NamedTuple
@@ -85,6 +85,16 @@ def _probability(tests: Tests, status: Array, evidence: Array, term: int, frame:
     return chance_of(max(own, evidence_for(tests, evidence, term)) + before + hidden)
 
 
+@formula
+def _valley(tests: Tests, status: Array, state: Array) -> float:
+    """The factor on the variance. Two free terms already trade along a curve."""
+    free = 0.0
+    for term in range(status.shape[0]):
+        free += 1.0 if tests.flaws[term] and status[term] == FREE else 0.0
+    several = tuned.VALLEY_DISPERSION / state[at.DISPERSION] if free > 1.0 else 1.0
+    return float(max(several, overstatement(tests, state)))
+
+
 @team_kernel
 def _write_wavefront(
     slot: int,
@@ -116,7 +126,7 @@ def _write_wavefront(
         rough += allowances.rough[p] * (x[p] / tuned.ROUGH_RMS) ** 2
     size, noise, covariance = abs(m.team_sum(size)), m.team_sum(noise), out.covariance[problem, frame]
     biased = 1.0 + allowances.bias**2 * size / max(noise, 1e-20)
-    widening = overstatement(tests, unknowns.state[problem]) + m.team_sum(rough) ** 2
+    widening = _valley(tests, status, unknowns.state[problem]) + m.team_sum(rough) ** 2
     widening *= max(unknowns.state[problem, at.MISFIT], 1.0) if allowances.by_misfit else 1.0
     for i, j in m.spread(modes, modes):
         value = biased * (
