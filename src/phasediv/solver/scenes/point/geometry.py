@@ -16,9 +16,8 @@ from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH
 
 _WINGS = 12  # λ/D fitted beyond the diversity's blur, plus one for each radial order of the modes
 _CURVATURE_SAMPLING = 2.0  # points a λ/D that stand in for finer pixels
-_ROOM = (
-    16  # λ/D round the model's lattice from one side of the fitted pixels to the other, for what blurs them
-)
+# λ/D round the model's lattice from one side of the fitted pixels to the other, for what blurs them.
+_ROOM = 16
 _PERIOD, _LONGEST_PERIOD = 64, 96  # λ/D after which the model's PSF repeats
 _RIM_SLOPE = 12  # λ/D of that period for each radial order, whose steep rim throws light far out
 _MOST_SPILL = 4  # the widest blur, in widths of the frame
