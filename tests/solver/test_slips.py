@@ -33,7 +33,9 @@ def test_swapped_files_are_noticed(device, scene, take):
     assert not (run(images, scene, device, DEFOCUS).flags & Doubt.SWAPPED).any()
 
 
-@pytest.mark.parametrize("flaw", [{"shift": (0.7, -0.5)}, {"shift": (3.0, 2.0)}, {"gain": 0.85}], ids=str)
+@pytest.mark.parametrize(
+    "flaw", [{"shift": (0.7, -0.5)}, {"shift": (3.0, 2.0)}, {"shift": (6.0, -5.0)}, {"gain": 0.85}], ids=str
+)
 @pytest.mark.parametrize(("scene", "take"), [("extended", observe), ("point", star)])
 def test_a_false_promise_of_alignment_is_flagged(device, scene, take, flaw):
     last = {"shift": ((0, 0), flaw.get("shift", (0, 0))), "gain": (1, flaw.get("gain", 1))}

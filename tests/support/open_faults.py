@@ -7,9 +7,6 @@ OPEN_FAULTS = {
     "the frame's edges bias a background's fitted slope": (
         "test_each_term_is_found_within_its_error_bars[extended: slope]",
     ),
-    "under a false promise of alignment, a shift of several pixels is out of reach": (
-        "test_a_false_promise_of_alignment_is_flagged[extended-observe-{'shift': (3.0, 2.0)}]",
-    ),
     "the error bars are wider than the errors, so a good answer is called uncertain": (
         "test_a_patch_without_signal_takes_its_neighbours_wavefront",
         "test_too_few_modes_are_made_up_by_finer_ones",

@@ -168,8 +168,8 @@ class Fit:
         self.report = space.table(np.full(REPEATED + 1, -1), np.int32)
         self.strips = max(strips_of(view.shape) for view in setup.views)
 
-    def image_columns(self, view: int, level: int = SEARCH) -> Array:
-        return self.space.table(self.layout.image_columns(view, level), np.int32)
+    def image_columns(self, view: int, promised: bool = False) -> Array:
+        return self.space.table(self.layout.image_columns(view, promised), np.int32)
 
 
 class Level:

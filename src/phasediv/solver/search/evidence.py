@@ -18,7 +18,7 @@ from phasediv.solver.search.matrices import Inverses, sweep
 from phasediv.solver.search.newton import Newton
 from phasediv.solver.search.prior import departure, prior_slope
 from phasediv.solver.terms.layout import Span
-from phasediv.solver.terms.term import DETAIL, MOST_TESTED, SEARCH
+from phasediv.solver.terms.term import DETAIL, MOST_TESTED
 
 _SIDE = MOST_TESTED + 1
 
@@ -246,12 +246,11 @@ def _weigh(
 
 def _count(level: Level, span: Span) -> int:
     """At the last level, terms whose prior is learned need no test."""
-    untested = not span.term.reported and span.level == SEARCH
     learned = level.number == DETAIL and any(parameter.order for parameter in span.parameters)
     fixed = span.term.name in level.fit.setup.fixed
     return (
         0
-        if untested or learned or fixed or span.level > level.number or span.end - span.start > MOST_TESTED
+        if span.always or learned or fixed or span.level > level.number or span.end - span.start > MOST_TESTED
         else span.end - span.start
     )
 
@@ -266,7 +265,7 @@ class Evidence:
             space.table([_count(level, span) for span in spans], np.int32),
             space.table([span.term.by_frame for span in spans], np.int32),
             space.table([span.term.positive for span in spans], np.int32),
-            space.table([not span.term.reported and span.level != SEARCH for span in spans], np.int32),
+            space.table([span.promised_away for span in spans], np.int32),
             space.table([_count(level, span) and not span.term.by_frame for span in spans], np.int32),
             tuned.VALLEY_DISPERSION if level.number == DETAIL else 1.0,
         )

@@ -102,9 +102,9 @@ def _first_status(setup: Setup, span: Span) -> int:
     name = span.term.name
     if not span.owners or (name in setup.fixed and name not in setup.stated):
         return NEUTRAL
-    if name in setup.always or (span.level == SEARCH and not span.term.reported):
+    if name in setup.always or span.always:
         return ALWAYS
-    if span.level == SEARCH and not (name in setup.fixed or span.term.late or setup.slopes):
+    if span.level == SEARCH and not (name in setup.fixed or span.late or setup.slopes):
         return FREE
     return HELD if name in setup.stated else NEUTRAL
 
@@ -115,14 +115,14 @@ class Search:
     def __init__(self, fit: Fit) -> None:
         space, setup, layout = fit.space, fit.setup, fit.layout
         self.fit, self.trail, self.restarts = fit, Trail.of(fit), Restarts.of(fit)
-        reported = np.array([span.term.reported for span in layout.spans])[layout.term_of]
+        always = np.array([span.always for span in layout.spans])[layout.term_of]
         searched = np.arange(len(layout)) < layout.columns(SEARCH)
         # Shifts are never known beforehand, and need a narrower band than the modes.
-        shifted = (searched & ~reported)[layout.modes :].any()
+        shifted = always[layout.modes :].any()
         self.beginning = Beginning(
             space.array(setup.frames, layout.modes),
             space.array(2, setup.frames, len(layout)),
-            space.table(reported | ~searched, np.int32),
+            space.table(~always, np.int32),
             space.table([_first_status(setup, span) for span in layout.spans], np.int32),
             space.table(
                 layout.each("spread") * np.where(~searched & (layout.each("order") > 0), tuned.FINE_SHARE, 1)

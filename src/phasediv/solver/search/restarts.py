@@ -50,7 +50,7 @@ class Restarts(NamedTuple):
         starts[2::2] = draws[2::2] * _HOP / np.sqrt(modes)
         starts[0] *= 0.0 if setup.signed else 0.4  # with no even diversity, zero is a saddle
         following = at.DONE if layout.levels == (SEARCH,) else layout.levels[1]
-        late = [s.term.late and bool(s.owners) and s.term.name not in setup.fixed for s in layout.spans]
+        late = [s.late and bool(s.owners) and s.term.name not in setup.fixed for s in layout.spans]
         tolerance = tuned.SEARCH_TOLERANCE if setup.fit_modes else _LAST_TOLERANCE
         return cls(fit.space.table(starts), fit.space.table(late, np.int32), tolerance, following)
 

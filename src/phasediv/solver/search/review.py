@@ -20,7 +20,7 @@ from phasediv.solver.search.newton import Vectors
 from phasediv.solver.search.selection import is_resting
 from phasediv.solver.search.stepping import propose, take_step
 from phasediv.solver.search.trail import Trail, trail_of
-from phasediv.solver.terms.term import DETAIL, SEARCH, Stage
+from phasediv.solver.terms.term import DETAIL, Stage
 
 _PATIENCE, _MOST_ROUNDS = 8, 14  # after the first, a term that goes in and out no longer holds up the end
 _DISPERSION_ROUND = 4  # by which the terms have taken up what they can
@@ -61,7 +61,7 @@ class Rules(NamedTuple):
         ]
         correcting = [span.term.stage is Stage.DATA and bool(span.owners) for span in layout.spans]
         wanted = any(span.level == DETAIL for name in setup.always for span in layout.named(name))
-        rough = [s.term.stage is Stage.PUPIL and (s.term.reported or s.level != SEARCH) for s in layout.spans]
+        rough = [span.term.stage is Stage.PUPIL and not span.always for span in layout.spans]
         return cls(
             layout.modes,
             level.number < layout.levels[-1],

@@ -37,6 +37,16 @@ class Span:
     start: int
     parameters: tuple[Parameter, ...]
     owners: tuple[Owner, ...]
+    promised_away: bool
+
+    @property
+    def always(self) -> bool:
+        """Whether it is fitted in every problem, with no test."""
+        return self.level == SEARCH and not (self.term.reported or self.promised_away)
+
+    @property
+    def late(self) -> bool:
+        return self.term.late or self.promised_away
 
     @property
     def end(self) -> int:
@@ -136,14 +146,15 @@ class Layout:
     def instrument_columns(self) -> NDArray[np.intp]:
         return np.concatenate([columns.ravel() for columns in self.instrument.values()])
 
-    def image_columns(self, view: int, level: int) -> list[list[int]]:
+    def image_columns(self, view: int, promised: bool) -> list[list[int]]:
         """(channels + 1, 4) columns of shift, gain and background; the last row acts on a whole frame.
 
-        Where a level has none there is P, a column that always holds zero.
+        Those that the user has promised away count only with `promised`. In place of a missing one there
+        is P, a column that always holds zero.
         """
 
         def column(name: str, channel: int, j: int = 0) -> int:
-            firsts = [span.first(view, channel) for span in self.named(name) if span.level <= level]
+            firsts = [span.first(view, channel) for span in self.named(name) if span.always or promised]
             return firsts[0] + j if firsts and firsts[0] != NONE else len(self)
 
         rows = [
@@ -169,6 +180,8 @@ def layout_of(setup: Setup) -> Layout:
     for term in sorted(TERMS, key=lambda term: term.level_in(setup)):
         owners = tuple(_owners(term, setup))
         parameters = tuple(term.parameters(setup)) if owners else ()
-        spans[term] = Span(term, term.level_in(setup), start, parameters, owners)
+        spans[term] = Span(
+            term, term.level_in(setup), start, parameters, owners, term.is_promised_away(setup)
+        )
         start = spans[term].end
     return Layout(setup, tuple(spans[term] for term in TERMS))

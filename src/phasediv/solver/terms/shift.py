@@ -29,7 +29,10 @@ class OfChannels(Term):
     by_channel, reported = True, False
 
     def level_in(self, setup: Setup) -> int:
-        return INSTRUMENT if setup.aligned else SEARCH
+        return INSTRUMENT if setup.aligned and not setup.fit_modes else SEARCH
+
+    def is_promised_away(self, setup: Setup) -> bool:
+        return setup.aligned
 
     def owners(self, setup: Setup) -> list[Owner]:
         return channels_of(setup, 1)

@@ -199,6 +199,10 @@ class Term:
     def level_in(self, setup: Setup) -> int:
         return self.level
 
+    def is_promised_away(self, setup: Setup) -> bool:
+        """The user has said that it is not there. It is then late, and needs far more evidence."""
+        return False
+
     def owners(self, setup: Setup) -> list[Owner]:
         """One for each set of parameters; none where the effect does not apply."""
         return [Owner()]

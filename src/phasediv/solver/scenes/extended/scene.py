@@ -61,7 +61,7 @@ class ExtendedScene:
         self.ramps, self.weights = Ramps(self.spectra), Weights(self.spectra)
         self.noise, self.scratch = ResidualNoise(self.weights), Scratch(self.spectra)
         self.restoration = Restoration(self.weights, self.scratch) if setup.image else None
-        self.columns = fit.image_columns(index, DETAIL)
+        self.columns = fit.image_columns(index, promised=True)
 
     def prepare(self) -> list[Step]:
         placing = self.fit.space.device.fork(

@@ -15,7 +15,6 @@ from phasediv.solver.scenes.point.objective import Objective, Planes, light_at
 from phasediv.solver.scenes.point.residual_noise import ResidualNoise
 from phasediv.solver.search.coupling import Coupling
 from phasediv.solver.terms.layout import BACKGROUND
-from phasediv.solver.terms.term import DETAIL
 
 
 class _Described(NamedTuple):
@@ -103,7 +102,7 @@ class PointScene:
         self.finder = Finder(self.pixels, geometry_of(fit.setup))
         self.cutouts = Cutouts(fit, self.finder)
         self.noise, self.planes = ResidualNoise(self.cutouts), Planes.of(self.cutouts)
-        self.columns = fit.image_columns(0, DETAIL)
+        self.columns = fit.image_columns(0, promised=True)
 
     def prepare(self) -> list[Step]:
         return [
