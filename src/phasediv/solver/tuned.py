@@ -40,7 +40,6 @@ ROUND_TOLERANCE = 0.05  # the fall in cost, for each unknown, that is not worth 
 
 # Error bars.
 MODEL_BIAS = 0.008  # of the wavefront: what the edges and the pupil's sampling do to noiseless images
-HIDDEN_LOG_ODDS = 1.5  # added for a held term where others are free, since they can hide it
-VALLEY_DISPERSION = 2.0  # how far a parabola overstates the data, with several terms or all fine modes free
+VALLEY_DISPERSION = 2.0  # how far a parabola overstates the data, with several terms free
 EXCESS_DISPERSION = 8.0  # the same, for each unit of misfit that an extended scene keeps to the end
 ROUGH_RMS = 0.35  # radians beyond the fifth order, at which their second-order error equals the noise's

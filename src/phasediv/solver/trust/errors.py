@@ -4,7 +4,7 @@ The weights hold the measured noise, so it is the inverse curvature, with every 
 term that is held adds what it would do to the modes if it were freed, times the probability that it is there.
 
 With several terms free the cost is a curved valley, longer than its curvature says, and more so as the
-square of the fine modes. They also take up part of whatever the model lacks. Both widen the bars.
+square of the fine modes. That widens the bars.
 """
 
 from typing import NamedTuple
@@ -20,14 +20,12 @@ from phasediv.solver.search.evidence import (
     Evidence,
     Findings,
     Tests,
-    any_free,
     block_of,
     chance_of,
     evidence_for,
     flaw_odds,
     is_tested,
     odds_before,
-    overstatement,
 )
 from phasediv.solver.search.matrices import Inverses
 from phasediv.solver.terms.modes import LAST_FIXED_ORDER
@@ -52,13 +50,10 @@ class Allowances(NamedTuple):
         A share of the wavefront.
     rough : (P,)
         1 for the modes that bend the valley.
-    by_misfit
-        Whether the part that was taken up is judged by the misfit. An extended scene's is in its dispersion.
     """
 
     bias: float
     rough: Array
-    by_misfit: bool
 
 
 class Wavefronts(NamedTuple):
@@ -81,8 +76,7 @@ def _probability(tests: Tests, status: Array, evidence: Array, term: int, frame:
     """That a held term is there. One frame's own evidence counts for that frame."""
     own = evidence[block_of(tests, term, frame, evidence.shape[0]), term]
     before = odds_before(tests, status, term, flaw_odds(tests, status, evidence))
-    hidden = tuned.HIDDEN_LOG_ODDS if any_free(tests.flaws, status) else 0.0
-    return chance_of(max(own, evidence_for(tests, evidence, term)) + before + hidden)
+    return chance_of(max(own, evidence_for(tests, evidence, term)) + before)
 
 
 @formula
@@ -91,8 +85,7 @@ def _valley(tests: Tests, status: Array, state: Array) -> float:
     free = 0.0
     for term in range(status.shape[0]):
         free += 1.0 if tests.flaws[term] and status[term] == FREE else 0.0
-    several = tuned.VALLEY_DISPERSION / state[at.DISPERSION] if free > 1.0 else 1.0
-    return float(max(several, overstatement(tests, state)))
+    return float(max(tuned.VALLEY_DISPERSION / state[at.DISPERSION], 1.0) if free > 1.0 else 1.0)
 
 
 @team_kernel
@@ -127,7 +120,6 @@ def _write_wavefront(
     size, noise, covariance = abs(m.team_sum(size)), m.team_sum(noise), out.covariance[problem, frame]
     biased = 1.0 + allowances.bias**2 * size / max(noise, 1e-20)
     widening = _valley(tests, status, unknowns.state[problem]) + m.team_sum(rough) ** 2
-    widening *= max(unknowns.state[problem, at.MISFIT], 1.0) if allowances.by_misfit else 1.0
     for i, j in m.spread(modes, modes):
         value = biased * (
             inverse[last, i, j]
@@ -198,7 +190,7 @@ class ErrorBars:
         self.evidence, extended = evidence, layout.setup.scene == "extended"
         finest = level.number == DETAIL
         rough = space.table((layout.each("order") > LAST_FIXED_ORDER) & finest)
-        self.allowances = Allowances(tuned.MODEL_BIAS * extended, rough, finest and not extended)
+        self.allowances = Allowances(tuned.MODEL_BIAS * extended, rough)
         self.units = Units(
             space.table(1 / basis.rms), space.table(basis.overlap / np.outer(basis.rms, basis.rms))
         )
