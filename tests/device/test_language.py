@@ -118,6 +118,18 @@ def test_working_precision_follows_the_arrays(on):
 
 
 @map_kernel
+def exponentials(i, x, out):
+    out[i] = m.exp(x[i])
+
+
+def test_exp_is_good_to_the_last_bits(on):
+    x = np.r_[RNG.uniform(-87, 88, 5000), RNG.normal(size=5000), 0, -200, -np.inf, 89, np.inf, np.nan]
+    x, out = run(on, exponentials, x.shape, np.float32(x), np.zeros(len(x), np.float32), work=4)
+    np.testing.assert_allclose(out[:-6], np.exp(x[:-6].astype(float)), rtol=3 * np.finfo(np.float32).eps)
+    np.testing.assert_array_equal(out[-6:], [1, 0, 0, np.inf, np.inf, np.nan])
+
+
+@map_kernel
 def phasors(i, phase, out):
     out[i] = m.cis(phase[i])
 

@@ -1,6 +1,7 @@
 """Writes a lowered program as LLVM's assembly language."""
 
 import ast
+import math
 import struct
 import sys
 from typing import Any, NamedTuple
@@ -36,7 +37,7 @@ _COMPARISONS = {
 }
 # The other functions come from the C library.
 _INTRINSICS = {
-    **{name: name for name in ("sqrt", "exp", "log", "floor", "rint", "fabs", "pow", "fma")},
+    **{name: name for name in ("sqrt", "log", "floor", "rint", "fabs", "pow", "fma")},
     **{"imin": "smin", "imax": "smax", "fmin": "minnum", "fmax": "maxnum"},
 }
 _WINDOWS = sys.platform == "win32"
@@ -54,6 +55,45 @@ _FLOOR_DIVIDE = """define internal i64 @floor_divide(i64 %left, i64 %given) alwa
 %result = sub i64 %quotient, %excess
 ret i64 %result
 }"""
+
+
+def _single(value: float) -> str:
+    return f"0x{struct.pack('>d', np.float32(value)).hex()}"
+
+
+# The C library's exp keeps a loop from being vectorised. This is 2ⁿ times a series in what is left of x.
+# Adding 1.5 · 2²³ rounds n into the last bits, and the power comes in two halves, to underflow gently.
+_SERIES = "\n".join(
+    f"%times{n} = fmul contract float %sum{n + 1}, %rest\n"
+    f"%sum{n} = fadd contract float %times{n}, {_single(1 / math.factorial(n))}"
+    for n in range(6, -1, -1)
+)
+_EXP = f"""define internal float @exponential(float %given) alwaysinline {{
+%low = fcmp olt float %given, -110.0
+%raised = select i1 %low, float -110.0, float %given
+%high = fcmp ogt float %raised, 90.0
+%x = select i1 %high, float 90.0, float %raised
+%octaves = fmul float %x, {_single(1 / math.log(2))}
+%rounded = fadd float %octaves, 12582912.0
+%n = fsub float %rounded, 12582912.0
+%head = fmul float %n, 0.693359375
+%near = fsub float %x, %head
+%tail = fmul float %n, {_single(math.log(2) - 0.693359375)}
+%rest = fsub float %near, %tail
+%sum7 = fadd float 0.0, {_single(1 / math.factorial(7))}
+{_SERIES}
+%bits = bitcast float %rounded to i32
+%biased = sub i32 %bits, {0x4B400000 - 2 * 127}
+%half = lshr i32 %biased, 1
+%other = sub i32 %biased, %half
+%first = shl i32 %half, 23
+%second = shl i32 %other, 23
+%firstpower = bitcast i32 %first to float
+%secondpower = bitcast i32 %second to float
+%scaled = fmul float %sum0, %firstpower
+%result = fmul float %scaled, %secondpower
+ret float %result
+}}"""
 
 
 class _Value(NamedTuple):
@@ -222,6 +262,12 @@ class _Writer(ast.NodeVisitor):
     def call_floor_divide(self, left: _Value, right: _Value) -> _Value:
         self.needed[_FLOOR_DIVIDE] = None
         return self._emit("i64", f"call i64 @floor_divide({left}, {right})")
+
+    def call_exp(self, value: _Value) -> _Value:
+        if value.type != "float":
+            return self._call(value.type, "llvm.exp.f64", value)
+        self.needed[_EXP] = None
+        return self._emit("float", f"call float @exponential({value})")
 
     def call_accumulate(self, left: _Value, right: _Value) -> _Value:
         return self._operate(ast.Add, left, right, "reassoc nsz contract")

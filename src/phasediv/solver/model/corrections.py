@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from phasediv.device import Array, Step, formula, team_kernel
 from phasediv.device import maths as m
-from phasediv.solver.model.fit import Inlined, Level, acts, own_of
+from phasediv.solver.model.fit import Inlined, Level, Unknowns, acts, is_wanted, own_of
 from phasediv.solver.model.formulas import part, signed, strip_rows
 from phasediv.solver.model.slopes import WIDEST, Slopes, clear, first_total, keep
 from phasediv.solver.model.workspace import strips_of
@@ -50,7 +50,7 @@ def _project(
     image: int,
     strip: int,
     active: Array,
-    x: Array,
+    unknowns: Unknowns,
     terms: tuple[Inlined, ...],
     images: Images | None,
     slopes: tuple[Array, float],
@@ -58,7 +58,7 @@ def _project(
 ) -> None:
     problem, channel, owned = active[slot], image % terms[0].firsts.shape[0], False
     for term in terms:
-        owned = owned | (term.firsts[channel] >= 0)
+        owned = owned | ((term.firsts[channel] >= 0) & is_wanted(unknowns, max(problem, 0), term.number))
     if problem < 0 or not owned:
         return
     plane, totals = slopes[0][slot, image // 2], m.local(WIDEST)
@@ -68,7 +68,7 @@ def _project(
         at = pixel_at(images, problem, image, top + row, u, plane.shape[0])
         slope = part(plane[at.y, at.x], image) * (slopes[1] / at.noise)
         for number in m.unrolled(len(terms)):
-            own = own_of(terms[number], x[problem, 0], channel, terms[number].table)
+            own = own_of(terms[number], unknowns.x[problem, 0], channel, terms[number].table)
             for j in m.unrolled(terms[number].width):
                 totals[first_total(terms, number) + j] += slope * terms[number].derivative(own, j, at)
     keep(terms, totals, sums[slot, image, strip])
@@ -82,7 +82,7 @@ class Corrections:
     def gradient(self, count: int, slopes: Array, factor: float) -> list[Step]:
         """`slopes` · `factor`: the cost's, along data over noise, packed as (slot, pair, rows, columns)."""
         level, sums = self.level, self.slopes.sums
-        given = (level.evaluation.active, level.fit.unknowns.x, self.terms, self.images, (slopes, factor))
+        given = (level.evaluation.active, level.fit.unknowns, self.terms, self.images, (slopes, factor))
         return [
             level.fit.space.bind(_project, (count, *sums.shape[1:3]), *given, sums),
             self.slopes.collect(count),

@@ -4,18 +4,10 @@ from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.device.chains import Apply, Transform
 from phasediv.optics import PupilGrid
-from phasediv.solver.model.fit import Level, own_of
+from phasediv.solver.model.fields import Fields, PupilTables, own_at, sample_at, tables_around
+from phasediv.solver.model.fit import Level
 from phasediv.solver.model.formulas import mirror, unpack
-from phasediv.solver.model.pupils import (
-    Fields,
-    Pupils,
-    PupilTables,
-    darken,
-    place_of,
-    sample_at,
-    table_at,
-    tables_around,
-)
+from phasediv.solver.model.pupils import Pupils, darken, place_of
 
 
 @team_kernel
@@ -40,14 +32,15 @@ def _vary_fields(
     darken(out)
     for term in tables.terms:
         if term.response is None and term.row < plane <= term.row + term.rows:
-            own = own_of(term, x, image % channels, table_at(term, zoom, 0))
-            beside = own_of(term, x, image % channels, table_at(term, other, 0))
+            own = own_at(term, x, image % channels, zoom, 0)
+            beside = own_at(term, x, image % channels, other, 0)
             for n in range(m.lane(), len(places), m.lanes()):
                 at = sample_at(tables, fields, slot, image, zoom, 0, n)
-                # In a shadow's edge the slope of the log only goes with the amplitude of its own table.
-                unblended = m.exp(away * (term.forward(own, at).real - term.forward(beside, at).real))
                 change = term.derivative(own, plane - 1 - term.row, at)
-                out[place_of(places, n)] = values[n] * unblended * change
+                if term.summed is None:
+                    # In a shadow's edge the slope of the log only goes with the amplitude of its own table.
+                    change *= m.exp(away * (term.forward(own, at).real - term.forward(beside, at).real))
+                out[place_of(places, n)] = values[n] * change
             return
     for n in range(m.lane(), len(places), m.lanes()):
         out[place_of(places, n)] = values[n]

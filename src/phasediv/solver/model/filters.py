@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from phasediv.device import Array, Step, formula, team_kernel
 from phasediv.device import maths as m
-from phasediv.solver.model.fit import Inlined, Level, Unknowns, acts, own_of
+from phasediv.solver.model.fit import Inlined, Level, Unknowns, acts, is_wanted, own_of
 from phasediv.solver.model.formulas import mirror, pack, repeats, signed, strip_rows, unpack
 from phasediv.solver.model.slopes import WIDEST, Slopes, clear, first_total, keep
 from phasediv.solver.model.workspace import strips_of
@@ -89,7 +89,7 @@ def _project(
     image: int,
     strip: int,
     active: Array,
-    x: Array,
+    unknowns: Unknowns,
     terms: tuple[Inlined, ...],
     spectrum: Spectrum,
     planes: tuple[Array, Array],
@@ -97,7 +97,7 @@ def _project(
 ) -> None:
     problem, channel, owned = active[slot], image % terms[0].firsts.shape[0], False
     for term in terms:
-        owned = owned | (term.firsts[channel] >= 0)
+        owned = owned | ((term.firsts[channel] >= 0) & is_wanted(unknowns, max(problem, 0), term.number))
     if problem < 0 or not owned:
         return
     transfer, slopes, totals = planes[0][slot, image // 2], planes[1][slot, image // 2], m.local(WIDEST)
@@ -111,7 +111,7 @@ def _project(
         )
         weight, at = along.real * (1.0 if y == v else 2.0), frequency_at(spectrum, y, u, rows, columns)
         for number in m.unrolled(len(terms)):
-            own = own_of(terms[number], x[problem, 0], channel, terms[number].table)
+            own = own_of(terms[number], unknowns.x[problem, 0], channel, terms[number].table)
             for j in m.unrolled(terms[number].width):
                 totals[first_total(terms, number) + j] += weight * terms[number].derivative(own, j, at)
     keep(terms, totals, sums[slot, image, strip])
@@ -139,7 +139,7 @@ class Filters:
         """Takes the gradient from the slopes along the filtered `transfer`, and carries them back through."""
         fit, active, sums, steps = self.level.fit, self.level.evaluation.active, self.slopes.sums, []
         if self.slopes.wanted:
-            given = (active, fit.unknowns.x, self.terms, self.spectrum, (transfer, slopes))
+            given = (active, fit.unknowns, self.terms, self.spectrum, (transfer, slopes))
             steps = [
                 fit.space.bind(_project, (count, *sums.shape[1:3]), *given, sums),
                 self.slopes.collect(count),

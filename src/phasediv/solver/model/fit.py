@@ -99,6 +99,7 @@ class Inlined(NamedTuple):
     width: Any
     by_channel: Any
     incoherent: Any
+    summed: Any
     number: int
     count: int  # type: ignore[assignment]
     start: int
@@ -129,6 +130,14 @@ def owns(term: Inlined, channel: int, p: int) -> bool:
 @formula
 def is_free(columns: Columns, status: Array, block: int, p: int) -> bool:
     return bool((columns.free[block, p] != 0) & (status[columns.term[p]] >= FREE))
+
+
+@formula
+def is_wanted(unknowns: Unknowns, problem: int, term: int) -> bool:
+    """Whether the slope along a term will be used. Only a review looks at those that are not free."""
+    state = unknowns.state[problem]
+    moving = state[at.LEVEL] == SEARCH or state[at.DESCENDING] > 0.0
+    return bool(unknowns.status[problem, term] >= FREE or not moving)
 
 
 @formula
@@ -229,6 +238,7 @@ class Level:
             Static(term.width),
             Static(term.by_channel),
             Static(term.incoherent),
+            Static(term.summed),
             number=self.fit.layout.spans.index(span),
             count=len(span.parameters),
             start=span.start,

@@ -1,29 +1,19 @@
 """From the unknowns to each image's transfer function, and a gradient's way back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from phasediv.device import Array, Static, Step, formula, map_kernel, team_kernel
+from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.device.chains import Apply, Transform
 from phasediv.optics import PupilGrid
+from phasediv.solver.model.fields import CHUNK, blocks_of, project
 from phasediv.solver.model.filters import Filters, Spectrum
-from phasediv.solver.model.fit import Evaluation, Inlined, Level, own_of, owns
+from phasediv.solver.model.fit import Level
 from phasediv.solver.model.formulas import regrid
-from phasediv.solver.model.pupils import (
-    Fields,
-    Pupils,
-    PupilTables,
-    line_of,
-    place_of,
-    sample_at,
-    table_at,
-    tables_around,
-)
+from phasediv.solver.model.pupils import Pupils, place_of
 from phasediv.solver.model.workspace import compiled_in
-
-_BLOCK = 8
 
 
 @map_kernel
@@ -73,83 +63,6 @@ def _gather(
         slopes[slot, image, colour, n] = wave * m.conj(fields[slot, image, colour, n])
 
 
-@formula
-def _add_slopes(
-    term: Inlined,
-    x: Array,
-    p: int,
-    width: int,
-    place: tuple[int, int, int],
-    weight: float,
-    tables: PupilTables,
-    fields: Fields,
-    slopes: Array,
-    totals: Array,
-) -> None:
-    """This lane's share of an image's slopes along `width` columns from p, by the tables of one sampling."""
-    slot, image, zoom = place
-    channel = image % term.firsts.shape[0]
-    for colour in range(slopes.shape[2]):
-        own = own_of(term, x, channel, table_at(term, zoom, line_of(tables, colour)[0]))
-        for n in range(m.lane(), slopes.shape[3], m.lanes()):
-            at = sample_at(tables, fields, slot, image, zoom, colour, n)
-            slope = slopes[slot, image, colour, n] * weight
-            for i in m.unrolled(width):
-                change = term.derivative(own, min(p + i - own.first, term.count - 1), at)
-                totals[i] += (slope * m.conj(change)).real
-
-
-@team_kernel
-def _project(
-    slot: int,
-    frame: int,
-    block: int,
-    blocks: Array,
-    widths: tuple[int, ...],
-    found: Evaluation,
-    unknowns: Array,
-    view: int,
-    tables: PupilTables,
-    fields: Fields,
-    slopes: Array,
-) -> None:
-    """`blocks` holds the first column of each, and their number."""
-    x, channels, p = unknowns[max(found.active[slot], 0), frame], tables.diversity.shape[2], blocks[block, 0]
-    lower, upper, share = tables_around(tables, x)
-    totals = m.local(_BLOCK)
-    for i in m.unrolled(_BLOCK):
-        totals[i] = 0.0
-    for number in m.unrolled(len(widths)):
-        term = tables.terms[number]
-        if term.start <= p < term.end:
-            for k in range(channels):
-                # Beside a table's own sampling, the other table has no say.
-                for zoom in range(lower, (upper if share > 0.01 else lower) + 1 if owns(term, k, p) else 0):
-                    weight = share if zoom > lower else 1.0 - share if share > 0.01 else 1.0
-                    place = (slot, frame * channels + k, zoom)
-                    _add_slopes(
-                        term, x, p, widths[number], place, 2.0 * weight, tables, fields, slopes, totals
-                    )
-    for i in m.unrolled(_BLOCK):
-        if i < blocks[block, 1]:
-            total = m.team_sum(totals[i])
-            if m.lane() == 0:
-                found.gradient[slot, view, frame, p + i] = total
-
-
-def _width(term: Inlined) -> int:
-    """How many of a term's columns a team takes, so that one reading of the slopes serves many maps."""
-    return 1 if term.table is None or term.by_channel.value or term.count == 1 else _BLOCK
-
-
-def _blocks(terms: tuple[Inlined, ...]) -> Iterator[tuple[int, int]]:
-    """No block reaches from one set of a term's parameters into the next."""
-    for term in terms:
-        for first in range(term.start, term.end, max(term.count, 1)):
-            for j in range(0, term.count, _width(term)):
-                yield first + j, min(_width(term), term.count - j)
-
-
 class Propagation:
     """PSFs are made on a grid of their own, and padded or cut to the size of `transfer`.
 
@@ -162,7 +75,7 @@ class Propagation:
         self.level, self.view, self.transfer = level, view, transfer
         self.pupils = pupils = Pupils(level, view, grid, gain, whole_band=True)
         self.filters = Filters(level, view, transfer.shape[2:], spectrum)
-        self.blocks = level.space.table(np.reshape(list(_blocks(pupils.tables.terms)), (-1, 2)), np.int32)
+        self.blocks = level.space.table(np.reshape(list(blocks_of(pupils.tables.terms)), (-1, 2)), np.int32)
         self.slopes = level.space.array(*pupils.fields.values.shape[1:], dtype=pupils.fields.values.dtype)
 
     def forward(self, active: Array, count: int, unfiltered: Sequence[Step] = ()) -> list[Step]:
@@ -198,8 +111,7 @@ class Propagation:
         waves, active = pupils.waves, found.active
         weigh = Apply(_weigh_waves, waves.shape[3:], (compiled_in(pupils.colours), slopes, waves))
         gather = Apply(_gather, (), (pupils.places, waves, pupils.fields.values, self.slopes))
-        blocks = (self.blocks, Static(tuple(map(_width, pupils.tables.terms))))
-        along_terms = (found, fit.unknowns.x, self.view, pupils.tables, pupils.fields, self.slopes)
+        along_terms = (self.blocks, found, fit.unknowns, self.view, pupils.tables, pupils.fields, self.slopes)
         return [
             *self.filters.backward(count, self.transfer, slopes),
             *unfiltered,
@@ -207,7 +119,5 @@ class Propagation:
                 (count, slopes.shape[1]), *making, Transform(slopes, inverse=True), weigh, active=active
             ),
             *space.chain((count, *waves.shape[1:3]), Transform(waves, inverse=True), gather, active=active),
-            space.bind(
-                _project, (count, fit.setup.frames, len(self.blocks)), *blocks, *along_terms, lanes=128
-            ),
+            space.bind(project, (count, fit.setup.frames, len(self.blocks)), *along_terms, lanes=CHUNK),
         ]

@@ -2,25 +2,21 @@
 
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.device import Array, Step, formula, map_kernel, team_kernel
+from phasediv.device import Array, Step, formula, team_kernel
 from phasediv.device import maths as m
 from phasediv.device.chains import Apply, Transform
-from phasediv.kernels.formulas import pupil_field
 from phasediv.optics import PupilGrid
-from phasediv.solver.model.fit import Inlined, Level, Unknowns, acts, own_of
+from phasediv.solver.model.fields import CHUNK, Fields, PupilTables, make_fields
+from phasediv.solver.model.fit import Level
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms import sampling
 from phasediv.solver.terms.layout import Span
-from phasediv.solver.terms.term import Light, Sample, Stage, Term
+from phasediv.solver.terms.term import Light, Stage, Term
 
-_INSIDE = (
-    1e-3  # of a step: keeps off a table's own sampling, so that an edge which is about to light has a slope
-)
 _ROW_SHIFT = 16  # one integer holds a lit sample's row and column
 
 
@@ -58,7 +54,7 @@ class Aperture:
             [each._replace(grid=_middle(each.grid, *(2 * half + 1))) for each in row] for row in lights
         ]
         self._places = np.ravel_multi_index(tuple(offsets + half[:, None]), 2 * half + 1)
-        self._maps: dict[tuple[Term, bool], NDArray[np.float32]] = {}
+        self._maps: dict[Term, NDArray[np.float32]] = {}
 
     @staticmethod
     def _amplitude(light: Light) -> NDArray[np.float64]:
@@ -77,12 +73,10 @@ class Aperture:
             ]
         )
 
-    def maps(self, term: Term, by_sample: bool) -> NDArray[np.float32]:
-        """`by_sample` swaps the last two axes."""
-        if (term, by_sample) not in self._maps:
-            tables = [[self._lit(term.maps(light)) for light in row] for row in self.lights]
-            self._maps[term, by_sample] = np.array([[x.T if by_sample else x for x in row] for row in tables])
-        return self._maps[term, by_sample]
+    def maps(self, term: Term) -> NDArray[np.float32]:
+        if term not in self._maps:
+            self._maps[term] = np.array([[self._lit(term.maps(each)) for each in row] for row in self.lights])
+        return self._maps[term]
 
     def _lit(self, maps: NDArray[np.float64] | None) -> NDArray[np.float32]:
         assert maps is not None
@@ -90,121 +84,6 @@ class Aperture:
 
 
 aperture_of = lru_cache(maxsize=8)(Aperture)
-
-
-class PupilTables(NamedTuple):
-    """`zoom` is the column of the sampling, or None where no kernel needs more than the stated one.
-
-    `split` is 1 where each wavelength has two fields, for an incoherent term. Each field is a *colour*.
-    """
-
-    amplitude: Array
-    diversity: Array
-    zoom: int | None
-    split: int
-    terms: tuple[Inlined, ...]
-
-
-class Fields(NamedTuple):
-    """(slot, image, colour, lit sample): the field, and the slope of its log along the sampling."""
-
-    values: Array
-    dilation: Array
-
-
-@formula
-def tables_around(tables: PupilTables, x: Array) -> tuple[int, int, float]:
-    """The samplings below and above the fitted one, and the upper one's share."""
-    if tables.zoom is None:
-        return 0, 0, 0.0
-    last = tables.amplitude.shape[0] - 1
-    place = min(max(x[tables.zoom] / sampling.STEP + last // 2, 0.0), max(last - _INSIDE, 0.0))
-    return int(place), min(int(place) + 1, last), min(max(place - int(place), _INSIDE), 1.0 - _INSIDE)
-
-
-@formula
-def line_of(tables: PupilTables, colour: int) -> tuple[int, float]:
-    """A colour's wavelength in the tables, and its `Sample.side`."""
-    return colour >> tables.split, m.real(tables.split * (2 * (colour & 1) - 1))
-
-
-@formula
-def table_at(term: Inlined, zoom: int, line: int) -> Array:
-    """(map, lit sample). A CPU keeps each sample's values together, so that it sums them in vectors."""
-    if term.table is None:
-        return None
-    table = term.table[zoom, line]
-    return table if m.on_gpu() else m.strided(table, table.shape[::-1], (1, table.shape[1]))
-
-
-@formula
-def _log_field(
-    tables: PupilTables, x: Array, status: Array, place: tuple[int, int, int, int], by_channel: bool
-) -> complex:
-    """The sum of the terms that differ between channels, or of those that do not."""
-    zoom, colour, channel, n = place
-    line, side = line_of(tables, colour)
-    known = tables.diversity[zoom, line, channel, n]
-    total: complex = m.cplx(0.0, known if by_channel else 0.0)
-    for term in tables.terms:
-        # An incoherent term has no slope unless its two fields differ, so it acts before it is freed.
-        if term.by_channel == by_channel and (
-            tables.split > 0 if term.incoherent else acts(term, status, channel)
-        ):
-            own = own_of(term, x, channel, table_at(term, zoom, line))
-            total += term.forward(own, Sample(n, known, 0j, side))
-    return total
-
-
-@map_kernel
-def _make_fields(
-    slot: int,
-    frame: int,
-    colour: int,
-    n: int,
-    active: Array,
-    unknowns: Unknowns,
-    gain: Array,
-    tables: PupilTables,
-    fields: Fields,
-) -> None:
-    problem, channels = active[slot], tables.diversity.shape[2]
-    if problem < 0:
-        return
-    x, status = unknowns.x[problem, frame], unknowns.status[problem]
-    lower, upper, share = tables_around(tables, x)
-    common = _log_field(tables, x, status, (lower, colour, 0, n), False)
-    line, light = line_of(tables, colour)[0], 0.5 if tables.split else 1.0
-    size = tables.amplitude[lower, line, n]
-    if tables.zoom is not None:
-        above, growth = (
-            _log_field(tables, x, status, (upper, colour, 0, n), False),
-            tables.amplitude[upper, line, n] - size,
-        )
-        size += share * growth
-    for k in range(channels):
-        image, total = (
-            frame * channels + k,
-            common + _log_field(tables, x, status, (lower, colour, k, n), True),
-        )
-        if tables.zoom is not None:
-            change = above + _log_field(tables, x, status, (upper, colour, k, n), True) - total
-            total += share * change
-            fields.dilation[slot, image, colour, n] = (change + growth / max(size, 1e-20)) * (
-                1.0 / sampling.STEP
-            )
-        fields.values[slot, image, colour, n] = pupil_field(
-            size * m.sqrt(light * gain[problem, image]) * m.exp(total.real), total.imag
-        )
-
-
-@formula
-def sample_at(
-    tables: PupilTables, fields: Fields, slot: int, image: int, zoom: int, colour: int, n: int
-) -> Sample:
-    line, side = line_of(tables, colour)
-    known = tables.diversity[zoom, line, image % tables.diversity.shape[2], n]
-    return Sample(n, known, 0j if tables.zoom is None else fields.dilation[slot, image, colour, n], side)
 
 
 @formula
@@ -245,7 +124,8 @@ class Pupils:
         without: tuple[str, ...] = (),
     ) -> None:
         fit, space = level.fit, level.fit.space
-        zoomed = [span.start for span in fit.layout.named("sampling") if level.includes(span) and view == 0]
+        zoom = next(n for n, span in enumerate(fit.layout.spans) if span.term.name == "sampling")
+        zoomed = level.includes(fit.layout.spans[zoom]) and view == 0
         self.aperture = aperture = aperture_of(
             fit.setup, view, grid, whole_band, sampling.STEPS if zoomed else 0
         )
@@ -260,7 +140,7 @@ class Pupils:
         self.tables = PupilTables(
             space.table(aperture.amplitude),
             space.costly_table((zooms, lines, self.channels, self.lit), lambda: aperture.diversity),
-            None if level.lean else zoomed[0] if zoomed else len(fit.layout),
+            None if level.lean else (fit.layout.spans[zoom].start if zoomed else len(fit.layout), zoom),
             split,
             tuple(level.inline(span, view, self._maps(span)) for span in spans),
         )
@@ -278,14 +158,16 @@ class Pupils:
         if not self.level.includes(span):
             return space.table(np.zeros((zooms, lines, 1, 1)))
         shape = (zooms, lines, max(len(span.parameters), 2), lit)
-        return space.costly_table(shape, lambda: self.aperture.maps(span.term, space.device.name == "cpu"))
+        return space.costly_table(shape, lambda: self.aperture.maps(span.term))
 
     def steps(self, active: Array, count: int) -> list[Step]:
         """Makes `fields` and `waves`."""
         fit, space = self.level.fit, self.level.fit.space
-        grid = (count, fit.setup.frames, self.colours, self.lit)
+        grid = (count, fit.setup.frames, self.colours * -(-self.lit // CHUNK))
         return [
-            space.bind(_make_fields, grid, active, fit.unknowns, self.gain, self.tables, self.fields),
+            space.bind(
+                make_fields, grid, active, fit.unknowns, self.gain, self.tables, self.fields, lanes=CHUNK
+            ),
             *space.chain(
                 (count, self.images, self.colours),
                 Apply(_scatter, (), (self.places, self.fields.values, self.waves)),

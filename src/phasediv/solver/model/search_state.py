@@ -39,8 +39,9 @@ ROUND_STEPS = 27
 KNOWN = 28  # steps of this descent that L-BFGS remembers
 GAIN = 29  # the fall in cost over the last descent
 AT_REST = 30  # 1 if that ended because its steps had become short
+DESCENDING = 31  # 1 between two reviews
 
-FIELDS = 31
+FIELDS = 32
 
 DONE = 3  # the value of LEVEL at the end
 FULL_BAND = 1000.0  # the value of BAND that passes everything

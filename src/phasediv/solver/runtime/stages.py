@@ -139,8 +139,8 @@ class Solver:
             self.verdict = Verdict(ErrorBars(self.optimiser.evidence, out), trail.misfits, out)
             self.descent = Descent(self.optimiser.newton, stages.search.trail, stages.fit.report[CORRECTED:])
 
-    def evaluate(self, count: int, curvature: bool) -> tuple[list[Step], list[Step]]:
-        parts = [model.evaluate(count, curvature) for model in self.models]
+    def evaluate(self, count: int, curvature: bool, pixels: bool = True) -> tuple[list[Step], list[Step]]:
+        parts = [model.evaluate(count, curvature, pixels) for model in self.models]
         gradient, matrix = ([step for part in side for step in part] for side in zip(*parts, strict=True))
         if curvature:
             coupled = self.models[0].coupled
@@ -161,7 +161,7 @@ class Solver:
         if phase is Phase.DESCENT:
             return [
                 *steps,
-                *self.evaluate(count, False)[0],
+                *self.evaluate(count, False, corrected)[0],
                 self.optimiser.judge(count),
                 *self.descent.steps(count),
             ]

@@ -98,7 +98,7 @@ class PooledModel:
 
         return [skip_search] if self.level.number == SEARCH else []
 
-    def evaluate(self, count: int, curvature: bool) -> tuple[list[Step], list[Step]]:
+    def evaluate(self, count: int, curvature: bool, pixels: bool) -> tuple[list[Step], list[Step]]:
         return [partial(self._evaluate, curvature)] if self._first else [], []
 
     def measure(self, count: int) -> list[Step]:

@@ -126,6 +126,7 @@ def _descend(
             steps + 1.0,
             0.0,
         )
+        state[at.DESCENDING] = 0.0 if ending else 1.0
         if ending:
             state[at.GAIN], state[at.ROUNDS] = (
                 state[at.REVIEWED_COST] - state[at.COST],

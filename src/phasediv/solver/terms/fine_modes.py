@@ -22,11 +22,8 @@ from phasediv.solver.terms.term import (
     Owner,
     Parameter,
     Scales,
-    Stage,
-    Term,
+    SumOfMaps,
     measured,
-    phase_of_map,
-    phase_of_maps,
 )
 
 FINE = "fine_modes"
@@ -48,11 +45,9 @@ def _prior() -> Floats:
     return np.asarray(every * first[0] / every[0])
 
 
-class FineModes(Term):
+class FineModes(SumOfMaps):
     name = FINE
     unit = "rad RMS"
-    stage = Stage.PUPIL
-    forward, derivative = staticmethod(phase_of_maps), staticmethod(phase_of_map)
     by_frame, lasting = True, False
 
     def level_in(self, setup: Setup) -> int:

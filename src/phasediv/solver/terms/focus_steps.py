@@ -11,20 +11,15 @@ from phasediv.solver.terms.term import (
     Owner,
     Parameter,
     Scales,
-    Stage,
-    Term,
+    SumOfMaps,
     channels_of,
     measured,
-    phase_of_map,
-    phase_of_maps,
 )
 
 
-class FocusSteps(Term):
+class FocusSteps(SumOfMaps):
     name = "focus_steps"
     unit = "rad RMS of defocus"
-    stage = Stage.PUPIL
-    forward, derivative = staticmethod(phase_of_maps), staticmethod(phase_of_map)
     by_channel, lasting = True, False
 
     def owners(self, setup: Setup) -> list[Owner]:

@@ -12,6 +12,7 @@ from phasediv.device import maths as m
 from phasediv.optics.zernike import zernike_values
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms.term import (
+    AMPLITUDE,
     DETAIL,
     INSTRUMENT,
     Floats,
@@ -20,11 +21,9 @@ from phasediv.solver.terms.term import (
     Parameter,
     Sample,
     Scales,
-    Stage,
-    Term,
+    SumOfMaps,
     measured,
     significant,
-    weighted_maps,
 )
 
 _NOLL = {INSTRUMENT: range(2, 7), DETAIL: range(7, 16)}
@@ -37,23 +36,16 @@ def amplitude_of(values: Floats, x: Floats, y: Floats) -> Floats:
 
 
 @formula
-def _forward(own: Own, at: Sample) -> complex:
-    amplitude: complex = m.cplx(weighted_maps(own, at), 0.0)
-    return amplitude
-
-
-@formula
 def _derivative(own: Own, j: int, at: Sample) -> complex:
     amplitude: complex = m.cplx(own.table[j, at.n], 0.0)
     return amplitude
 
 
-class Illumination(Term):
+class Illumination(SumOfMaps):
     name = "illumination"
     unit = "RMS of log amplitude"
-    stage = Stage.PUPIL
     largest = 2.0
-    forward, derivative = staticmethod(_forward), staticmethod(_derivative)
+    summed, derivative = AMPLITUDE, staticmethod(_derivative)
 
     def parameters(self, setup: Setup) -> list[Parameter]:
         return [Parameter(f"Noll {j}", _SPREADS[self.level]) for j in _NOLL[self.level]]

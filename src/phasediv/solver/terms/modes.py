@@ -7,7 +7,7 @@ from phasediv.optics import Basis, KarhunenLoeve
 from phasediv.optics.zernike import index_to_nm
 from phasediv.solver import tuned
 from phasediv.solver.setup import Setup
-from phasediv.solver.terms.term import Floats, Light, Parameter, Stage, Term, phase_of_map, phase_of_maps
+from phasediv.solver.terms.term import Floats, Light, Parameter, SumOfMaps
 
 LAST_FIXED_ORDER = 5  # the prior of higher ones is learned
 _FLATTENING = 0.7  # figure errors fall more slowly with order than turbulence does
@@ -19,10 +19,8 @@ def prior_of(basis: Basis) -> Floats:
     return np.asarray(tuned.PRIOR_RMS * shape / np.linalg.norm(shape))
 
 
-class Modes(Term):
+class Modes(SumOfMaps):
     name = "modes"
-    stage = Stage.PUPIL
-    forward, derivative = staticmethod(phase_of_maps), staticmethod(phase_of_map)
     by_frame, reported = True, False
 
     def parameters(self, setup: Setup) -> list[Parameter]:

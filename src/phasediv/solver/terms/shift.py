@@ -15,11 +15,9 @@ from phasediv.solver.terms.term import (
     Own,
     Owner,
     Parameter,
-    Stage,
+    SumOfMaps,
     Term,
     channels_of,
-    phase_of_map,
-    phase_of_maps,
 )
 
 
@@ -56,9 +54,7 @@ def _phase_ramp(own: Own, j: int, at: Frequency) -> complex:
     return ramp
 
 
-class _Shift(Term):
-    stage = Stage.PUPIL
-    forward, derivative = staticmethod(phase_of_maps), staticmethod(phase_of_map)
+class _Shift(SumOfMaps):
     response = staticmethod(_phase_ramp)
 
     def parameters(self, setup: Setup) -> list[Parameter]:

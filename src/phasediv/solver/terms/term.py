@@ -32,6 +32,7 @@ EVERY = -1  # view or channel
 SEARCH, INSTRUMENT, DETAIL = 0, 1, 2
 # How a parameter's effect varies across the field: not at all, or in proportion to a coordinate.
 UNIFORM, DETAIL_DOWN, DETAIL_ACROSS, LIGHT_DOWN, LIGHT_ACROSS = 0, 1, 2, 3, 4
+AMPLITUDE, PHASE = 0, 1  # the two parts of the field's logarithm
 MOST_TESTED = 32  # parameters of a term that is freed as a whole
 _MOST_CAMERAS = {"extended": 8, "point": 4}  # more channels than this are one camera that steps through focus
 
@@ -126,26 +127,6 @@ def value(own: Own, j: int) -> float:
     return float(own.x[own.first + j])
 
 
-@formula
-def weighted_maps(own: Own, at: Sample) -> float:
-    total = 0.0
-    for j in range(own.count):
-        total += value(own, j) * own.table[j, at.n]
-    return total
-
-
-@formula
-def phase_of_maps(own: Own, at: Sample) -> complex:
-    phase: complex = m.cplx(0.0, weighted_maps(own, at))
-    return phase
-
-
-@formula
-def phase_of_map(own: Own, j: int, at: Sample) -> complex:
-    phase: complex = m.cplx(0.0, own.table[j, at.n])
-    return phase
-
-
 class Term:
     """One physical effect.
 
@@ -166,6 +147,8 @@ class Term:
         In the pupil stage, with one parameter: each image is the mean of two, whose fields differ by
         `Sample.side`. Where that is 0, `derivative` gives the mean field's for j = 0, and for j = 1 the
         factor that makes the field of the light which leaves it.
+    summed
+        Of a `SumOfMaps`: the part of the field's logarithm that it makes.
     positive
         A value below zero has no meaning.
     late
@@ -179,7 +162,7 @@ class Term:
     name: ClassVar[str]
     unit: ClassVar[str] = ""
     stage: ClassVar[Stage]
-    forward: ClassVar[Formula]
+    forward: ClassVar[Any] = None
     derivative: ClassVar[Formula]
     response: ClassVar[Formula | None] = None
     scenes: ClassVar[tuple[str, ...]] = ("extended", "point")
@@ -187,6 +170,7 @@ class Term:
     by_frame: ClassVar[bool] = False
     by_channel: ClassVar[bool] = False
     incoherent: ClassVar[bool] = False
+    summed: ClassVar[int | None] = None
     positive: ClassVar[bool] = False
     late: ClassVar[bool] = False
     largest: ClassVar[float] = math.inf
@@ -233,6 +217,19 @@ class Term:
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
         """What was found in one problem, from values in `unit`; "" if that comes to nothing."""
         raise NotImplementedError
+
+
+@formula
+def _map_in_phase(own: Own, j: int, at: Sample) -> complex:
+    phase: complex = m.cplx(0.0, own.table[j, at.n])
+    return phase
+
+
+class SumOfMaps(Term):
+    """A term that is its `maps`, weighted by its parameters. Kernels add those up themselves."""
+
+    stage, summed = Stage.PUPIL, PHASE
+    derivative = staticmethod(_map_in_phase)
 
 
 class SquaredSize(Term):

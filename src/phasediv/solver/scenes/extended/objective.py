@@ -17,13 +17,12 @@ from phasediv.solver.model import search_state as at
 from phasediv.solver.model.corrections import Corrections
 from phasediv.solver.model.filters import Spectrum
 from phasediv.solver.model.fit import DATA_COST, RESIDUAL_POWER, Evaluation, Level
-from phasediv.solver.model.formulas import low_pass, mirror, regrid, repeats, signed, strip_rows
+from phasediv.solver.model.formulas import low_pass, repeats, signed, strip_rows
 from phasediv.solver.model.propagation import Propagation
 from phasediv.solver.model.workspace import compiled_in
 from phasediv.solver.prepare.spectra import Spectra
 from phasediv.solver.prepare.weights import Weights
-
-Place = tuple[int, int, int, int]  # the row and column of a frequency, then those of its opposite
+from phasediv.solver.scenes.extended.runs import Run, both, clear, room, run_at, runs_table, set_both
 
 TINY = 1e-6  # keeps the scene finite where every transfer function vanishes
 
@@ -39,31 +38,18 @@ def pair_terms(
 
 
 @formula
-def _weight(
-    weights: Array, band: float, y: int, x: int, rows: int, columns: int, steps: tuple[float, float]
-) -> tuple[float, int]:
-    """The weight of a frequency of the working grid, and its column in the images' spectra."""
-    down, across = y * steps[0], signed(x, columns) * steps[1]
-    weight, column = low_pass(down * down + across * across, band), regrid(x, columns, weights.shape[1])
-    if weight > 0.0 and column >= 0 and y < weights.shape[0] and 2 * y < rows:
-        return weight * weights[y, column], column
-    return 0.0, column
-
-
-@formula
-def _best_fit(values: Array, at_values: Place, transfer: Array, place: Place, pairs: int) -> complex:
-    """The scene whose images come closest to some packed values, at one frequency."""
-    t1, t2 = m.cplx(0.0, 0.0), TINY
+def _best_fits(values: Run, transfer: Run, pairs: int) -> Array:
+    """The scene whose images come closest to some packed values, at each frequency of a run."""
+    t1, t2 = room(0j), room(0.0)
+    for i in range(values.count):
+        t1[i], t2[i] = 0j, TINY
     for pair in range(pairs):
-        cross, power = pair_terms(*_both(values, pair, at_values), *_both(transfer, pair, place))
-        t1, t2 = t1 + cross, t2 + power
-    scene: complex = t1 * (1.0 / t2)
-    return scene
-
-
-@formula
-def _both(planes: Array, pair: int, place: Place) -> tuple[complex, complex]:
-    return planes[pair, place[0], place[1]], planes[pair, place[2], place[3]]
+        for i in range(values.count):
+            cross, power = pair_terms(*both(values, pair, i), *both(transfer, pair, i))
+            t1[i], t2[i] = t1[i] + cross, t2[i] + power
+    for i in range(values.count):
+        t1[i] = t1[i] * (1.0 / t2[i])
+    return t1
 
 
 class _Weighting(NamedTuple):
@@ -88,7 +74,8 @@ def _at_frequencies(
     slot: int,
     _: int,
     y: int,
-    x: int,
+    number: int,
+    runs: Array,
     active: Array,
     data: _Weighting,
     pairs: int,
@@ -101,62 +88,68 @@ def _at_frequencies(
     Given `power` it goes backward: it notes the power of the slopes along them, and turns those into slopes
     along the transfer functions. It takes all pairs at once; the second axis is for a lone pair's chain.
     """
-    problem, transfer, residual = active[slot], transfers[slot], residuals[slot]
-    rows, columns = residual.shape[1:]
+    problem, (rows, columns), (x, column, count) = active[slot], residuals.shape[2:], run_at(runs, number)
     if problem < 0 or repeats(y, x, rows, columns):
         return
-    v, u, spectra = mirror(y, rows), mirror(x, columns), data.spectra[problem]
-    weight, column = _weight(
-        data.weights[problem], data.state[problem, at.BAND], y, x, rows, columns, data.steps
-    )
-    if weight == 0.0:
-        for pair in range(pairs):
-            residual[pair, y, x], residual[pair, v, u] = m.cplx(0.0, 0.0), m.cplx(0.0, 0.0)
+    transfer, residual = Run(transfers[slot], y, x, count), Run(residuals[slot], y, x, count)
+    band, down, weights, counted = data.state[problem, at.BAND], y * data.steps[0], room(0.0), 0.0
+    for i in range(count if column >= 0 and y < data.weights.shape[1] and 2 * y < rows else 0):
+        across = (signed(x, columns) + i) * data.steps[1]
+        weights[i] = low_pass(down * down + across * across, band) * data.weights[problem, y, column + i]
+        counted += weights[i]
+    if counted == 0.0:
+        clear(residual, pairs)
         return
-    place, in_images = (
-        (y, x, v, u),
-        (y, column, mirror(y, spectra.shape[1]), mirror(column, spectra.shape[2])),
-    )
-    scene, total = _best_fit(spectra, in_images, transfer, place, pairs), 0.0
-    along = m.cplx(0.0, 0.0) if power is None else _best_fit(residual, place, transfer, place, pairs)
+    images = Run(data.spectra[problem], y, column, count)
+    scenes, totals = _best_fits(images, transfer, pairs), room(0.0)
+    alongs = None if power is None else _best_fits(residual, transfer, pairs)
     for pair in range(pairs):
-        seen, passed = _both(spectra, pair, in_images), _both(transfer, pair, place)
-        if power is None:
-            here, there = seen[0] - passed[0] * scene, seen[1] - passed[1] * m.conj(scene)
-        else:
-            # The residual is a projection that itself turns with the transfer functions: hence two terms.
-            slope, turning = _both(residual, pair, place), 2.0 * (along * m.conj(scene)).real
-            here = passed[0] * turning - slope[0] * m.conj(scene) - seen[0] * m.conj(along)
-            there = passed[1] * turning - slope[1] * scene - seen[1] * along
-            total += 0.5 * (m.abs2(slope[0]) + m.abs2(slope[1]))
-        residual[pair, y, x], residual[pair, v, u] = here * weight, there * weight
-    if power is not None and data.state[problem, at.BAND] >= at.FULL_BAND:
-        (here, there), (powers, slopes) = _both(residual, 0, place), (power[0][problem], power[1][problem])
-        slopes[y, column], slopes[in_images[2], in_images[3]] = here, there
-        powers[y, column], powers[in_images[2], in_images[3]] = (
-            m.cplx(total, m.abs2(here)),
-            m.cplx(total, m.abs2(there)),
-        )
+        for i in range(count):
+            seen, passed, scene = both(images, pair, i), both(transfer, pair, i), scenes[i]
+            if alongs is None:
+                here, there = seen[0] - passed[0] * scene, seen[1] - passed[1] * m.conj(scene)
+            else:
+                # The residual is a projection that itself turns with the transfer functions: hence two terms.
+                slope, along = both(residual, pair, i), alongs[i]
+                turning = 2.0 * (along * m.conj(scene)).real
+                here = passed[0] * turning - slope[0] * m.conj(scene) - seen[0] * m.conj(along)
+                there = passed[1] * turning - slope[1] * scene - seen[1] * along
+                totals[i] = (totals[i] if pair else 0.0) + 0.5 * (m.abs2(slope[0]) + m.abs2(slope[1]))
+            set_both(residual, pair, i, here * weights[i], there * weights[i])
+    if power is not None and band >= at.FULL_BAND:
+        for i in range(count):
+            (here, there), total = both(residual, 0, i), totals[i] if weights[i] > 0.0 else 0.0
+            powers = m.cplx(total, m.abs2(here)), m.cplx(total, m.abs2(there))
+            set_both(Run(power[0], y, column, count), problem, i, *powers)
+            set_both(Run(power[1], y, column, count), problem, i, here, there)
 
 
 @map_kernel
 def _along_images(
-    slot: int, y: int, x: int, active: Array, data: _Weighting, planes: _Planes, slopes: Array
+    slot: int, y: int, number: int, runs: Array, active: Array, weights: Array, planes: _Planes, slopes: Array
 ) -> None:
     """Turns slopes along the weighted residuals into slopes along the images' spectra."""
-    problem, transfer, residual = active[slot], planes.transfer[slot], planes.residual[slot]
-    rows, columns = transfer.shape[1:]
+    problem, (x, column, count) = active[slot], run_at(runs, number)
     if problem < 0 or repeats(y, x, *slopes.shape[2:]):
         return
-    v, u, weight = mirror(y, slopes.shape[2]), mirror(x, slopes.shape[3]), data.weights[problem, y, x]
-    column = max(regrid(x, slopes.shape[3], columns), 0) if weight > 0.0 else 0
-    row = y if weight > 0.0 else 0
-    place = (row, column, mirror(row, rows), mirror(column, columns))
-    along = _best_fit(residual, place, transfer, place, planes.pairs)
+    out = Run(slopes[slot], y, x, count)
+    if column < 0 or 2 * y >= planes.residual.shape[2]:
+        clear(out, planes.pairs)
+        return
+    transfer, residual = (
+        Run(planes.transfer[slot], y, column, count),
+        Run(planes.residual[slot], y, column, count),
+    )
+    alongs = _best_fits(residual, transfer, planes.pairs)
     for pair in range(planes.pairs):
-        slope, passed = _both(residual, pair, place), _both(transfer, pair, place)
-        slopes[slot, pair, y, x] = (slope[0] - passed[0] * along) * weight
-        slopes[slot, pair, v, u] = (slope[1] - passed[1] * m.conj(along)) * weight
+        for i in range(count):
+            slope, passed, weight = (
+                both(residual, pair, i),
+                both(transfer, pair, i),
+                weights[problem, y, x + i],
+            )
+            here, there = slope[0] - passed[0] * alongs[i], slope[1] - passed[1] * m.conj(alongs[i])
+            set_both(out, pair, i, here * weight, there * weight)
 
 
 @team_kernel
@@ -197,6 +190,8 @@ class Scratch:
         transfer, residual = (space.planes(pairs, *geometry.working) for _ in range(2))
         self.working = _Planes(transfer, residual, compiled_in(pairs))
         self.padded = space.planes(pairs, *geometry.padded)
+        self.working_runs = runs_table(space, geometry.working[1], geometry.padded[1])
+        self.padded_runs = runs_table(space, geometry.padded[1], geometry.working[1])
 
 
 class Objective:
@@ -208,21 +203,21 @@ class Objective:
         self.propagation = Propagation(level, spectra.index, grid, spectra.noise.gain, transfer, steps)
         self.corrections = Corrections(level, spectra.index, geometry.padded, spectra.images)
 
-    def steps(self, count: int, further: tuple[list[Step], list[Step]]) -> list[Step]:
+    def steps(self, count: int, further: tuple[list[Step], list[Step]], pixels: bool) -> list[Step]:
         """`further` steps work on the unfiltered transfer functions, and on the slopes along those."""
         weights, propagation, planes = self.weights, self.propagation, self.scratch.working
         spectra, fit, found = weights.spectra, self.level.fit, self.level.evaluation
         space, geometry = fit.space, spectra.window.geometry
         (rows, columns), residual, active = geometry.working, planes.residual, found.active
-        on_chip, pairs = space.on_chip(rows, columns), residual.shape[1]
+        on_chip, pairs, runs = space.on_chip(rows, columns), residual.shape[1], self.scratch.working_runs
         data = _Weighting(
             spectra.plain, weights.weighed.weights, fit.unknowns.state, geometry.frequency_steps
         )
         there, back = (
             Apply(
                 _at_frequencies,
-                (rows // 2 + 1, columns),
-                (active, data, planes.pairs, planes.transfer, residual, power),
+                (rows // 2 + 1, runs.shape[1]),
+                (runs, active, data, planes.pairs, planes.transfer, residual, power),
             )
             for power in (None, weights.weighed[3:])
         )
@@ -232,7 +227,7 @@ class Objective:
         windowing = (Transform(residual, inverse=True), window, Transform(residual))
         steps, corrections = (
             propagation.forward(active, count, further[0]),
-            self._along_corrections(count, data),
+            self._along_corrections(count, data) if pixels else [],
         )
         if on_chip and pairs == 1 and not (corrections or propagation.filters.terms or further[1]):
             return steps + propagation.backward(residual, count, making=(there, *windowing, back))
@@ -246,16 +241,13 @@ class Objective:
         ]
 
     def _along_corrections(self, count: int, data: _Weighting) -> list[Step]:
-        space, slopes, (rows, columns) = (
-            self.level.fit.space,
-            self.scratch.padded,
-            self.scratch.padded.shape[2:],
-        )
+        space, slopes, runs = self.level.fit.space, self.scratch.padded, self.scratch.padded_runs
         if not self.corrections.slopes.wanted:
             return []
-        given = (self.level.evaluation.active, data, self.scratch.working)
+        (rows, columns), active = slopes.shape[2:], self.level.evaluation.active
+        given = (runs, active, data.weights, self.scratch.working)
         return [
-            space.bind(_along_images, (count, rows // 2 + 1, columns), *given, slopes),
+            space.bind(_along_images, (count, rows // 2 + 1, runs.shape[1]), *given, slopes),
             space.transform(slopes, count, inverse=True),
             *self.corrections.gradient(count, slopes, (rows * columns) ** -0.5),
         ]

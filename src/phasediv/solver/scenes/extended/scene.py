@@ -96,8 +96,8 @@ class ExtendedModel:
         everyone = (self.level.fit.everyone, self.level.space.capacity)
         return self.curvature.gather_signal(*everyone) + self.correct(*everyone)
 
-    def evaluate(self, count: int, curvature: bool) -> tuple[list[Step], list[Step]]:
-        gradient = self.objective.steps(count, self.occam.charge(count) if self.occam else ([], []))
+    def evaluate(self, count: int, curvature: bool, pixels: bool) -> tuple[list[Step], list[Step]]:
+        gradient = self.objective.steps(count, self.occam.charge(count) if self.occam else ([], []), pixels)
         return gradient, self.curvature.steps(count) if curvature else []
 
     def after_inversion(self, count: int) -> list[Step]:

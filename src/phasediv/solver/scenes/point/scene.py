@@ -132,7 +132,7 @@ class PointModel:
     def begin(self) -> list[Step]:
         return []
 
-    def evaluate(self, count: int, curvature: bool) -> tuple[list[Step], list[Step]]:
+    def evaluate(self, count: int, curvature: bool, pixels: bool) -> tuple[list[Step], list[Step]]:
         return self.objective.steps(count), self.curvature.steps(count) if curvature else []
 
     def measure(self, count: int) -> list[Step]:
