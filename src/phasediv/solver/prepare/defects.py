@@ -4,6 +4,8 @@ No optics can make a feature one pixel wide, so a pixel or a line that stands fa
 is a fault. A star is not: its neighbours differ among themselves nearly as much as it does from them.
 """
 
+import math
+
 from phasediv.device import Array, formula
 from phasediv.device import maths as m
 
@@ -15,6 +17,11 @@ _SPIKE = 6.0  # standard deviations
 def sharpness_of(sampling: float) -> float:
     """An Airy core stands 1.8 spans above its neighbours at two pixels per λ/D, and 9 at one."""
     return float(max(1.5, 3.0 * (2 / sampling) ** 2.2))
+
+
+def peaking_of(sampling: float) -> float:
+    """An Airy core, nearly exp(−π² r² / 4), over the mean of its eight neighbours."""
+    return math.exp(1.5 * (math.pi / 2 / sampling) ** 2)
 
 
 @formula
@@ -67,6 +74,22 @@ def is_defect(image: Array, y: int, x: int, noise: float, sharpness: float) -> b
         if tried and _stands_out(image, y, x, 1 + shape // 2, 1 + shape % 2, noise, sharpness):
             return True
     return False
+
+
+@formula
+def at_ceiling(image: Array, y: int, x: int, noise: float, peaking: float) -> float:
+    """What stands for a saturated pixel, by the most light that its neighbours allow it.
+
+    Where that is within the noise of its value, it has lost nothing that counts. Far more makes it infinite,
+    and far less a fault, NaN.
+    """
+    total, value = 0.0, image[y, x]
+    for down in range(-1, 2):
+        for across in range(-1, 2):
+            other = _reflected(image, y + down, x + across)
+            total += other if abs(other) < HUGE else value
+    lost = peaking * (total - value) / 8.0 - value
+    return float(m.inf if lost > _SPIKE * noise else m.nan if lost < -_SPIKE * noise else value)
 
 
 @formula

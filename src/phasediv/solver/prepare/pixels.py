@@ -1,7 +1,8 @@
 """Which pixels can be believed.
 
 A pixel is left out if it is masked, not finite, saturated or a fault of the detector. In `Pixels.clean`
-it is then NaN, which its neighbours can stand in for, or if saturated infinite, which they cannot.
+it is then NaN, which its neighbours can stand in for, or if saturated infinite, which they cannot. In a faint image
+it is the noise that reaches the ceiling; such a pixel is kept, since a hole would take the star with it.
 """
 
 import numpy as np
@@ -11,7 +12,7 @@ from phasediv.device import maths as m
 from phasediv.optics.grid import disc_quadrature
 from phasediv.solver.model.formulas import deviation_of, log_size, strip_rows
 from phasediv.solver.model.workspace import Workspace, strips_of
-from phasediv.solver.prepare.defects import HUGE, is_clipped, is_defect, sharpness_of
+from phasediv.solver.prepare.defects import HUGE, at_ceiling, is_clipped, is_defect, peaking_of, sharpness_of
 from phasediv.solver.result import Doubt
 from phasediv.solver.setup import View
 
@@ -99,6 +100,7 @@ def _clean(
     raw: Array,
     saturation: float,
     sharpness: float,
+    peaking: float,
     survey: Array,
     clean: Array,
 ) -> None:
@@ -115,8 +117,8 @@ def _clean(
         elif is_defect(pixels, y, x, noise, sharpness):
             value = m.nan
         elif value >= ceiling:
-            value = m.inf
-        else:
+            value = at_ceiling(pixels, y, x, noise, peaking)
+        if abs(value) < HUGE:
             good += 1.0
             total += value
         clean[problem, image, y, x] = value
@@ -273,7 +275,7 @@ class Pixels:
 
     def steps(self) -> list[Step]:
         view, bind, count = self.view, self.space.bind, self.space.capacity
-        limits = (min(view.saturation, HUGE), sharpness_of(view.optics.sampling))
+        limits = (min(view.saturation, HUGE), sharpness_of(view.optics.sampling), peaking_of(view.optics.sampling))
         steps = [
             *([bind(_apply_mask, self.raw.shape, self.mask, self.raw)] if view.masked else []),
             bind(_survey, self.survey.shape[:3], self.raw, self.survey, lanes=128),
