@@ -63,10 +63,12 @@ def test_conjugate_gradients_solve_a_bursts_equations(on, frames, side, used):
     level = SimpleNamespace(space=Workspace(on, 1), evaluation=found, fit=SimpleNamespace(unknowns=unknowns))
     inverses = Inverses(filled(frames + 1, side), filled(*blocks), None, None)
     vectors = Vectors(*(filled(frames, side) for _ in range(5)), filled(side))
-    coupling = Coupling(SimpleNamespace(level=level, inverses=inverses, vectors=vectors), 600)
+    coupling = Coupling(SimpleNamespace(level=level, inverses=inverses, vectors=vectors))
+    links = coupling.join(None, None, 600)
+    coupling.close()
     rows, shares, gradient = normal(frames, side, 600) / 200, normal(frames, 600), normal(frames, side)
     rows[..., used:] = np.nan
-    for target, values in zip(coupling.links, (rows, shares, used), strict=True):
+    for target, values in zip(links[:3], (rows, shares, used), strict=True):
         on.copy_into(target, values)
     on.copy_into(inverses.penalty, 1.0)
     on.copy_into(inverses.inverse[0, :frames], np.linalg.inv(1 + np.eye(side)))

@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 
 from phasediv.device import resolve_device, to_host
 from phasediv.pipeline.mosaic import Canvas
-from phasediv.pipeline.tiling import Tiling
+from phasediv.pipeline.tiling import Footprints, Tiling
 from phasediv.pipeline.tracking import track
 
 
@@ -29,8 +29,11 @@ def test_cutting_and_blending_gives_the_field_back(device):
     chosen = resolve_device(device)
     field = np.random.default_rng(0).normal(size=(1, 2, 131, 203)).astype(np.float32)
     tiling = Tiling.of((131, 203), (48, 64), 0.6)
-    canvas, everyone = Canvas(chosen, chosen.asarray(field), None, tiling, 2.0, True), np.arange(len(tiling))
-    canvas.keep(canvas.cut(everyone, first_only=True)[:, 0, 0], everyone)
+    canvas, everyone = (
+        Canvas(chosen, chosen.asarray(field), None, Footprints(tiling, tiling.field, np.eye(2)), 2.0, True),
+        np.arange(len(tiling)),
+    )
+    canvas.keep(canvas.cut(everyone)[:, 0, 0], everyone)
     canvas.keep_residuals(canvas.cut(everyone), everyone)
     np.testing.assert_allclose(to_host(canvas.mosaic()), field[0, 0], atol=1e-5)
     np.testing.assert_array_equal(to_host(canvas.residuals), field)

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 from support import imaging
+from support.fields import displacement, image_error, true_image
 from support.imaging import ONE_WAVE_PV as WAVE
 from support.imaging import Instrument
 from support.trials import (
@@ -13,6 +14,7 @@ from support.trials import (
     assert_honest,
     assert_recovered,
     distance,
+    draw_scene,
     error_bar,
     mahalanobis,
     observe,
@@ -70,9 +72,33 @@ def test_jitter_and_changing_transparency(device, aligned):
     images = observe(truth, size=96, shift=shift, gain=gain, reach=40)
     result = solve_burst(images, Optics(), DEFOCUS, aligned=aligned, device=device)
     assert_recovered(result, truth, 0.1)
-    np.testing.assert_allclose(result.shift, shift - shift[0, 0], atol=0.15)
+    np.testing.assert_allclose(result.shift, shift - shift[:, 0].mean(axis=0), atol=0.15)
     np.testing.assert_allclose(result.gain, gain[0], atol=0.02)
     assert result.image.mean() == pytest.approx(images[0, 0].mean(), rel=0.01)
+
+
+@pytest.mark.parametrize("frames", [2, 6])
+def test_the_image_lies_at_the_mean_position_out_to_its_edges(device, frames):
+    truth, scene = imaging.draw_wavefront(21, 0.5, 1, frames), draw_scene("leaves", 80)
+    jitter = np.random.default_rng(0).uniform(-2, 2, (frames, 1, 2))
+    jitter[0] = (6.3, -5.6)
+    jitter -= jitter.mean(axis=0)
+    images = observe(truth, size=80, shift=jitter, scene=scene)
+    restored = solve_burst(images, Optics(), DEFOCUS, device=device).image
+    wanted = true_image(scene)
+    assert abs(displacement(restored[INNER], wanted[INNER])).max() < 0.04
+    for edge in (np.s_[:3], np.s_[-3:], np.s_[:, :3], np.s_[:, -3:]):
+        assert image_error(restored[edge], wanted[edge]) < 0.45
+    known = restore(images, Optics(), DEFOCUS, truth, burst=True, device=device)
+    assert abs(displacement(known[INNER], wanted[INNER])).max() < 0.04
+
+
+def test_a_lost_frame_has_no_say_in_the_mean_position(device):
+    jitter = np.array([(0, 0), (3.2, -1), (-1, 2.6), (1.4, 3.5)])[:, None]
+    images = observe(imaging.draw_wavefront(21, 0.5, 1, 4), size=80, shift=jitter)
+    images[0] = 0
+    result = solve_burst(images, Optics(), DEFOCUS, device=device)
+    np.testing.assert_allclose(result.shift[1:, :1], jitter[1:] - jitter[1:].mean(axis=0), atol=0.15)
 
 
 def test_without_diversity_the_scene_is_restored_but_no_sign_is_claimed(device):

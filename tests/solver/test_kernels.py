@@ -50,6 +50,19 @@ def problems():
 
     further = observe(FRAMES * 500 / 650, [0.0], Instrument(2.6, across=64), size=(70, 64), seed=1)
     burst = Camera(observe(FRAMES, shift=[[(0, 0)], [(2, 1)], [(-1, 3)]]), GREEN, DEFOCUS)
+    # The second is on its side, with columns for rows.
+    turned = observe(
+        FRAMES[:0:-1] * 500 / 650,
+        [0.0, 1.5],
+        Instrument(3.0, across=64),
+        size=72,
+        shift=[[(-1.2, 3.5)], [(2.3, 1.2)]],
+    )
+    lying = {"frames": [2, 1], "rotation": "-90 deg", "mirrored": True}
+    states = [
+        Camera(observe(FRAMES[:1], [0.0], seed=2), GREEN, frames=[0]),
+        Camera(turned.mT, Optics(3.0, wavelength="650 nm"), [0.0, 1.5], **lying),
+    ]
     oblong = observe(TRUTH, THREE, size=(67, 81), shift=[(0, 0), (3.3, -4), (-2, 5)])
     return {
         "pair": ([Camera(observe(TRUTH), Optics(), DEFOCUS)], {"aligned": True}),
@@ -59,6 +72,7 @@ def problems():
         "band": ([Camera(observe(TRUTH), Optics(wavelength="500 nm", band="60 nm"), DEFOCUS)], {}),
         "burst": ([burst], {}),
         "cameras": ([burst, Camera(further, RED)], {}),
+        "states": ([burst, *states], {}),
         "point": (
             [Camera(star(TRUTH, size=(45, 52), shift=(9.3, -12), photons=1e5), Optics(), PLANES)],
             {"scene": "point", "fit_amplitude": True, "fit_defocus_scale": True, "source_diameter": 0.5},
@@ -78,7 +92,8 @@ def problems():
     }
 
 
-NAMES = ["pair", "oblong", "coarse", "fine", "band", "burst", "cameras", "point", "stack", "coarse point"]
+NAMES = ["pair", "oblong", "coarse", "fine", "band", "burst", "cameras", "states"]
+NAMES += ["point", "stack", "coarse point"]
 FLAWED = ["flawed", "flawed burst", "flawed point", "spilling point"]
 # How far each term is put from its answer, in the solver's own units.
 OFFSETS = {
@@ -123,6 +138,8 @@ def run_everything():
     flawed = problems()["flawed"][0][0]
     restore(*flawed[:3], results["flawed"], device="cpu")
     solve(*flawed[:3], modes=11, instrument=results["flawed"], device="cpu")
+    burst, *states = problems()["states"][0]
+    solve_field(*burst[:3], cameras=states, burst=True, modes=11, patch=56, device="cpu")
     solve_field(*flawed[:3], modes=11, patch=48, shared=True, device="cpu")
     release_plans()
     return results

@@ -50,3 +50,10 @@ def true_image(scene, photons=1e4):
 def image_error(image, truth):
     """RMS difference over the true contrast, at the scales that the optics pass well."""
     return np.std(gaussian_filter(image - truth, 1.0)) / np.std(gaussian_filter(truth, 1.0))
+
+
+def displacement(image, truth):
+    """The (row, column) by which an image lies off the truth, if that is under a pixel."""
+    image, truth = (gaussian_filter(each / each.mean(), 1.5) for each in (image, truth))
+    slopes = np.reshape(np.gradient((image + truth) / 2), (2, -1))
+    return np.linalg.lstsq(slopes.T, (truth - image).ravel())[0]

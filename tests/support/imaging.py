@@ -67,6 +67,12 @@ def map_of(phase, size=64):
     return as_phase(phase)(*np.meshgrid(axis, axis))
 
 
+def turning(degrees, mirrored=False):
+    """What a flip of the columns, and then a turn from +x toward +y, does to a (row, column) step."""
+    steps = np.array([1j, -1 if mirrored else 1]) * np.exp(1j * np.radians(degrees))
+    return np.array([steps.imag, steps.real])
+
+
 def draw_wavefront(last=21, rms=0.6, seed=0, frames=None):
     """Noll 4 to `last`, falling with radial order; (frames, J) where `frames` is given."""
     orders = np.array([noll_orders(j)[0] for j in range(4, last + 1)])

@@ -12,7 +12,7 @@ from functools import cache, lru_cache, partial
 import numpy as np
 from scipy.fft import fft2, fftfreq, ifft2
 from scipy.special import i0, j1
-from support.imaging import zernike
+from support.imaging import turning, zernike
 
 from phasediv.device import to_host
 
@@ -37,7 +37,12 @@ class View:
     def __init__(self, layout, number, level, grid, gain):
         self.layout, self.number, self.level, self.grid = layout, number, level, grid
         self.setup, self.view = layout.setup, layout.setup.views[number]
-        self.gain = _read(gain).reshape(self.setup.frames, self.view.channels)
+        self.gain = _read(gain).reshape(-1, self.view.channels)
+        self.frames, self.remainders = (
+            self.view.frames or range(self.setup.frames),
+            np.zeros((len(self.gain), 2)),
+        )
+        self.turn = turning(np.degrees(self.view.orientation.rotation), self.view.orientation.mirrored)
 
     def unknowns(self, x, channel, name, count):
         """The first `count` values of a term in one image, with zeros for those that it lacks."""
@@ -48,17 +53,22 @@ class View:
 
     def images(self, x):
         """For each: its frame, its channel, and a function that gives its unknowns by name."""
-        return [(f, k, partial(self.unknowns, x[f], k)) for f, k in np.ndindex(self.gain.shape)]
+        return [(f, k, partial(self.unknowns, x[self.frames[f]], k)) for f, k in np.ndindex(self.gain.shape)]
 
-    def pupil(self, channel, of, colour, zoom):
+    def pupil(self, frame, channel, of, colour, zoom):
         """At `colour` times the wavelength and `zoom` the sampling.
 
         The aperture, the log of its field, and what a spread of focus adds to that or takes away.
         """
-        grid = replace(self.grid, sampling=self.grid.sampling * colour * zoom)
+        grid = replace(
+            self.grid, sampling=self.grid.sampling * colour * zoom, orientation=self.view.orientation
+        )
         noll = (*self.setup.basis.noll, *self.layout.fine_noll)
         wavefront = np.r_[of("modes", len(self.setup.basis)), of("fine_modes", len(self.layout.fine_noll))]
-        down, across = of("shift", 2) + of("pointing", 2)  # λ/D
+        shift = of("shift", 2) + of("pointing", 2)  # λ/D
+        if self.view.frames:  # then those of the first camera
+            shift = self.turn @ shift * self.setup.phase_ratio(self.view)
+        down, across = shift + self.remainders[frame] / self.view.optics.sampling
         phase = (
             _polynomial(grid, noll, wavefront) * self.setup.phase_ratio(self.view)
             + _diversity(grid, self.view.diversity)[channel] * (1 + of("diversity", 1))
@@ -78,7 +88,7 @@ class View:
         """With its axis at the origin. Pupils are interpolated between samplings that are 2 % apart."""
         (steps, share), light = divmod(of("sampling", 1)[0] / 0.02, 1), 0
         for colour, weight in self.view.optics.spectrum:
-            below, above = (self.pupil(channel, of, colour, 1 + 0.02 * n) for n in (steps, steps + 1))
+            below, above = (self.pupil(frame, channel, of, colour, 1 + 0.02 * n) for n in (steps, steps + 1))
             aperture, log_field, spread = below + share * (above - below)
             fields = aperture * np.exp(
                 [log_field - spread, log_field + spread] if spread.any() else [log_field]
@@ -101,6 +111,8 @@ class ExtendedScene(View):
         geometry, spectra = scene.geometry, scene.spectra
         super().__init__(layout, number, level, geometry.pupil[level], spectra.noise.gain)
         self.shape, self.window = geometry.working, _read(scene.window.working)
+        if self.view.frames:
+            self.remainders = _read(scene.registration.remainders)
         self.pixels, self.noise = _read(spectra.images.placed), _read(spectra.noise.level)
         self.spectra = fft2(_unpacked(ifft2(_read(spectra.plain)), self.gain.size))
         self.down, self.across = _frequencies(self.shape, geometry.padded)
@@ -158,9 +170,10 @@ class PointSource(View):
 
 
 def _on_disc(grid):
-    """x and y of each cell. One on the soft edge takes its values from the rim."""
+    """x and y of each cell, in the first camera's axes. One on the soft edge takes its values from the rim."""
     beyond = np.maximum(np.hypot(grid.x, grid.y), 1)
-    return grid.x / beyond, grid.y / beyond
+    turn = turning(np.degrees(grid.orientation.rotation), grid.orientation.mirrored)
+    return np.tensordot(turn.T, [grid.y / beyond, grid.x / beyond], 1)[::-1]
 
 
 @cache

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,23 @@ from phasediv.optics.values import Floats, as_number, read_only
 
 DiscFunction = Callable[[Floats, Floats], Floats]
 """Takes x and y of N points of the unit disc, and gives (count, N) values."""
+
+
+class Orientation(NamedTuple):
+    """How an image lies against another: `mirrored` left to right, then turned from +x toward +y."""
+
+    rotation: float = 0.0  # radians
+    mirrored: bool = False
+
+    @property
+    def matrix(self) -> Floats:
+        """Takes a (row, column) step in the other image to the same step in this one."""
+        cos, sin = np.cos(self.rotation), np.sin(self.rotation)
+        side = -1 if self.mirrored else 1
+        return np.array([[cos, side * sin], [-sin, side * cos]])
+
+
+UPRIGHT = Orientation()
 
 
 @dataclass(frozen=True)
@@ -29,12 +47,15 @@ class PupilGrid:
         The sampling along the rows over that along the columns.
     margin : float
         Pupil radii beyond the soft edge in which `sample` still gives the value at the rim.
+    orientation
+        Against the axes of the functions that it samples.
     """
 
     shape: tuple[int, int]
     sampling: float
     aspect: float = 1.0
     margin: float = 0.0
+    orientation: Orientation = UPRIGHT
 
     def __post_init__(self) -> None:
         if len(self.shape) != 2 or min(self.shape) < 1 or as_number(self.sampling, "sampling") <= 0:
@@ -93,7 +114,7 @@ class PupilGrid:
         A cell on the soft edge whose centre lies beyond the rim takes the value at the rim. That biases a
         fit less than the value at its centre or at the centroid of its lit part, and cannot blow up.
         """
-        x, y = self.x[self._touched], self.y[self._touched]
+        y, x = self.orientation.matrix.T @ [self.y[self._touched], self.x[self._touched]]
         excess = np.maximum(np.hypot(x, y), 1)
         return function(x / excess, y / excess)
 

@@ -12,7 +12,7 @@ from phasediv.errors import InputError
 from phasediv.limits import MAX_SAMPLING, MIN_SAMPLING
 from phasediv.optics.aperture import Aperture, as_pupil_map
 from phasediv.optics.band import Band, Spectrum, as_band, spectrum_of
-from phasediv.optics.grid import PupilGrid
+from phasediv.optics.grid import UPRIGHT, Orientation, PupilGrid
 from phasediv.optics.units import Angle, Length, parse_angle, parse_extent, parse_length
 from phasediv.optics.values import ByContent, Floats, as_integer, as_number
 
@@ -212,6 +212,16 @@ class Optics(ByContent):
         cover = np.zeros(grid.shape)
         cover[window] = self.aperture.average(y_edges, x_edges, power)
         return np.where(grid.disc > 0, cover, 0.0)
+
+    def oriented(self, orientation: Orientation) -> "Optics":
+        """The same optics in the axes of an image that is turned or mirrored."""
+        if orientation == UPRIGHT:
+            return self
+        values = self.to_dict() | {"rotation": orientation.rotation + self.rotation}
+        if orientation.mirrored:  # which is a flip of the rows, and half a turn
+            values["rotation"] = orientation.rotation + np.pi - self.rotation
+            values["pupil"] = None if self.pupil is None else self.pupil[::-1]
+        return self.from_dict(values)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values in metres and radians, for `from_dict`. Only "pupil" can be an array."""

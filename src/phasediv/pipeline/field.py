@@ -17,7 +17,7 @@ from phasediv.pipeline.mosaic import Canvas
 from phasediv.pipeline.neighbours import Values, borrow, strays, usual
 from phasediv.pipeline.patch_fits import PatchFits, patch_setup
 from phasediv.pipeline.stacking import computable
-from phasediv.pipeline.tiling import Tiling
+from phasediv.pipeline.tiling import Footprints, Tiling
 from phasediv.solver.arguments import as_memory
 from phasediv.solver.request import Camera, Request
 from phasediv.solver.result import Doubt, Result
@@ -73,7 +73,8 @@ def solve_field(
     shared : bool
         Fit one wavefront (a frame) to all patches together, as for a fixed instrument.
     cameras : sequence of Camera
-        Further cameras of a burst, which show the same field on as many pixels.
+        Further cameras of a burst, whose fields have the same middle. Each has a mosaic on its own pixels.
+        What it sees beyond the first camera's field is the mean of its frames, not restored.
     start : array or Result, optional
         Coefficients near the answer, for all patches or for each.
     memory : int, optional
@@ -91,7 +92,8 @@ def solve_field(
         fit_amplitude=fit_amplitude, image=image,
     )  # fmt: skip
     tiling, budget = _tiling(request, patch, overlap), as_memory(memory)
-    setup = patch_setup(request.setup, tiling.patch)
+    footprints = [Footprints.of(tiling, v.shape, request.setup.pixel_matrix(v)) for v in request.setup.views]
+    setup = patch_setup(request.setup, footprints)
     starts, outputs = _starts(request, tiling, start), _Outputs(request)
     for number, place in enumerate(np.ndindex(request.leading)):
 
@@ -101,7 +103,7 @@ def solve_field(
 
         fits = PatchFits(
             setup,
-            _canvases(request, place, tiling),
+            _canvases(request, place, footprints),
             budget,
             None if request.stated is None else request.stated[place],
         )
@@ -146,8 +148,6 @@ def _tiling(request: Request, patch: object, overlap: object) -> Tiling:
     shape, sides = request.setup.views[0].shape, as_shape(patch, "patch")
     if min(sides) < limits.MIN_SIDE:
         raise InputError(f"patch takes {limits.MIN_SIDE} pixels or more a side, not {min(sides)}")
-    if any(view.shape != shape for view in request.setup.views):
-        raise InputError(f"in patches, every camera needs the first one's {shape[0]} × {shape[1]} pixels")
     if not request.count:
         raise InputError(f"images holds no field: its leading axes are {request.leading}")
     tiling = Tiling.of(shape, sides, as_number(overlap, "overlap (a share of the patch)", 0, _MOST_OVERLAP))
@@ -175,19 +175,15 @@ def _starts(request: Request, tiling: Tiling, start: Any) -> NDArray[Any] | None
         raise InputError(f"start has shape {values.shape}, but these patches take {wanted}") from None
 
 
-def _canvases(request: Request, place: tuple[int, ...], tiling: Tiling) -> list[Canvas]:
-    device, setup = request.device, request.setup
-    return [
-        Canvas(
-            device,
-            device.asarray(images[place], computable(images.dtype)),
-            None if mask is None else _compact(device, mask[place]),
-            tiling,
-            view.optics.sampling,
-            setup.aligned,
-        )
-        for images, mask, view in zip(request.images, request.masks, setup.views, strict=True)
-    ]
+def _canvases(request: Request, place: tuple[int, ...], footprints: list[Footprints]) -> list[Canvas]:
+    device, setup, canvases = request.device, request.setup, list[Canvas]()
+    for images, mask, view, own in zip(request.images, request.masks, setup.views, footprints, strict=True):
+        field = device.asarray(images[place], computable(images.dtype))
+        left_out, led = None if mask is None else _compact(device, mask[place]), None
+        if view.frames is not None:
+            led = canvases[0].followed.frames[:, view.frames] @ setup.pixel_matrix(view).T
+        canvases.append(Canvas(device, field, left_out, own, view.optics.sampling, setup.aligned, led))
+    return canvases
 
 
 def _compact(device: Device, mask: Array) -> Array:

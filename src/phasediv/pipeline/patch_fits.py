@@ -13,9 +13,10 @@ from phasediv.errors import InputError
 from phasediv.io.field_result import BY_PROBLEM, BY_WAVEFRONT
 from phasediv.optics import Diversity
 from phasediv.pipeline.mosaic import Canvas, Indices, contrast_of
+from phasediv.pipeline.tiling import Footprints
 from phasediv.solver.request import Request
 from phasediv.solver.runtime.batch import Progress, solve_all
-from phasediv.solver.runtime.outputs import camera_field
+from phasediv.solver.runtime.outputs import camera_field, position_field
 from phasediv.solver.setup import Setup
 from phasediv.solver.stated import with_found
 from phasediv.solver.terms.layout import layout_of
@@ -34,9 +35,12 @@ class _Batch(NamedTuple):
     real: NDArray[np.bool_]  # not a repeat
 
 
-def patch_setup(setup: Setup, patch: tuple[int, int]) -> Setup:
+def patch_setup(setup: Setup, footprints: Sequence[Footprints]) -> Setup:
     """A field's setup, for its patches. They need no mask, since they are cut with NaN in its place."""
-    return replace(setup, views=tuple(replace(view, shape=patch, masked=False) for view in setup.views))
+    pairs, moved = zip(setup.views, footprints, strict=True), setup.frames > 1
+    return replace(
+        setup, views=tuple(replace(view, shape=each.patch, masked=False, moved=moved) for view, each in pairs)
+    )
 
 
 class PatchFits:
@@ -57,6 +61,9 @@ class PatchFits:
         self.setup, self.stated = setup, stated  # of one patch
         self.canvases, self.device, self.tiling = canvases, canvases[0].device, canvases[0].tiling
         self.values: dict[str, NDArray[Any]] = {}
+        self._positions = [
+            np.tile([0.0, 0.0, 1.0], (len(self.tiling), setup.frames_of(view), 1)) for view in setup.views
+        ]
         self._room = _USUAL_BYTES if memory is None else memory // 3
         self._memory = None if memory is None else memory - self._room
 
@@ -111,26 +118,23 @@ class PatchFits:
             yield {name: found[name][: batch.real.sum()] for name in ("gradient", "normal")}
 
     def fill_in(self) -> None:
-        """Restore from the first image alone what the others have moved away from."""
-        for canvas, view in zip(self.canvases, self.setup.views, strict=True):
-            lone, ratio = (
-                replace(view, diversity=Diversity(view.diversity.channels[:1])),
-                self.setup.phase_ratio(view),
-            )
+        """Restore from one image alone what the others have moved away from."""
+        for canvas, view, positions in zip(self.canvases, self.setup.views, self._positions, strict=True):
+            alone = replace(view, diversity=Diversity(view.diversity.channels[:1]), frames=None)
+            ratio, seen = self.setup.phase_ratio(view), np.array(view.frames or range(self.setup.frames))
             for batch in self._batches(canvas.incomplete):
-                coefficients, terms, fine = (
-                    self.values[name][batch.patches] for name in ("coefficients", "terms", "fine")
+                lone = canvas.cut_alone(batch.patches, positions[batch.patches])
+                coefficients, fine = (
+                    self.values[name][batch.patches, seen[lone.frames], None] * ratio
+                    for name in ("coefficients", "fine")
                 )
-                setup = Setup((lone,), 1, False, self.setup.basis, fit_modes=False)
-                setup, stated = with_found(setup, self.setup, terms, fine * ratio)
-                images, radians = (
-                    canvas.cut(batch.patches, first_only=True),
-                    self._radians(coefficients[:, :1] * ratio),
+                setup = Setup((alone,), 1, False, self.setup.basis, fit_modes=False)
+                setup, stated = with_found(setup, self.setup, self.values["terms"][batch.patches], fine)
+                given = (self._radians(coefficients), stated, [lone.moved] * view.moved)
+                found = self._solved(
+                    Request(setup, self.device, lone.frames.shape, [lone.images], [None], *given)
                 )
-                alone = self._solved(
-                    Request(setup, self.device, images.shape[:1], [images], [None], radians, stated)
-                )
-                canvas.fill_in(alone["image"], np.where(batch.real, batch.patches, -1))
+                canvas.fill_in(found["image"], lone.brightness, np.where(batch.real, batch.patches, -1))
 
     def _solved(self, request: Request, progress: Progress | None = None) -> dict[str, Array]:
         try:
@@ -145,7 +149,8 @@ class PatchFits:
         images, count = [canvas.cut(patches) for canvas in self.canvases], len(patches)
         radians = None if radians is None else np.broadcast_to(radians, (count, *radians.shape[-2:]))
         stated = None if stated is None else np.broadcast_to(stated, (count, *stated.shape[-3:]))
-        return Request(setup, self.device, (count,), images, [None] * len(images), radians, stated)
+        moved = [canvas.followed.frames[patches] for canvas in self.canvases if setup.frames > 1]
+        return Request(setup, self.device, (count,), images, [None] * len(images), radians, stated, moved)
 
     def _radians(self, coefficients: NDArray[Any]) -> NDArray[np.float32]:
         return np.asarray(coefficients * self.setup.basis.rms, np.float32)
@@ -158,7 +163,10 @@ class PatchFits:
             self.canvases[0].keep_residuals(found["residuals"], targets)
             for camera, canvas in enumerate(self.canvases):
                 canvas.keep(found[camera_field(camera)], targets)
-        added = {"shift": self.canvases[0].offsets[patches], "masked": -self.canvases[0].lacking[patches]}
+                if position_field(camera) in found:
+                    self._positions[camera][patches[wanted]] = to_host(found[position_field(camera)])[wanted]
+        first = self.canvases[0]
+        added = {"shift": first.followed.of_images()[patches], "masked": -first.lacking[patches]}
         for name in names:
             array = to_host(found[name]) + added.get(name, False)
             if name not in self.values:
@@ -167,8 +175,9 @@ class PatchFits:
 
     def _batches(self, patches: Indices) -> Iterator[_Batch]:
         count, gpu = len(patches), self.device.name == "gpu"
-        planes = sum(2 * self.setup.frames * view.channels + 1 for view in self.setup.views)
-        most = max(1, self._room // (4 * planes * math.prod(self.tiling.patch)))
+        setup = self.setup
+        values = sum((2 * setup.frames_of(v) * v.channels + 1) * math.prod(v.shape) for v in setup.views)
+        most = max(1, self._room // (4 * values))
         size = math.ceil(len(self.tiling) / math.ceil(len(self.tiling) / most))
         # A GPU is planned for each batch size, which takes longer than solving a few patches twice.
         size = min(size, max(1 << (count - 1).bit_length(), _LEAST_GPU_BATCH))

@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 _UNUSED = 0.2  # of the overlap, at each patch's edge, where its restoration is at its worst
+SLACK = 1 / 8  # of a patch: how far it may lie off its place, for its own fit to take over
 
 
 @dataclass(frozen=True)
@@ -105,3 +107,57 @@ class Tiling:
     def nearest(self, points: NDArray[np.float64]) -> NDArray[np.int32]:
         """The patch whose middle is nearest to each (row, column)."""
         return self.down.nearest(points[:, 0]) * len(self.across) + self.across.nearest(points[:, 1])
+
+
+@dataclass(frozen=True, eq=False)
+class Footprints:
+    """Where the patches of a tiling lie on a camera that may be turned, mirrored or of another scale.
+
+    Attributes
+    ----------
+    matrix : (2, 2)
+        Takes a step in the tiling's pixels to one in this camera's. The middles of the two fields coincide.
+    """
+
+    tiling: Tiling
+    field: tuple[int, int]
+    matrix: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, tiling: Tiling, field: tuple[int, int], matrix: NDArray[np.float64]) -> "Footprints":
+        """Fields that nearly coincide are taken to, so that the patches cover both."""
+        axes = np.rint(matrix / np.sqrt(abs(np.linalg.det(matrix))))
+        fitting = axes * np.divide.outer(field, tiling.field)
+        apart = abs(np.linalg.solve(matrix, fitting) - np.eye(2)) @ tiling.field / 2
+        return cls(tiling, field, fitting if (apart <= SLACK * np.array(tiling.patch)).all() else matrix)
+
+    @cached_property
+    def patch(self) -> tuple[int, int]:
+        """Large enough to hold a turned one."""
+        rows, columns = np.minimum(np.ceil(abs(self.matrix) @ self.tiling.patch - 1e-6), self.field)
+        return int(rows), int(columns)
+
+    @cached_property
+    def corners(self) -> NDArray[np.int32]:
+        """(patch, 2) first row and column. Those far beyond this camera's field stay there."""
+        offsets = (self.tiling.centres - (np.array(self.tiling.field) - 1) / 2) @ self.matrix.T
+        spare = np.subtract(self.field, self.patch)
+        return held_within(np.rint(offsets + spare / 2), 0, spare, self.patch)
+
+    @property
+    def centres(self) -> NDArray[np.float64]:
+        return np.asarray(self.corners + (np.array(self.patch) - 1) / 2)
+
+    @property
+    def inverse(self) -> NDArray[np.float64]:
+        """(2, 3) takes a (row, column, 1) of this camera to the tiling's (row, column)."""
+        back = np.linalg.inv(self.matrix)
+        start = (np.array(self.tiling.field) - 1 - back @ (np.array(self.field) - 1)) / 2
+        return np.column_stack([back, start])
+
+
+def held_within(wanted: NDArray[Any], low: Any, high: Any, patch: tuple[int, int]) -> NDArray[np.int32]:
+    """(..., 2) pixels, brought between the bounds wherever that is little for a patch of this size."""
+    inside = np.clip(wanted, low, high)
+    near = (abs(inside - wanted) <= SLACK * np.array(patch)) & (low <= high)
+    return np.where(near, inside, wanted).astype(np.int32)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from phasediv.device import Array, Device, formula, map_kernel, team_kernel, to_host
 from phasediv.device import maths as m
-from phasediv.pipeline.tiling import Tiling
+from phasediv.pipeline.tiling import Footprints, Tiling
 from phasediv.solver.model.formulas import low_pass, signed, smooth_step
 from phasediv.solver.model.grids import fast_side
 
@@ -133,7 +133,12 @@ def _summit(window: int, link: int, matches: Array, found: Array) -> None:
 
 
 def track(
-    device: Device, field: Array, mask: Array | None, tiling: Tiling, sampling: float, aligned: bool
+    device: Device,
+    field: Array,
+    mask: Array | None,
+    tiling: Tiling | Footprints,
+    sampling: float,
+    aligned: bool,
 ) -> Offsets:
     """Whole-pixel offsets for each patch of a (frame, channel, row, column) field on the device."""
     frames, channels = field.shape[:2]
@@ -145,7 +150,7 @@ def track(
     if len(linked) and min(shape) >= _LEAST_WINDOW // 2:
         small = device.empty((frames, channels, *shape), np.float32)
         _thumbnail.bind(device, small.shape, field, mask, cell, small)()
-        for windows in _levels(shape, tiling, cell):
+        for windows in _levels(shape, tiling.patch, cell):
             shifts, last = shifts[last.nearest(windows.centres)], windows
             whole = np.rint(shifts).astype(np.int32)
             found = _measure(device, small, windows, Offsets(*np.split(whole, [frames], 1)), len(linked))
@@ -156,9 +161,9 @@ def track(
     return Offsets(*np.split(pixels, [frames], 1))
 
 
-def _levels(shape: tuple[int, int], tiling: Tiling, cell: int) -> list[Tiling]:
+def _levels(shape: tuple[int, int], patch: tuple[int, int], cell: int) -> list[Tiling]:
     """Windows in cells, from the whole thumbnail down to about a patch."""
-    finest = np.minimum(np.maximum(np.array(tiling.patch) // cell, _LEAST_WINDOW), shape)
+    finest = np.minimum(np.maximum(np.array(patch) // cell, _LEAST_WINDOW), shape)
     ratio = np.array(shape) / finest
     steps = math.ceil(math.log(ratio.max(), _NARROWING))
     sides = [np.rint(finest * ratio ** (step / max(steps, 1))).astype(int) for step in range(steps, -1, -1)]

@@ -1,6 +1,7 @@
 """Checks on what users pass, each with a message that names the parameter and what it takes."""
 
 import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,31 @@ def check_shape(shape: tuple[int, ...], burst: bool) -> None:
     ):
         if not 1 <= count <= most:
             raise InputError(f"images has {count:,} {what} in {axes} = {shape}; it takes 1 to {most:,}")
+
+
+def as_frames(frames: Any, count: int, total: int) -> tuple[int, ...] | None:
+    """Which of a burst's `total` frames a camera's `count` are."""
+    if frames is None:
+        if count != total:
+            raise InputError(
+                f"a camera has {count} frames and the burst {total};"
+                " say which ones it saw, as in frames=[0, 4, 8]"
+            )
+        return None
+    try:
+        numbers = np.arange(total)[frames] if isinstance(frames, slice) else to_host(frames)
+    except (TypeError, ValueError):
+        numbers = np.array(None)
+    if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
+        raise InputError(f"frames takes a list of whole numbers, as in [0, 4, 8], not {shown(frames)}")
+    listed: list[int] = numbers.tolist()
+    if outside := [frame for frame in listed if not 0 <= frame < total]:
+        raise InputError(f"frames holds {outside[0]}, but the burst has frames 0 to {total - 1}")
+    if len(set(listed)) < len(listed):
+        raise InputError(f"frames holds {Counter(listed).most_common(1)[0][0]} more than once")
+    if len(listed) != count:
+        raise InputError(f"frames names {len(listed)} frames, but that camera's images hold {count}")
+    return tuple(listed)
 
 
 def as_mask(mask: Any, shape: tuple[int, ...]) -> Array | None:

@@ -10,9 +10,10 @@ import numpy as np
 from phasediv.device import Array, Device, is_gpu_array, to_host
 from phasediv.errors import InputError
 from phasediv.limits import MAX_SIDE
-from phasediv.optics import Optics, as_basis, as_diversity
+from phasediv.optics import Optics, as_basis, as_diversity, parse_angle
+from phasediv.optics.grid import Orientation
 from phasediv.optics.values import as_number, shown
-from phasediv.solver.arguments import as_array, as_mask, as_saturation, check_shape, device_for
+from phasediv.solver.arguments import as_array, as_frames, as_mask, as_saturation, check_shape, device_for
 from phasediv.solver.result import Result
 from phasediv.solver.runtime.engine import Inputs
 from phasediv.solver.runtime.outputs import camera_field, fields_of
@@ -34,6 +35,15 @@ class Camera(NamedTuple):
         With a wavelength, as the first camera's must then have.
     diversity, mask, saturation
         As for `solve`.
+    frames : sequence of int or slice, optional
+        The frames of the burst that its images are of, counted from 0; as for one state of a filter. The
+        first camera then gives their position and transparency, so that all states of a camera are restored
+        on the same pixels and in true relative brightness.
+    rotation : str
+        How far its images are turned against the first camera's, from +x toward +y, such as "90 deg".
+    mirrored : bool
+        Its images are also flipped left to right, before that turn. Its pupil and its diversity are stated
+        in the first camera's axes, and turn with them.
     """
 
     images: Any
@@ -41,13 +51,20 @@ class Camera(NamedTuple):
     diversity: Any = (0.0,)
     mask: Any = None
     saturation: float | None = None
+    frames: Any = None
+    rotation: Any = "0 deg"
+    mirrored: bool = False
 
 
 def view_of(camera: Camera, shape: tuple[int, ...], dtype: np.dtype | None, burst: bool) -> View:
     check_shape(shape, burst)
     diversity = as_diversity(camera.diversity, camera.optics, shape[-3])
     saturation = as_saturation(camera.saturation, dtype)
-    return View((shape[-2], shape[-1]), camera.optics, diversity, saturation, camera.mask is not None)
+    if not isinstance(camera.mirrored, bool | np.bool_):
+        raise InputError(f"mirrored takes True or False, not {shown(camera.mirrored)}")
+    lying = Orientation(float(parse_angle(camera.rotation, "rotation")), bool(camera.mirrored))
+    optics, masked = camera.optics.oriented(lying), camera.mask is not None
+    return View((shape[-2], shape[-1]), optics, diversity, saturation, masked, orientation=lying)
 
 
 class Options(NamedTuple):
@@ -120,6 +137,7 @@ class Request:
     masks: Sequence[Array | None]
     start: Array | None = None
     stated: Array | None = None
+    moved: Sequence[Array] = ()
 
     @classmethod
     def of(
@@ -129,11 +147,13 @@ class Request:
             raise InputError("cameras takes a list of Camera(images, optics, diversity)")
         arrays = [as_array(camera.images, "images") for camera in cameras]
         views = [view_of(camera, a.shape, a.dtype, burst) for camera, a in zip(cameras, arrays, strict=True)]
-        wavefronts = arrays[0].shape[:-3]
-        if any(array.shape[:-3] != wavefronts for array in arrays):
-            raise InputError(f"every camera's images must begin with the first one's axes, {wavefronts}")
-        setup, stated = setup_of(views, wavefronts[-1] if burst else 1, burst, modes, Options(**options))
-        leading = wavefronts[:-1] if burst else wavefronts
+        leading, frames = arrays[0].shape[: -3 - burst], arrays[0].shape[-4] if burst else 1
+        for n, (camera, array) in enumerate(zip(cameras[1:], arrays[1:], strict=True), 1):
+            if array.shape[:-4] != leading:
+                raise InputError(f"every camera's images must begin with the first one's axes, {leading}")
+            seen = as_frames(camera.frames, array.shape[-4], frames)
+            views[n] = replace(views[n], frames=seen if frames > 1 else None)
+        setup, stated = setup_of(views, frames, burst, modes, Options(**options))
         setup, table = with_stated(setup, stated, leading)
         masks = [as_mask(camera.mask, array.shape) for camera, array in zip(cameras, arrays, strict=True)]
         request = cls(setup, device_for(device, arrays[0]), leading, (), (), stated=table)
@@ -172,6 +192,7 @@ class Request:
             [some(m) for m in self.masks],
             some(self.start),
             some(self.stated),
+            [some(moved) for moved in self.moved],
         )
 
     def result(self, arrays: dict[str, Array]) -> Result:

@@ -4,21 +4,37 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from phasediv.optics import Basis, Diversity, Optics
-from phasediv.optics.grid import disc_quadrature
+from phasediv.optics.grid import UPRIGHT, Orientation, disc_quadrature
+from phasediv.optics.values import Floats
 
 _NOTHING = 0.01  # radians RMS
 
 
 @dataclass(frozen=True)
 class View:
-    """What one camera contributes to a problem."""
+    """What one camera contributes to a problem.
+
+    Attributes
+    ----------
+    frames : tuple of int, optional
+        Those of the burst that it saw. It then has their pointing and brightness from the first camera.
+    orientation
+        Against the first camera. `optics` is in its own axes, and `diversity` in the first one's.
+    moved
+        Its frames were cut from larger ones, each at a place of its own.
+    """
 
     shape: tuple[int, int]
     optics: Optics
     diversity: Diversity
     saturation: float
     masked: bool
+    frames: tuple[int, ...] | None = None
+    orientation: Orientation = UPRIGHT
+    moved: bool = False
 
     @property
     def channels(self) -> int:
@@ -77,6 +93,18 @@ class Setup:
         """Radians in this view for one radian in the first."""
         first, own = self.views[0].optics.wavelength, view.optics.wavelength
         return 1.0 if first is None or own is None else first / own
+
+    def frames_of(self, view: View) -> int:
+        return self.frames if view.frames is None else len(view.frames)
+
+    def pixel_matrix(self, view: View) -> Floats:
+        """Takes a (row, column) step in the first view's pixels to the same step in this one's."""
+        scale = self.phase_ratio(view) * view.optics.sampling / self.views[0].optics.sampling
+        return scale * view.orientation.matrix
+
+    def shift_matrix(self, view: View) -> Floats:
+        """Takes the unknowns of a shift to λ/D along the view's own axes."""
+        return np.eye(2) if view.frames is None else self.phase_ratio(view) * view.orientation.matrix
 
 
 @lru_cache(maxsize=32)

@@ -6,7 +6,7 @@ from phasediv.device.chains import Apply, Transform
 from phasediv.optics import PupilGrid
 from phasediv.solver.model.fields import Fields, PupilTables, own_at, sample_at, tables_around
 from phasediv.solver.model.fit import Level
-from phasediv.solver.model.formulas import mirror, unpack
+from phasediv.solver.model.formulas import frame_of, mirror, unpack
 from phasediv.solver.model.pupils import Pupils, darken, place_of
 
 
@@ -26,7 +26,7 @@ def _vary_fields(
     """A team takes a whole plane, so that its term is looked for once and not at every pixel."""
     image, channels = min(2 * pair + second, fields.values.shape[1] - 1), tables.diversity.shape[2]
     values, out = fields.values[slot, image, 0], changes[slot, pair, plane, second]
-    x = unknowns[max(active[slot], 0), image // channels]
+    x = unknowns[max(active[slot], 0), frame_of(tables.seen, image // channels)]
     lower, upper, share = tables_around(tables, x)
     zoom, other, away = (upper, lower, 1.0 - share) if share > 0.5 else (lower, upper, share)
     darken(out)

@@ -10,6 +10,7 @@ from phasediv.device import Array, formula, team_kernel
 from phasediv.device import maths as m
 from phasediv.kernels.formulas import pupil_field
 from phasediv.solver.model.fit import Evaluation, Inlined, Unknowns, acts, is_wanted, own_of, owns
+from phasediv.solver.model.formulas import frame_of
 from phasediv.solver.terms import sampling
 from phasediv.solver.terms.term import AMPLITUDE, PHASE, Own, Sample, value
 
@@ -22,6 +23,7 @@ class PupilTables(NamedTuple):
     """`zoom` is the sampling's column and its term's number, or None where only the stated one is needed.
 
     `split` is 1 where each wavelength has two fields, for an incoherent term. Each field is a *colour*.
+    `seen` is the view's `Fit.seen`.
     """
 
     amplitude: Array
@@ -29,6 +31,14 @@ class PupilTables(NamedTuple):
     zoom: tuple[int, int] | None
     split: int
     terms: tuple[Inlined, ...]
+    seen: Array
+
+
+class Tilts(NamedTuple):
+    """Known shifts: (problem, frame, 2) pixels, and (2, lit sample) radians for each pixel."""
+
+    shifts: Array
+    phases: Array
 
 
 class Fields(NamedTuple):
@@ -131,6 +141,7 @@ def make_fields(
     unknowns: Unknowns,
     gain: Array,
     tables: PupilTables,
+    tilts: Tilts | None,
     fields: Fields,
 ) -> None:
     problem, (channels, lit), colours = active[slot], tables.diversity.shape[2:], fields.values.shape[2]
@@ -138,7 +149,7 @@ def make_fields(
     if problem < 0 or start + m.lane() >= lit:
         return
     x, status, chunk = (
-        unknowns.x[problem, frame],
+        unknowns.x[problem, frame_of(tables.seen, frame)],
         unknowns.status[problem],
         _chunk_at(task % colours, start, lit),
     )
@@ -163,6 +174,10 @@ def make_fields(
                 growth = sizes[upper, line, n] - sizes[lower, line, n]
                 change += growth / max(sizes[lower, line, n] + share * growth, 1e-20)
                 fields.dilation[slot, image, chunk.colour, n] = change * (1.0 / sampling.STEP)
+        if tilts is not None:
+            for axis in m.unrolled(2):
+                for i in range(chunk.count):
+                    logs[PHASE, i] += tilts.shifts[problem, frame, axis] * tilts.phases[axis, chunk.first + i]
         scale = m.sqrt(light * gain[problem, image])
         for i in range(chunk.count):
             n = chunk.first + i
@@ -238,7 +253,7 @@ def project(
     problem, p = found.active[slot], blocks[block, 0]
     if problem < 0:
         return
-    x, totals = unknowns.x[problem, frame], m.local(_BLOCK)
+    x, totals = unknowns.x[problem, frame_of(tables.seen, frame)], m.local(_BLOCK)
     lower, upper, share = tables_around(tables, x)
     share = share if share > 0.01 else 0.0  # beside a table's own sampling, the other table has no say
     for j in m.unrolled(_BLOCK):
@@ -252,7 +267,7 @@ def project(
         if j < blocks[block, 1]:
             total = m.team_sum(totals[j])
             if m.lane() == 0:
-                found.gradient[slot, view, frame, p + j] = total
+                found.gradient[slot, view, frame_of(tables.seen, frame), p + j] = total
 
 
 def blocks_of(terms: tuple[Inlined, ...]) -> Iterator[tuple[int, int]]:

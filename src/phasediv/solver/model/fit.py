@@ -176,6 +176,8 @@ class Fit:
         self.slots = space.array(DETAIL + 1, dtype=np.int32).reshape(DETAIL + 1, space.capacity)
         self.report = space.table(np.full(REPEATED + 1, -1), np.int32)
         self.strips = max(strips_of(view.shape) for view in setup.views)
+        # For `frame_of`, by view.
+        self.seen = [view.frames and space.table(view.frames, np.int32) for view in setup.views]
 
     def image_columns(self, view: int, promised: bool = False) -> Array:
         return self.space.table(self.layout.image_columns(view, promised), np.int32)

@@ -17,6 +17,12 @@ def strip_rows(strip: int, strips: int, rows: int) -> tuple[int, int]:
 
 
 @formula
+def frame_of(seen: Array, own: int) -> int:
+    """The problem's frame for one of a view's. `seen` is None where the view has them all."""
+    return own if seen is None else int(seen[own])
+
+
+@formula
 def mirror(index: int, size: int) -> int:
     """Where an FFT keeps the opposite frequency."""
     return size - index if index > 0 else index

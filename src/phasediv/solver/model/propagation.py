@@ -70,10 +70,17 @@ class Propagation:
     """
 
     def __init__(
-        self, level: Level, view: int, grid: PupilGrid, gain: Array, transfer: Array, spectrum: Spectrum
+        self,
+        level: Level,
+        view: int,
+        grid: PupilGrid,
+        gain: Array,
+        transfer: Array,
+        spectrum: Spectrum,
+        shifts: Array = None,
     ) -> None:
         self.level, self.view, self.transfer = level, view, transfer
-        self.pupils = pupils = Pupils(level, view, grid, gain, whole_band=True)
+        self.pupils = pupils = Pupils(level, view, grid, gain, whole_band=True, shifts=shifts)
         self.filters = Filters(level, view, transfer.shape[2:], spectrum)
         self.blocks = level.space.table(np.reshape(list(blocks_of(pupils.tables.terms)), (-1, 2)), np.int32)
         self.slopes = level.space.array(*pupils.fields.values.shape[1:], dtype=pupils.fields.values.dtype)
@@ -119,5 +126,5 @@ class Propagation:
                 (count, slopes.shape[1]), *making, Transform(slopes, inverse=True), weigh, active=active
             ),
             *space.chain((count, *waves.shape[1:3]), Transform(waves, inverse=True), gather, active=active),
-            space.bind(project, (count, fit.setup.frames, len(self.blocks)), *along_terms, lanes=CHUNK),
+            space.bind(project, (count, pupils.frames, len(self.blocks)), *along_terms, lanes=CHUNK),
         ]

@@ -10,7 +10,7 @@ from phasediv.device import Array, Step, formula, team_kernel
 from phasediv.device import maths as m
 from phasediv.device.chains import Apply, Transform
 from phasediv.optics import PupilGrid
-from phasediv.solver.model.fields import CHUNK, Fields, PupilTables, make_fields
+from phasediv.solver.model.fields import CHUNK, Fields, PupilTables, Tilts, make_fields
 from phasediv.solver.model.fit import Level
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms import sampling
@@ -23,7 +23,9 @@ _ROW_SHIFT = 16  # one integer holds a lit sample's row and column
 def _middle(grid: PupilGrid, rows: int, columns: int) -> PupilGrid:
     """So many of a grid's cells, about its axis."""
     down, across = rows / grid.shape[0], columns / grid.shape[1]
-    return PupilGrid((rows, columns), grid.sampling * across, grid.aspect * down / across, grid.margin)
+    return PupilGrid(
+        (rows, columns), grid.sampling * across, grid.aspect * down / across, grid.margin, grid.orientation
+    )
 
 
 class Aperture:
@@ -33,7 +35,7 @@ class Aperture:
         own = setup.views[view]
         self.spectrum = own.optics.spectrum if whole_band else ((1.0, 1.0),)
         # A cell that only the next sampling lights needs a phase here too, or it is blended toward zero.
-        grid = replace(grid, margin=2.5 * sampling.STEP if steps else 0.0)
+        grid = replace(grid, margin=2.5 * sampling.STEP if steps else 0.0, orientation=own.orientation)
         lights = [
             [
                 Light(setup, own, replace(grid, sampling=grid.sampling * ratio * zoom), ratio, zoom)
@@ -111,6 +113,7 @@ class Pupils:
     """The field in the pupil of every image of a view, at the lit samples of one grid.
 
     `gain` is (problem, image): each PSF's light before the fitted gains. `without` names terms to leave out.
+    `shifts` is (problem, frame, 2): pixels by which each frame is known to lie off, beyond what is fitted.
     `waves` is (slot, image, colour, rows, columns): the field in the image plane.
     """
 
@@ -122,6 +125,7 @@ class Pupils:
         gain: Array,
         whole_band: bool,
         without: tuple[str, ...] = (),
+        shifts: Array = None,
     ) -> None:
         fit, space = level.fit, level.fit.space
         zoom = next(n for n, span in enumerate(fit.layout.spans) if span.term.name == "sampling")
@@ -130,10 +134,13 @@ class Pupils:
             fit.setup, view, grid, whole_band, sampling.STEPS if zoomed else 0
         )
         self.level, self.gain = level, gain
-        self.channels = fit.setup.views[view].channels
-        self.images, (zooms, lines, self.lit) = fit.setup.frames * self.channels, aperture.amplitude.shape
+        own = fit.setup.views[view]
+        self.frames, self.channels = fit.setup.frames_of(own), own.channels
+        self.images, (zooms, lines, self.lit) = self.frames * self.channels, aperture.amplitude.shape
         rows, columns = np.divmod(aperture.pixel, grid.shape[1])
         self.places = space.table(rows << _ROW_SHIFT | columns, np.int32)
+        phases = np.array([grid.y[rows, columns], grid.x[rows, columns]]) * (np.pi / own.optics.sampling)
+        self.tilts = None if shifts is None else Tilts(shifts, space.table(phases))
         spans = [span for span in level.spans(Stage.PUPIL) if span.term.name not in without]
         split = int(whole_band and any(span.term.incoherent and level.includes(span) for span in spans))
         self.colours = lines << split
@@ -143,6 +150,7 @@ class Pupils:
             None if level.lean else (fit.layout.spans[zoom].start if zoomed else len(fit.layout), zoom),
             split,
             tuple(level.inline(span, view, self._maps(span)) for span in spans),
+            fit.seen[view],
         )
         self.waves = space.planes(self.images, self.colours, *grid.shape)
         shape = (self.images, self.colours, self.lit)
@@ -163,11 +171,10 @@ class Pupils:
     def steps(self, active: Array, count: int) -> list[Step]:
         """Makes `fields` and `waves`."""
         fit, space = self.level.fit, self.level.fit.space
-        grid = (count, fit.setup.frames, self.colours * -(-self.lit // CHUNK))
+        grid = (count, self.frames, self.colours * -(-self.lit // CHUNK))
+        given = (fit.unknowns, self.gain, self.tables, self.tilts)
         return [
-            space.bind(
-                make_fields, grid, active, fit.unknowns, self.gain, self.tables, self.fields, lanes=CHUNK
-            ),
+            space.bind(make_fields, grid, active, *given, self.fields, lanes=CHUNK),
             *space.chain(
                 (count, self.images, self.colours),
                 Apply(_scatter, (), (self.places, self.fields.values, self.waves)),

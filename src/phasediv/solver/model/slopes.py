@@ -3,6 +3,7 @@
 from phasediv.device import Array, Step, formula, map_kernel
 from phasediv.device import maths as m
 from phasediv.solver.model.fit import Inlined, Level, owns
+from phasediv.solver.model.formulas import frame_of
 
 WIDEST = 12  # parameters in all the terms of a stage
 
@@ -30,9 +31,16 @@ def keep(terms: tuple[Inlined, ...], totals: Array, sums: Array) -> None:
 
 @map_kernel
 def _collect(
-    slot: int, frame: int, p: int, terms: tuple[Inlined, ...], view: int, sums: Array, gradient: Array
+    slot: int,
+    frame: int,
+    p: int,
+    terms: tuple[Inlined, ...],
+    view: int,
+    seen: Array,
+    sums: Array,
+    gradient: Array,
 ) -> None:
-    channels = sums.shape[1] // gradient.shape[2]
+    channels = len(terms[0].firsts)
     for number in m.unrolled(len(terms)):
         term = terms[number]
         if term.start <= p < term.end:
@@ -42,7 +50,7 @@ def _collect(
                     total += sums[
                         slot, frame * channels + k, strip, first_total(terms, number) + p - term.firsts[k]
                     ]
-            gradient[slot, view, frame, p] = total
+            gradient[slot, view, frame_of(seen, frame), p] = total
 
 
 class Slopes:
@@ -53,10 +61,17 @@ class Slopes:
         assert sum(term.width.value for term in terms) <= WIDEST
         self.level, self.view, self.terms = level, view, terms
         self.wanted = any(term.rows for term in terms)
-        self.sums = level.space.array(setup.frames * setup.views[view].channels, strips, WIDEST)
+        self.frames = setup.frames_of(setup.views[view])
+        self.sums = level.space.array(self.frames * setup.views[view].channels, strips, WIDEST)
 
     def collect(self, count: int) -> Step:
-        gradient = self.level.evaluation.gradient
+        gradient, seen = self.level.evaluation.gradient, self.level.fit.seen[self.view]
         return self.level.space.bind(
-            _collect, (count, *gradient.shape[2:]), self.terms, self.view, self.sums, gradient
+            _collect,
+            (count, self.frames, gradient.shape[3]),
+            self.terms,
+            self.view,
+            seen,
+            self.sums,
+            gradient,
         )

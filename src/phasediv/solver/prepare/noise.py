@@ -6,23 +6,27 @@ in, as the power that the image does not share with its neighbour in the stack.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.device import Array, Step, formula, map_kernel, team_kernel
+from phasediv.device import Array, Step, formula, team_kernel
 from phasediv.device import maths as m
-from phasediv.solver.model.fit import Fit
-from phasediv.solver.model.formulas import spectrum_of, strip_rows
+from phasediv.solver.model.fit import Fit, Unknowns
+from phasediv.solver.model.formulas import frame_of, spectrum_of, strip_rows
 from phasediv.solver.model.workspace import strips_of
-from phasediv.solver.prepare.pixels import ROUGHNESS, UNIT
+from phasediv.solver.prepare.pixels import BORROWED, ROUGHNESS, UNIT
 from phasediv.solver.prepare.trend import trend_variance
 from phasediv.solver.prepare.window import Window
+from phasediv.solver.result import Doubt
 from phasediv.solver.scenes.extended.geometry import Geometry
 from phasediv.solver.terms.layout import GAIN
 
 _QUIETEST = 1e-3  # of the contrast: the model is no better than this, however clean the images
 _SIGNIFICANT = 8.0  # standard deviations of pure noise's power
+_LIKELY = 3.0  # the same, for a frame of a burst that is known to hold signal
+_NO_SIGNAL = int(Doubt.NO_SIGNAL)
 _UNEVEN = 1.3  # ratio between zones, beyond chance, that shows resampling
 _ROUGHEST = 6.0  # noise over the typical difference of neighbours; more is light from bright stars
 _LEAST_OWN = 0.1  # share of the ring's power
@@ -141,10 +145,58 @@ def _largest_features(
     return float(0.5 * m.log(max(means[image, _LARGEST] - noise, noise)) + m.log(levels[image, UNIT]))
 
 
-@map_kernel
+class _Found(NamedTuple):
+    """Those of `Noise`."""
+
+    level: Array
+    gain: Array
+    brightness: Array
+    contrast: Array
+    fill: Array
+
+
+@formula
+def _significance(
+    zones: Array, frame: int, channels: int, counts: Array, fill: float, damping: float
+) -> float:
+    """Standard deviations by which the low frequencies stand above the noise, in a frame's faintest image."""
+    least, low = m.inf, counts[_LOW] + counts[_LOWEST]
+    for image in range(frame * channels, (frame + 1) * channels):
+        power = (zones[image, _LOW] * counts[_LOW] + zones[image, _LOWEST] * counts[_LOWEST]) / low
+        least = min(
+            least, (power / _variance(zones, image, counts, fill, damping) - 1.0) * m.sqrt(low * fill)
+        )
+    return float(least)
+
+
+@formula
+def _threshold(zones: Array, channels: int, led: bool, counts: Array, fill: float, damping: float) -> float:
+    """The significance that a frame needs. It is less where the frames together leave no doubt.
+
+    A frame whose place and light are known needs none, unless the others show that it was lost.
+    """
+    frames, total, likely, plain = zones.shape[0] // channels, 0.0, 0.0, 0.0
+    for frame in range(m.lane(), frames, m.lanes()):
+        own = _significance(zones, frame, channels, counts, fill, damping)
+        total += own
+        likely, plain = likely + (1.0 if own > _LIKELY else 0.0), plain + (1.0 if own > _SIGNIFICANT else 0.0)
+    total, likely, plain = m.team_sum(total), m.team_sum(likely), m.team_sum(plain)
+    if led:
+        return _LIKELY if 2.0 * plain >= frames else -m.inf
+    return (
+        _LIKELY if 2.0 * likely > frames and total > _SIGNIFICANT * m.sqrt(m.real(frames)) else _SIGNIFICANT
+    )
+
+
+@formula
+def holds_signal(unknowns: Unknowns, problem: int, frame: int) -> bool:
+    """In the first view. A blank first frame has borrowed another's images, and does not."""
+    return bool(unknowns.signal[problem, frame] > 0.0 and unknowns.doubts[problem, frame] & _NO_SIGNAL == 0)
+
+
+@team_kernel
 def _calibrate(
     problem: int,
-    frame: int,
     means: Array,
     counts: Array,
     area: Array,
@@ -153,43 +205,55 @@ def _calibrate(
     pixels: float,
     most_damping: float,
     view: int,
-    noise: Array,
-    gain: Array,
-    brightness: Array,
-    contrast: Array,
-    fill: Array,
-    signal: Array,
-    x: Array,
+    seen: Array,
+    out: _Found,
+    unknowns: Unknowns,
 ) -> None:
-    channels, unused, zones = columns.shape[0] - 1, x.shape[2] - 1, means[problem]
+    channels, zones, own = columns.shape[0] - 1, means[problem], levels[problem]
     rules = (counts, area[problem] / pixels, most_damping)
-    first_noise, lit = m.sqrt(_variance(zones, 0, *rules)) * levels[problem, 0, UNIT], 1.0
-    first = _largest_features(zones, levels[problem], 0, *rules)
-    frame_gain = _clipped(_largest_features(zones, levels[problem], frame * channels, *rules) - first)
-    for k in range(channels):
-        image, low = frame * channels + k, counts[_LOW] + counts[_LOWEST]
-        variance = _variance(zones, image, *rules)
-        power = (zones[image, _LOW] * counts[_LOW] + zones[image, _LOWEST] * counts[_LOWEST]) / low
-        lit = lit if power > variance * (1.0 + _SIGNIFICANT / m.sqrt(low * area[problem] / pixels)) else 0.0
-        own_gain = 0.0
-        if columns[k, GAIN] != unused:
-            own_gain = _clipped(_largest_features(zones, levels[problem], k, *rules) - first)
-        noise[problem, image] = m.sqrt(variance)
-        contrast[problem, image] = 2.0 * zones[image, _LOW] * counts[_LOW] / (pixels * variance)
-        gain[problem, image] = min(
-            max(first_noise / (levels[problem, image, UNIT] * m.sqrt(variance)), 1e-6), 1e6
+    first_noise = m.sqrt(_variance(zones, 0, *rules)) * own[0, UNIT]
+    first, needed = (
+        _largest_features(zones, own, 0, *rules),
+        _threshold(zones, channels, seen is not None, *rules),
+    )
+    leading = 0.0  # Where the first camera shows nothing at all, another's frames are still restored.
+    for frame in range(m.lane(), 0 if seen is None else unknowns.x.shape[1], m.lanes()):
+        leading += unknowns.signal[problem, frame]
+    leading = m.team_sum(leading)
+    for frame in range(m.lane(), zones.shape[0] // channels, m.lanes()):
+        x, lit = (
+            unknowns.x[problem, frame_of(seen, frame)],
+            _significance(zones, frame, channels, *rules) > needed,
         )
-        brightness[problem, image] = gain[problem, image] * m.exp(frame_gain + own_gain)
-        for kind in range(GAIN + 1):
-            x[problem, frame, columns[k, kind]] = own_gain if kind == GAIN else 0.0
-            x[problem, frame, columns[channels, kind]] = frame_gain if kind == GAIN else 0.0
-    if lit == 0.0 and frame > 0:
+        if seen is None:
+            for kind in range(GAIN):
+                x[columns[channels, kind]] = 0.0
+            x[columns[channels, GAIN]] = _clipped(
+                _largest_features(zones, own, frame * channels, *rules) - first
+            )
+            # The first frame is what the others are measured against, so it stays.
+            kept = lit or frame == 0
+        else:
+            kept = lit and (leading == 0.0 or holds_signal(unknowns, problem, seen[frame]))
+            for image in range(frame * channels, (frame + 1) * channels):
+                kept = kept and own[image, ROUGHNESS] > 0.0 and own[image, BORROWED] == 0.0
         for k in range(channels):
-            gain[problem, frame * channels + k], brightness[problem, frame * channels + k] = 0.0, 0.0
-    if view == 0:
-        signal[problem, frame] = lit
-    if frame == 0:
-        fill[problem] = area[problem] / pixels
+            image, own_gain = frame * channels + k, 0.0
+            variance = _variance(zones, image, *rules)
+            if columns[k, GAIN] != len(x) - 1:
+                own_gain = _clipped(_largest_features(zones, own, k, *rules) - first)
+                # A channel has one shift and one gain in all frames, those that it did not see too.
+                for row in range(unknowns.x.shape[1] if frame == 0 else 0):
+                    for kind in range(GAIN + 1):
+                        unknowns.x[problem, row, columns[k, kind]] = own_gain if kind == GAIN else 0.0
+            gain = min(max(first_noise / (own[image, UNIT] * m.sqrt(variance)), 1e-6), 1e6) if kept else 0.0
+            out.level[problem, image], out.gain[problem, image] = m.sqrt(variance), gain
+            out.brightness[problem, image] = gain * m.exp(x[columns[channels, GAIN]] + own_gain)
+            out.contrast[problem, image] = 2.0 * zones[image, _LOW] * counts[_LOW] / (pixels * variance)
+        if view == 0:
+            unknowns.signal[problem, frame] = 1.0 if lit else 0.0
+    if m.lane() == 0:
+        out.fill[problem] = area[problem] / pixels
 
 
 @formula
@@ -234,16 +298,8 @@ class Noise:
         # What linear interpolation by half a pixel along both axes does to noise at the cut-off.
         most_damping = math.cos(math.pi * min(self.cutoff / geometry.sampling, 0.5) / math.sqrt(2)) ** -4
         measured = (self.means, self.counts, self.area, self.window.registration.pixels.levels, self.columns)
-        rules = (float(math.prod(geometry.padded)), most_damping, self.index)
-        found = (
-            self.level,
-            self.gain,
-            self.brightness,
-            self.contrast,
-            self.fill,
-            fit.unknowns.signal,
-            fit.unknowns.x,
-        )
+        rules = (float(math.prod(geometry.padded)), most_damping, self.index, fit.seen[self.index])
+        found = _Found(self.level, self.gain, self.brightness, self.contrast, self.fill)
         return [
             bind(_measure, self.sums.shape[:3], tapered, self.zones, self.sums),
             bind(
@@ -259,5 +315,5 @@ class Noise:
                 self.area,
                 lanes=32,
             ),
-            bind(_calibrate, fit.unknowns.signal.shape, *measured, *rules, *found, lanes=32),
+            bind(_calibrate, self.fill.shape, *measured, *rules, found, fit.unknowns, lanes=32),
         ]

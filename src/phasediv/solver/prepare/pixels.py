@@ -1,8 +1,8 @@
 """Which pixels can be believed.
 
 A pixel is left out if it is masked, not finite, saturated or a fault of the detector. In `Pixels.clean`
-it is then NaN, which its neighbours can stand in for, or if saturated infinite, which they cannot. In a faint image
-it is the noise that reaches the ceiling; such a pixel is kept, since a hole would take the star with it.
+it is then NaN, which its neighbours can stand in for, or if saturated infinite, which they cannot.
+In a faint image it is the noise that reaches the ceiling. Such a pixel is kept: a hole would hide the star.
 """
 
 import numpy as np
@@ -275,7 +275,11 @@ class Pixels:
 
     def steps(self) -> list[Step]:
         view, bind, count = self.view, self.space.bind, self.space.capacity
-        limits = (min(view.saturation, HUGE), sharpness_of(view.optics.sampling), peaking_of(view.optics.sampling))
+        limits = (
+            min(view.saturation, HUGE),
+            sharpness_of(view.optics.sampling),
+            peaking_of(view.optics.sampling),
+        )
         steps = [
             *([bind(_apply_mask, self.raw.shape, self.mask, self.raw)] if view.masked else []),
             bind(_survey, self.survey.shape[:3], self.raw, self.survey, lanes=128),

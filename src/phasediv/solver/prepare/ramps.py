@@ -27,6 +27,8 @@ class _Measures(NamedTuple):
 def _height(measures: _Measures, problem: int, image: int, axis: int) -> float:
     """Of an image's step against the first's, in units of its noise; 0 unless a slope must have made it."""
     edges, noise, brightness, trend = measures
+    if brightness[problem, 0] == 0.0:
+        return 0.0
     length, ratio = edges[axis].shape[3], brightness[problem, image] / brightness[problem, 0]
     step, along = 0.0, 0.0
     for n in range(_ALONG + 1):

@@ -2,6 +2,8 @@
 
 Only low frequencies are used: there blur changes no phase, so a defocused image correlates with a
 focused one at the true shift. The fit finds the rest.
+
+A burst's images are put on *common pixels* at its mean position. A single frame's are its first image's.
 """
 
 from typing import NamedTuple
@@ -10,12 +12,14 @@ import numpy as np
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
+from phasediv.solver.model.fit import Fit
 from phasediv.solver.model.formulas import low_pass, signed, smooth_step
 from phasediv.solver.model.grids import fast_side
 from phasediv.solver.prepare.pixels import MEAN, UNIT, Pixels
 
 _BAND = 0.07  # of the cut-off
 _FARTHEST = 0.25  # of the field
+_NEARLY_HALF = 0.4999  # a mean of whole pixels can be a half, which must round alike on every device
 
 
 @map_kernel
@@ -39,18 +43,26 @@ def _shrink(
 
 @map_kernel
 def _correlate(
-    problem: int, link: int, y: int, x: int, small: Array, frames: int, scale: float, correlation: Array
+    problem: int,
+    link: int,
+    y: int,
+    x: int,
+    small: Array,
+    frames: int,
+    later: int,
+    scale: float,
+    correlation: Array,
 ) -> None:
-    """The first links are of later frames with the first; the rest of later channels with the first."""
+    """So many links are of `later` frames with the first; the rest of later channels with the first."""
     rows, columns, channels = small.shape[2], small.shape[3], small.shape[1] // frames
     product = m.cplx(0.0, 0.0)
-    if link < frames - 1:
+    if link < later:
         for k in range(channels):
             product += small[problem, (link + 1) * channels + k, y, x] * m.conj(small[problem, k, y, x])
     else:
         for frame in range(frames):
             first = frame * channels
-            product += small[problem, first + link - frames + 2, y, x] * m.conj(small[problem, first, y, x])
+            product += small[problem, first + link - later + 1, y, x] * m.conj(small[problem, first, y, x])
     down, across = scale * signed(y, rows) / rows, scale * signed(x, columns) / columns
     # Most of the scene's power is divided out, or its largest features would pull the peak toward zero.
     root = m.sqrt(m.sqrt(m.sqrt(m.abs2(product) + 1e-20)))
@@ -84,26 +96,69 @@ def _find_peak(problem: int, link: int, correlation: Array, factor: int, links: 
         links[problem, link, 1] = int(m.floor(factor * (signed(column, columns) + across) + 0.5))
 
 
+class _Leader(NamedTuple):
+    """The first view's places and `Unknowns.signal`; this one's `Fit.seen` and `Setup.pixel_matrix`."""
+
+    offsets: Array
+    moved: Array
+    signal: Array
+    channels: int
+    seen: Array
+    matrix: Array
+
+
+class _Places(NamedTuple):
+    """Those of `Registration`."""
+
+    moved: Array
+    offsets: Array
+    remainders: Array
+    extents: Array
+
+
+@formula
+def moved_by(moved: Array, problem: int, frame: int, axis: int) -> float:
+    return 0.0 if moved is None else float(moved[problem, frame, axis])
+
+
+@formula
+def _as_led(leader: _Leader, problem: int, frame: int, axis: int) -> float:
+    """Where the first camera's whole pixels put a frame. Those of a blank one are chance."""
+    there, total = leader.seen[frame], 0.0
+    for j in range(2):
+        found = leader.offsets[problem, there * leader.channels, j] * leader.signal[problem, there]
+        total += leader.matrix[axis, j] * (found + moved_by(leader.moved, problem, there, j))
+    return total
+
+
 @team_kernel
-def _place(problem: int, axis: int, links: Array, frames: int, offsets: Array, extents: Array) -> None:
-    channels = offsets.shape[1] // frames
-    least, most = 0.0, 0.0
+def _place(
+    problem: int, axis: int, links: Array, frames: int, later: int, leader: _Leader | None, out: _Places
+) -> None:
+    channels, mean = out.offsets.shape[1] // frames, 0.0
+    for frame in range(m.lane(), frames, m.lanes()):
+        mean += moved_by(out.moved, problem, frame, axis)
+        mean += links[problem, frame - 1, axis] if 0 < frame <= later else 0
+    mean, least, most = m.team_sum(mean) / frames, 0.0, 0.0
     for frame, k in m.spread(frames, channels):
-        offset = 0
-        if frame > 0:
-            offset += int(links[problem, frame - 1, axis])
-        if k > 0 and links.shape[1] >= frames:
-            offset += int(links[problem, frames - 2 + k, axis])
-        offsets[problem, frame * channels + k, axis] = offset
+        place = (links[problem, frame - 1, axis] if 0 < frame <= later else 0) - mean
+        if leader is not None:
+            place = _as_led(leader, problem, frame, axis) - moved_by(out.moved, problem, frame, axis)
+        offset = int(m.floor(place + _NEARLY_HALF))
+        if out.remainders is not None and k == 0:
+            out.remainders[problem, frame, axis] = place - offset
+        if k > 0 and links.shape[1] > later:
+            offset += int(links[problem, later - 1 + k, axis])
+        out.offsets[problem, frame * channels + k, axis] = offset
         least, most = min(least, m.real(offset)), max(most, m.real(offset))
     least, most = m.team_min(least), m.team_max(most)
     if m.lane() == 0:
-        extents[problem, axis, 0] = -least
-        extents[problem, axis, 1] = most
+        out.extents[problem, axis, 0] = -least
+        out.extents[problem, axis, 1] = most
 
 
 class Placing(NamedTuple):
-    """`Pixels.clean` and `levels`, and `Registration.offsets`: to put an image on the first one's pixels."""
+    """`Pixels.clean` and `levels`, and `Registration.offsets`: to put an image on the common pixels."""
 
     clean: Array
     levels: Array
@@ -111,42 +166,58 @@ class Placing(NamedTuple):
 
 
 class Registration:
-    """Where each image lies against the first.
+    """Where each image lies. A view with a `leader` has the places of its frames from that one.
 
     Attributes
     ----------
+    moved : (problem, frame, 2) or None
+        The pixels by which each frame was followed when it was cut. The engine fills it.
     offsets : (problem, image, 2)
-        What the first image shows at a pixel, this one shows so many rows and columns further on.
+        What belongs at a common pixel, this image shows so many rows and columns further on.
+    remainders : (problem, frame, 2) or None
+        The fraction of a pixel beyond that, where the view has no pointing of its own to take it up.
     extents : (problem, axis, 2)
-        The pixels at each end of the first image that some other image lacks.
+        The common pixels at each end that some image lacks.
     """
 
-    def __init__(self, pixels: Pixels, frames: int, aligned: bool) -> None:
-        space, view = pixels.space, pixels.view
-        self.pixels, self.frames = pixels, frames
+    def __init__(self, fit: Fit, index: int, pixels: Pixels, leader: "Registration | None") -> None:
+        space, view, setup = pixels.space, pixels.view, fit.setup
+        self.pixels, self.frames = pixels, setup.frames_of(view)
         self.factor = max(1, min(round(2 * view.optics.sampling), min(view.shape) // 16))
-        self.count = frames - 1 + (0 if aligned else view.channels - 1)
+        self.later = 0 if leader else self.frames - 1
+        self.count = self.later + (0 if setup.aligned else view.channels - 1)
         self.offsets = space.array(pixels.images, 2, dtype=np.int32)
         self.placing = Placing(pixels.clean, pixels.levels, self.offsets)
-        self.extents = space.array(2, 2)
+        self.extents, self.links = space.array(2, 2), space.array(self.count, 2, dtype=np.int32)
+        self.moved: Array = space.array(self.frames, 2) if view.moved else None
+        self.remainders = space.array(self.frames, 2) if leader or (view.moved and not self.later) else None
+        self.leader = leader and _Leader(
+            leader.offsets,
+            leader.moved,
+            fit.unknowns.signal,
+            setup.views[0].channels,
+            fit.seen[index],
+            space.table(setup.pixel_matrix(view)),
+        )
         if self.count:
             shape = [fast_side(side // self.factor) for side in view.shape]
             self.small = space.planes(pixels.images, *shape)
             self.correlation = space.planes(self.count, *shape)
-            self.links = space.array(self.count, 2, dtype=np.int32)
 
     def steps(self) -> list[Step]:
-        if not self.count:
+        pixels, space, frames = self.pixels, self.pixels.space, (self.frames, self.later)
+        out = _Places(self.moved, self.offsets, self.remainders, self.extents)
+        if not self.count and self.remainders is None:
             return []
-        pixels, space = self.pixels, self.pixels.space
+        place = space.bind(_place, (space.capacity, 2), self.links, *frames, self.leader, out, lanes=32)
+        if not self.count:
+            return [place]
         scale = pixels.view.optics.sampling / self.factor
         return [
             space.bind(_shrink, self.small.shape, pixels.clean, pixels.levels, self.factor, self.small),
             space.transform(self.small, space.capacity),
-            space.bind(_correlate, self.correlation.shape, self.small, self.frames, scale, self.correlation),
+            space.bind(_correlate, self.correlation.shape, self.small, *frames, scale, self.correlation),
             space.transform(self.correlation, space.capacity, inverse=True),
             space.bind(_find_peak, self.links.shape[:2], self.correlation, self.factor, self.links),
-            space.bind(
-                _place, (space.capacity, 2), self.links, self.frames, self.offsets, self.extents, lanes=32
-            ),
+            place,
         ]

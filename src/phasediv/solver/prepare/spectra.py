@@ -23,7 +23,7 @@ from phasediv.solver.prepare.window import Window
 def _placed(
     clean: Array, levels: Array, offsets: Array, trend: Array, problem: int, image: int, y: int, x: int
 ) -> tuple[float, float]:
-    """An image on the first one's pixels, with and without its trend.
+    """An image on the common pixels, with and without its trend.
 
     Its edge is drawn out over what it lacks. Padding mirrors all but the trend.
     """
@@ -110,9 +110,9 @@ def _pool_jumps(
             if n == 0 and image % channels == 0:
                 first += jump * brightness[problem, image]
                 first_weight += brightness[problem, image] ** 2
-        pooled = first * (1.0 / first_weight) if first_weight > 0.0 else total * (1.0 / weight)
+        pooled = first * (1.0 / first_weight) if first_weight > 0.0 else total * (1.0 / max(weight, 1e-30))
         jumps[problem, axis, n] = pooled * (stretch / m.sqrt(m.real(rows) * columns))
-        apart += power - m.abs2(total) / weight
+        apart += power - m.abs2(total) / max(weight, 1e-30)
     apart = m.team_sum(apart) / (m.real(length) * length * max(images - 1, 1))
     if m.lane() == 0:
         edge_variance[problem, axis] = max(apart - 2.0, 0.0)  # noise alone makes 2
@@ -159,7 +159,7 @@ def _normalise(
         plain[problem, pair, v, u] = there * alike + m.conj(here) * unlike - shares * m.conj(smooth)
         here, there = tapered[problem, pair, y, x], tapered[problem, pair, v, u]
         total += m.abs2(unpack(here, there, 0) * first) + m.abs2(unpack(here, there, 1) * second)
-    total = total / (fill[problem] * lit) if y + x > 0 else 0.0
+    total = total / (fill[problem] * max(lit, 1.0)) if y + x > 0 else 0.0
     power[problem, y, x] = total
     power[problem, v, u] = total
 

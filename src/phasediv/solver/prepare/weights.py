@@ -16,7 +16,16 @@ from phasediv.device import maths as m
 from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import NOISE_POWER, Evaluation
-from phasediv.solver.model.formulas import interpolate, low_pass, mirror, regrid, repeats, signed, strip_rows
+from phasediv.solver.model.formulas import (
+    frame_of,
+    interpolate,
+    low_pass,
+    mirror,
+    regrid,
+    repeats,
+    signed,
+    strip_rows,
+)
 from phasediv.solver.model.workspace import strips_of
 from phasediv.solver.prepare.allowances import Allowances, allowances_of
 from phasediv.solver.prepare.binning import Binning, cell_shares
@@ -202,6 +211,7 @@ def _expect(
     fill: Array,
     freedom: float,
     view: int,
+    seen: Array,
 ) -> None:
     """The residual power that a good fit would leave of each frame, within the present band."""
     problem, middle = found.active[slot], cells.weight.shape[1] // 2
@@ -215,8 +225,8 @@ def _expect(
     for strip in range(m.lane(), squares.shape[1], m.lanes()):
         total += squares[problem, strip]
     total = m.team_sum(total) * (m.team_sum(within) / max(m.team_sum(whole), 1e-30))
-    for frame in range(m.lane(), found.sums.shape[1], m.lanes()):
-        found.sums[slot, frame, view, 0, NOISE_POWER] = total * fill[problem] * freedom
+    for frame in range(m.lane(), found.sums.shape[1] if seen is None else len(seen), m.lanes()):
+        found.sums[slot, frame_of(seen, frame), view, 0, NOISE_POWER] = total * fill[problem] * freedom
 
 
 class Weights:
@@ -226,7 +236,7 @@ class Weights:
         space, geometry = spectra.fit.space, spectra.window.geometry
         rows, columns = geometry.padded
         cell = max(_CELL, _LEAST_CELL * math.sqrt(math.prod(geometry.frequency_steps)))
-        self.spectra, self.threshold = spectra, 1 + _FAINTEST / math.sqrt(spectra.fit.setup.frames)
+        self.spectra, self.threshold = spectra, 1 + _FAINTEST / math.sqrt(spectra.window.registration.frames)
         self.band = Band(
             *geometry.frequency_steps, cell, min(1.0, geometry.sampling / math.sqrt(2)), geometry.working
         )
@@ -266,9 +276,10 @@ class Weights:
     def expectation(self, found: Evaluation, count: int) -> Step:
         spectra, fit = self.spectra, self.spectra.fit
         # The scene takes up one image's worth of the noise.
-        freedom = (spectra.window.registration.pixels.images - 1) / fit.setup.frames
+        freedom = (spectra.window.registration.pixels.images - 1) / spectra.window.registration.frames
         cells, noise = (self.cells, self.band.cell), (self.weighed.squares, spectra.noise.fill, freedom)
-        return fit.space.bind(_expect, (count,), found, fit.unknowns.state, *cells, *noise, spectra.index)
+        view = (spectra.index, fit.seen[spectra.index])
+        return fit.space.bind(_expect, (count,), found, fit.unknowns.state, *cells, *noise, *view)
 
     def means(self, smoothing: float) -> list[NDArray[np.float64]]:
         """For each axis, the (cells, frequencies) matrix of means, with a share from each adjacent cell."""

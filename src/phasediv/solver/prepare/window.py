@@ -106,7 +106,7 @@ def _resample(problem: int, y: int, x: int, window: Array, working: Array) -> No
 
 
 class Window:
-    """Weights from 0 to 1, on the first image's pixels.
+    """Weights from 0 to 1, on the common pixels.
 
     Attributes
     ----------

@@ -2,9 +2,13 @@
 
 The filter is Wiener's, with the scene's power measured from the images. The harmonic part that made
 them periodic is put back as it was, so the edges do not ring, and the mean is the first image's own.
+
+Where some images lack the field, one of them is restored alone: the first, or in a burst its `Anchor`.
 """
 
 from typing import NamedTuple
+
+import numpy as np
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
@@ -16,6 +20,7 @@ from phasediv.solver.model.formulas import (
     repeats,
     signed,
     smooth_step,
+    spectrum_of,
     strip_rows,
     unpack,
 )
@@ -25,9 +30,10 @@ from phasediv.solver.prepare.registration import Placing
 from phasediv.solver.prepare.spectra import smooth_part
 from phasediv.solver.prepare.weights import Band, Cells, Weights, cell_value
 from phasediv.solver.prepare.window import inset
+from phasediv.solver.restore.centring import EVERYWHERE, Anchor, Centring
 from phasediv.solver.scenes.extended.objective import Scratch, pair_terms
 
-_BLEND = 4.0  # pixels over which the first image alone takes over, where others lack the field
+_BLEND = 4.0  # pixels over which one image alone takes over, where others lack the field
 _CHANCE = 3.0  # standard deviations of a cell's power
 _WEAK = 3.0  # a power over the noise that could be chance, where the optics pass next to nothing
 _TRANSFER_ERROR = 0.007  # of each transfer function in a good fit; it bounds the filter's gain
@@ -42,6 +48,7 @@ class _Model(NamedTuple):
     brightness: Array
     held_light: float
     band: Band
+    anchor: Anchor | None
 
 
 @formula
@@ -116,7 +123,7 @@ def _filter(
     residual: Array,
     scenes: Array,
 ) -> None:
-    """Packs the scene from all images with the scene from the first alone."""
+    """Packs the scene from all images with the scene from one alone."""
     spectra, transfer, cell = model.spectra, model.transfer, model.band.cell
     rows, columns = spectra.shape[2], spectra.shape[3]
     if repeats(y, x, rows, columns):
@@ -139,20 +146,36 @@ def _filter(
         residual[problem, pair, y, x] = (spectra[problem, pair, y, x] - h * scene) * varying
         residual[problem, pair, v, u] = (spectra[problem, pair, v, u] - g * m.conj(scene)) * varying
 
-    h, g = _transfer_pair(transfer, problem, 0, row, column)
-    first = unpack(spectra[problem, 0, y, x], spectra[problem, 0, v, u], 0)
-    alone = first * m.conj(unpack(h, g, 0)) * (power / (1.0 + power * m.abs2(unpack(h, g, 0))))
+    lone, light = 0, model.brightness[problem, 0]
+    if model.anchor is not None:
+        lone = model.anchor.image[problem]
+        light = model.anchor.light[problem, lone * model.anchor.light.shape[1] // model.brightness.shape[1]]
+    h, g = _transfer_pair(transfer, problem, lone // 2, row, column)
+    seen, through = spectrum_of(spectra, problem, lone, y, x), unpack(h, g, lone % 2)
+    alone = seen * m.conj(through) * (power / (1.0 + power * m.abs2(through)))
     smooth = smooth_part(*edges, problem, y, x)
     # A fitted pupil passes more or less light than stated, and the scene must be in the first image's counts.
-    passed = transfer[problem, 0, 0, 0].real / (model.held_light * model.brightness[problem, 0])
+    passed = part(transfer[problem, lone // 2, 0, 0], lone) / (model.held_light * max(light, 1e-30))
     scene, alone = scene * passed + smooth, alone * passed + smooth
     scenes[problem, y, x] = m.cplx(scene.real - alone.imag, scene.imag + alone.real)
     scenes[problem, v, u] = m.cplx(scene.real + alone.imag, alone.real - scene.imag)
 
 
+class _Burst(NamedTuple):
+    """A burst's `Anchor`, with its window and its `Spectra.images.placed` and `Registration.offsets`."""
+
+    anchor: Anchor
+    window: Array
+    placed: Array
+    offsets: Array
+
+
 @team_kernel
-def _blend(problem: int, strip: int, scenes: Array, extents: Array, sums: Array, image: Array) -> None:
-    rows, columns, total = image.shape[1], image.shape[2], 0.0
+def _blend(
+    problem: int, strip: int, scenes: Array, extents: Array, burst: _Burst | None, sums: Array, image: Array
+) -> None:
+    """Also sums the image for its mean, which in a burst is taken under the window."""
+    rows, columns, total = image.shape[1], image.shape[2], m.cplx(0.0, 0.0)
     first, height = strip_rows(strip, sums.shape[1], rows)
     for row, x in m.spread(height, columns):
         y = first + row
@@ -161,24 +184,59 @@ def _blend(problem: int, strip: int, scenes: Array, extents: Array, sums: Array,
             scenes[problem, y, x].real - scenes[problem, y, x].imag
         )
         image[problem, y, x] = value
-        total += value
+        total += m.cplx(value, 1.0) * (1.0 if burst is None else burst.window[problem, y, x] + EVERYWHERE)
     total = m.team_sum(total)
     if m.lane() == 0:
         sums[problem, strip] = total
 
 
+@formula
+def _lacks(offset: Array, y: int, x: int, rows: int, columns: int) -> bool:
+    return not (0 <= y + offset[0] < rows and 0 <= x + offset[1] < columns)
+
+
+@formula
+def _unrestored(burst: _Burst, noise: Array, problem: int, y: int, x: int, rows: int, columns: int) -> float:
+    """The mean of the frames that have a pixel, about its level and in the scene's unit; NaN for none."""
+    lights, total, weight = burst.anchor.light[problem], 0.0, 0.0
+    for frame in range(len(lights)):
+        image = frame * (noise.shape[1] // len(lights))
+        if not _lacks(burst.offsets[problem, image], y, x, rows, columns):
+            total += (
+                lights[frame]
+                * (burst.placed[problem, image, y, x] - burst.anchor.middle[problem, frame])
+                / noise[problem, image]
+            )
+            weight += lights[frame] ** 2
+    return total / weight if weight > 0.0 else m.nan
+
+
 @team_kernel
 def _to_counts(
-    problem: int, strip: int, sums: Array, levels: Array, noise: Array, padded: float, image: Array
+    problem: int,
+    strip: int,
+    sums: Array,
+    levels: Array,
+    noise: Array,
+    padded: float,
+    burst: _Burst | None,
+    image: Array,
 ) -> None:
-    rows, columns, total = image.shape[1], image.shape[2], 0.0
+    rows, columns, total = image.shape[1], image.shape[2], m.cplx(0.0, 0.0)
     for other in range(m.lane(), sums.shape[1], m.lanes()):
         total += sums[problem, other]
-    mean, unit = m.team_sum(total) / (m.real(rows) * columns), noise[problem, 0] / m.sqrt(padded)
+    total, unit = m.team_sum(total), noise[problem, 0] * levels[problem, 0, UNIT]
+    level = levels[problem, 0, MEAN] if burst is None else burst.anchor.level[problem]
     first, height = strip_rows(strip, sums.shape[1], rows)
     for row, x in m.spread(height, columns):
-        value = (image[problem, first + row, x] - mean) * unit
-        image[problem, first + row, x] = levels[problem, 0, MEAN] + levels[problem, 0, UNIT] * value
+        y = first + row
+        value = (image[problem, y, x] - total.real / total.imag) / m.sqrt(padded)
+        if burst is not None and _lacks(
+            burst.offsets[problem, burst.anchor.image[problem]], y, x, rows, columns
+        ):
+            mean = _unrestored(burst, noise, problem, y, x, rows, columns)
+            value = mean if m.isfinite(mean) else value
+        image[problem, y, x] = level + unit * value
 
 
 @formula
@@ -210,11 +268,11 @@ def _write_residuals(
 
 
 class Restoration:
-    def __init__(self, weights: Weights, scratch: Scratch) -> None:
-        space = weights.spectra.fit.space
+    def __init__(self, weights: Weights, scratch: Scratch, centring: Centring | None) -> None:
+        space, self.anchor = weights.spectra.fit.space, centring.anchor if centring else None
         self.weights, self.residual = weights, scratch.padded
         self.cells = space.array(*weights.cells.power.shape[1:])
-        self.sums = space.array(weights.spectra.fit.strips)
+        self.sums = space.array(weights.spectra.fit.strips, dtype=np.complex64)
         self.scenes = space.planes(*weights.spectra.window.geometry.padded)
 
     def steps(self, propagation: Propagation, image: Array, residuals: Array | None) -> list[Step]:
@@ -228,8 +286,12 @@ class Restoration:
             spectra.noise.brightness,
             propagation.pupils.aperture.held_light,
             weights.band,
+            self.anchor,
         )
-        counts = (pixels.levels, spectra.noise.level)
+        burst = self.anchor and _Burst(
+            self.anchor, window.padded, spectra.images.placed, registration.offsets
+        )
+        counts = (pixels.levels, spectra.noise.level, float(rows * columns), burst)
         half = (count, rows // 2 + 1, columns)
         steps = [
             *propagation.forward(fit.everyone, count),
@@ -238,8 +300,8 @@ class Restoration:
                 _filter, half, model, self.cells, (spectra.jumps, spectra.turns), residual, self.scenes
             ),
             space.transform(self.scenes, count, inverse=True),
-            space.bind(_blend, self.sums.shape, self.scenes, registration.extents, self.sums, image),
-            space.bind(_to_counts, self.sums.shape, self.sums, *counts, float(rows * columns), image),
+            space.bind(_blend, self.sums.shape, self.scenes, registration.extents, burst, self.sums, image),
+            space.bind(_to_counts, self.sums.shape, self.sums, *counts, image),
         ]
         if residuals is not None:
             out = residuals.reshape(pixels.clean.shape)

@@ -56,7 +56,7 @@ def _budget(device: Device, need: int, least: int, memory: int | None) -> int:
 
 def _checked_footprint(setup: Setup, device: Device, memory: int | None) -> Footprint:
     """A hopeless size is refused before even the tables for it are made."""
-    least = _BYTES_A_PIXEL * setup.frames * sum(view.channels * math.prod(view.shape) for view in setup.views)
+    least = _BYTES_A_PIXEL * sum(setup.frames_of(v) * v.channels * math.prod(v.shape) for v in setup.views)
     _budget(device, least, least, memory)
     return footprint(setup, device)
 

@@ -23,12 +23,14 @@ class Inputs(NamedTuple):
     images, masks : (problem, frame, channel, rows, columns) for each view; a mask may be None
     start : (problem, frame, J) radians RMS, or None
     stated : (problem, 2, frame, P) values and errors of the terms, or None to keep the last
+    moved : (problem, frame, 2) pixels for each view, if the views were `moved`
     """
 
     images: Sequence[Array]
     masks: Sequence[Array | None]
     start: Array | None
     stated: Array | None
+    moved: Sequence[Array] = ()
 
 
 class Engine(Plan):
@@ -47,6 +49,8 @@ class Engine(Plan):
                 raw[count:].fill(0)
             if mask is not None and pixels.mask is not None:
                 device.copy_into(pixels.mask[:count].reshape(images.shape), mask)
+        for scene, moved in zip(self._stages.scenes, inputs.moved, strict=False):
+            device.copy_into(cast(ExtendedScene, scene).registration.moved[:count], moved)
         self.begin_from(inputs.start, inputs.stated)
 
     def results_on_host(self) -> dict[str, Array]:

@@ -25,6 +25,11 @@ def camera_field(view: int) -> str:
     return f"image{view or ''}"
 
 
+def position_field(view: int) -> str:
+    """Of a view that was `moved`: each cut frame's row, column and brightness against the restored image."""
+    return f"position of view {view}"
+
+
 @lru_cache(maxsize=32)
 def fields_of(setup: Setup) -> dict[str, Field]:
     frames, modes, view = setup.frames, len(setup.basis), setup.views[0]
@@ -55,6 +60,8 @@ def fields_of(setup: Setup) -> dict[str, Field]:
             "background": Field((channels,)),
             "position": Field((channels, 2)),
         }
+    for index, each in enumerate(setup.views):
+        fields |= {position_field(index): Field((setup.frames_of(each), 3))} if each.moved else {}
     if setup.image:
         fields["residuals"] = Field((frames, channels, *view.shape), by_frame=True)
         fields |= {camera_field(index): Field(each.shape) for index, each in enumerate(setup.views)}

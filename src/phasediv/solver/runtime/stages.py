@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from enum import Enum, auto
-
-import numpy as np
+from typing import Any
 
 from phasediv.device import Array, Step, map_kernel, team_kernel
 from phasediv.device import maths as m
@@ -24,7 +23,7 @@ from phasediv.solver.trust.verdict import Verdict
 
 _LISTING_LANES = 256
 
-MakeScene = Callable[[Fit, int], Scene]
+MakeScene = Callable[[Fit, int, Any], Scene]  # from the number of a view, and the first view's scene
 
 
 class Phase(Enum):
@@ -94,7 +93,8 @@ class Stages:
     def __init__(self, space: Workspace, setup: Setup, scene: MakeScene | None = None) -> None:
         self.fit, self.outputs = Fit(space, setup), Outputs(space, setup)
         kind: MakeScene = scene or (PointScene if setup.scene == "point" else ExtendedScene)
-        self.scenes = [kind(self.fit, index) for index in range(len(setup.views))]
+        self.scenes = [kind(self.fit, 0, None)]
+        self.scenes += [kind(self.fit, index, self.scenes[0]) for index in range(1, len(setup.views))]
         self.search = Search(self.fit)
 
     def prepare(self, first: "Solver") -> list[Step]:
@@ -128,11 +128,9 @@ class Solver:
     def __init__(self, stages: Stages, number: int, space: Workspace) -> None:
         self.stages, self.level = stages, Level(stages.fit, number, space)
         self.optimiser = Optimiser(stages.search, self.level)
-        nodes = np.cumsum([0, *(scene.nodes(self.level) for scene in stages.scenes)]).tolist()
-        self.coupling = Coupling(self.optimiser.newton, 2 * nodes[-1])
-        self.models = [
-            scene.model(self.coupling, earlier) for scene, earlier in zip(stages.scenes, nodes, strict=False)
-        ]
+        self.coupling = Coupling(self.optimiser.newton)
+        self.models = [scene.model(self.coupling) for scene in stages.scenes]
+        self.coupling.close()
         if number != SEARCH:
             out = stages.outputs.arrays
             trail = stages.search.trail
@@ -143,10 +141,9 @@ class Solver:
         parts = [model.evaluate(count, curvature, pixels) for model in self.models]
         gradient, matrix = ([step for part in side for step in part] for side in zip(*parts, strict=True))
         if curvature:
-            coupled = self.models[0].coupled
-            matrix += self.coupling.own_blocks(count) if coupled else []
+            matrix += self.coupling.own_blocks(count)
             matrix += self.models[0].whole_curvature(count)
-            matrix += self.coupling.common_block(count) if coupled else []
+            matrix += self.coupling.common_block(count)
         return gradient, matrix
 
     def steps(self, phase: Phase, count: int, corrected: bool) -> list[Step]:
@@ -175,9 +172,7 @@ class Solver:
         curvature += self.optimiser.newton.inversion(active, count, phase is Phase.SEARCH)
         between = [step for model in self.models for step in model.after_inversion(count)]
         steps += [*curvature, *between, *gradient] if between else [fork(gradient, curvature)]
-        steps += self.optimiser.advance(
-            count, self.coupling.refinement(count) if self.models[0].coupled else []
-        )
+        steps += self.optimiser.advance(count, self.coupling.refinement(count))
         if phase is Phase.SEARCH:
             return [*steps, deal]
         return [

@@ -3,14 +3,11 @@
 from typing import Protocol
 
 from phasediv.device import Array, Step
-from phasediv.solver.model.fit import Level
 from phasediv.solver.search.coupling import Coupling
 
 
 class Model(Protocol):
-    """A scene at one level of the model. `coupled` says it fills in the `Coupling` of a burst's frames."""
-
-    coupled: bool
+    """A scene at one level of the model."""
 
     def begin(self) -> list[Step]:
         """At the first level, once the unknowns have their first values."""
@@ -43,8 +40,5 @@ class Scene(Protocol):
     def prepare(self) -> list[Step]:
         """Measures the images, and starts their shifts and gains."""
 
-    def nodes(self, level: Level) -> int:
-        """The complex numbers through which this view couples the frames of a burst."""
-
-    def model(self, coupling: Coupling, earlier_nodes: int) -> Model:
-        """For the level of `coupling`."""
+    def model(self, coupling: Coupling) -> Model:
+        """For the level of `coupling`, which it joins if it ties the frames of a burst together."""

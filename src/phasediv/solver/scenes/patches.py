@@ -58,7 +58,7 @@ def _eliminated(
 
 
 class PooledScene:
-    def __init__(self, patches: Patches, fit: Fit, index: int) -> None:
+    def __init__(self, patches: Patches, fit: Fit, index: int, first: object) -> None:
         self.patches, self.fit, self.index = patches, fit, index
 
     def prepare(self) -> list[Step]:
@@ -67,17 +67,12 @@ class PooledScene:
 
         return [note]
 
-    def nodes(self, level: Level) -> int:
-        return 1
-
-    def model(self, coupling: Coupling, earlier_nodes: int) -> "PooledModel":
+    def model(self, coupling: Coupling) -> "PooledModel":
         return PooledModel(self, coupling.newton.level)
 
 
 class PooledModel:
     """The first view's does the work for all."""
-
-    coupled = False
 
     def __init__(self, scene: PooledScene, level: Level) -> None:
         self.patches, self.level, self._first = scene.patches, level, scene.index == 0

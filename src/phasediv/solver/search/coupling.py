@@ -3,6 +3,7 @@
 Conjugate gradients apply that coupling without forming it, so a step costs in proportion to the frames.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from phasediv.device import Array, Static, Step, formula, map_kernel, team_kerne
 from phasediv.device import maths as m
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import Evaluation
+from phasediv.solver.model.formulas import frame_of
 from phasediv.solver.search.newton import Newton, Vectors, precondition
 
 _CONJUGATE_STEPS = 8
@@ -19,7 +21,7 @@ _BLOCK = 8  # rows that are read at once
 
 
 class Links(NamedTuple):
-    """By slot. The whole matrix is blockdiag(normal) − T Tᵀ, where T stacks `rows` · `shares` of every frame.
+    """One view's, by slot. It takes T Tᵀ off blockdiag(normal), where T stacks its frames' `rows` · `shares`.
 
     Attributes
     ----------
@@ -28,11 +30,17 @@ class Links(NamedTuple):
     shares : (frame, length)
     used : ()
         How much of the length lies within the band.
+    seen
+        The view's `Fit.seen`.
+    first_chunk
+        Where it writes in `_Product.parts`. Views that have no frame in common share those.
     """
 
     rows: Array
     shares: Array
     used: Array
+    seen: Array
+    first_chunk: int
 
 
 @map_kernel
@@ -89,18 +97,21 @@ def _couple(
     warp, first, block = m.warp_lanes(), chunk * width, m.unrolled(_BLOCK)
     warps, own, lane = m.lanes() // warp, m.lane() // warp, m.lane() % warp
     changes, count = m.scratch(warps * width), min(links.used[slot] - first, width)
-    if count <= 0 or not _searching(slot, active, state):
+    if not _searching(slot, active, state):
         return
-    frames, columns = links.rows.shape[1:3]
+    (frames, columns), out = links.rows.shape[1:3], parts[slot, links.first_chunk + chunk]
+    if count <= 0:
+        for frame, p in m.spread(frames, columns):
+            out[frame_of(links.seen, frame), p] = 0.0
+        return
     blocks, turns = (columns + _BLOCK - 1) // _BLOCK, width // warp if m.on_gpu() else count
     for turn in range(turns):
         changes[own * width + turn * warp + lane] = 0.0
     for task in range(own, frames * blocks, warps):
         frame, top = task // blocks, task % blocks * _BLOCK
         rows = tuple(links.rows[slot, frame, min(top + i, columns - 1)] for i in block)
-        weights = tuple(
-            conjugate[slot, frame, min(top + i, columns - 1)] * (top + i < columns) for i in block
-        )
+        direction = conjugate[slot, frame_of(links.seen, frame)]
+        weights = tuple(direction[min(top + i, columns - 1)] * (top + i < columns) for i in block)
         for turn in range(turns):
             n, total = _within(first, turn * warp + lane, count), 0.0
             for i in block:
@@ -126,17 +137,15 @@ def _couple(
         place, sums = m.warp_sums(tuple(totals[i] for i in block))
         for i in m.unrolled(len(sums)):
             if place >= 0 and top + place + i < columns:
-                parts[slot, chunk, frame, top + place + i] = sums[i]
+                out[frame_of(links.seen, frame), top + place + i] = sums[i]
 
 
 @formula
-def _multiply(
-    slot: int, frame: int, p: int, normal: Array, conjugate: Array, chunks: int, product: _Product
-) -> float:
+def _multiply(slot: int, frame: int, p: int, normal: Array, conjugate: Array, product: _Product) -> float:
     own, shared = 0.0, 0.0
     for q in range(len(conjugate)):
         own += normal[slot, frame, q, p] * conjugate[q]
-    for chunk in range(chunks):
+    for chunk in range(product.parts.shape[1]):
         shared += product.parts[slot, chunk, frame, p]
     return float(own - shared + product.penalty[slot, frame, p] * conjugate[p])
 
@@ -146,8 +155,6 @@ def _descend(
     slot: int,
     found: Evaluation,
     state: Array,
-    used: Array,
-    width: int,
     product: _Product,
     inverse: Array,
     vectors: Vectors,
@@ -156,7 +163,7 @@ def _descend(
 ) -> None:
     if not _searching(slot, found.active, state):
         return
-    products, chunks = product.values, (used[slot] + width - 1) // width
+    products = product.values
     conjugate, remainder, direction = (
         vectors.conjugate[slot],
         vectors.remainder[slot],
@@ -164,7 +171,7 @@ def _descend(
     )
     curvature, slope = 0.0, 0.0
     for frame, p in m.spread(*conjugate.shape):
-        products[slot, frame, p] = _multiply(slot, frame, p, found.normal, conjugate[frame], chunks, product)
+        products[slot, frame, p] = _multiply(slot, frame, p, found.normal, conjugate[frame], product)
         curvature += conjugate[frame, p] * products[slot, frame, p]
         slope += conjugate[frame, p] * remainder[frame, p]
     curvature, slope = m.team_sum(curvature), m.team_sum(slope)
@@ -180,50 +187,69 @@ def _descend(
 
 
 class Coupling:
-    """Over `length` real numbers. A single frame has none, and takes no steps here."""
+    """Through the scene of each view that has several frames."""
 
-    def __init__(self, newton: Newton, length: int) -> None:
+    def __init__(self, newton: Newton) -> None:
         space, (frames, columns) = newton.level.space, newton.vectors.direction.shape[1:]
-        self.newton, self.coupled, length = newton, frames > 1, length if frames > 1 else 2
-        self.links = Links(
-            space.array(frames, columns, length), space.array(frames, length), space.array(dtype=np.int32)
-        )
-        self.total, self.spare = space.array(1, columns, length), space.array(frames, columns)
+        self.newton, self.spare = newton, space.array(frames, columns)
         self.width = _GPU_CHUNK if space.chip_bytes else _CPU_CHUNK
-        self.product = _Product(
-            newton.inverses.penalty,
-            space.array(-(-length // self.width), frames, columns),
-            space.array(frames, columns),
-        )
+        self.joined: list[tuple[Links, Array]] = []  # each with room for its sum over the frames
+        self.product = _Product(newton.inverses.penalty, None, space.array(frames, columns))
+        self._chunks = np.zeros(frames, int)
+
+    def join(self, frames: Sequence[int] | None, seen: Array, length: int) -> Links:
+        """The links of a view that saw these frames, over `length` real numbers."""
+        space, (every, columns) = self.newton.level.space, self.spare.shape[1:]
+        own = list(frames or range(every))
+        length, first = length if len(own) > 1 else 2, int(self._chunks[own].max())
+        arrays = (space.array(len(own), columns, length), space.array(len(own), length))
+        links = Links(*arrays, space.array(dtype=np.int32), seen, first)
+        if len(own) > 1:
+            self.joined.append((links, space.array(1, columns, length)))
+            self._chunks[own] = first + -(-length // self.width)
+        return links
+
+    def close(self) -> None:
+        """Once every view has joined."""
+        parts = self.newton.level.space.array(int(self._chunks.max()), *self.spare.shape[1:])
+        self.product = self.product._replace(parts=parts)
 
     def own_blocks(self, count: int) -> list[Step]:
         """Adds the part of each frame's curvature that lies in its links."""
-        normal, links = self.newton.level.evaluation.normal, self.links
-        if not self.coupled:
-            return []
-        return [self.newton.products.step(count, links.rows, links.used, normal, add=True)]
+        normal, step = self.newton.level.evaluation.normal, self.newton.products.step
+        return [step(count, links.rows, links.used, normal, True, links.seen) for links, _ in self.joined]
 
     def common_block(self, count: int) -> list[Step]:
         """The curvature for a move of all frames together."""
-        level, links = self.newton.level, self.links
+        level = self.newton.level
         normal, bind = level.evaluation.normal, level.space.bind
-        if not self.coupled:
-            return []
-        return [
-            bind(_add_frames, (count, *normal.shape[2:]), normal),
-            bind(_add_links, (count, level.columns), links, self.total),
-            self.newton.products.taken_from_last(count, self.total, links.used, normal),
-        ]
+        steps = [bind(_add_frames, (count, *normal.shape[2:]), normal)] if self.joined else []
+        for links, total in self.joined:
+            steps += [
+                bind(_add_links, (count, level.columns), links, total),
+                self.newton.products.taken_from_last(count, total, links.used, normal),
+            ]
+        return steps
 
     def refinement(self, count: int) -> list[Step]:
         """Conjugate gradients from the preconditioned gradient."""
-        newton, links, product = self.newton, self.links, self.product
+        newton, product, vectors = self.newton, self.product, self.newton.vectors
         found, state, bind = newton.level.evaluation, newton.level.fit.unknowns.state, newton.level.space.bind
-        if not self.coupled:
+        if not self.joined:
             return []
-        chunks, width, vectors = product.parts.shape[1], Static(self.width), newton.vectors
-        searching = (found.active, state, links, width, vectors.conjugate)
-        couple = bind(_couple, (count, chunks), *searching, product.parts, lanes=512)
-        given = (found, state, links.used, width, product, newton.inverses.inverse, vectors, self.spare)
+        shared = (Static(self.width), vectors.conjugate, product.parts)
+        couple = [
+            bind(
+                _couple,
+                (count, -(-total.shape[3] // self.width)),
+                found.active,
+                state,
+                links,
+                *shared,
+                lanes=512,
+            )
+            for links, total in self.joined
+        ]
+        given = (found, state, product, newton.inverses.inverse, vectors, self.spare)
         first, later = (bind(_descend, (count,), *given, flag, lanes=1024) for flag in (True, False))
-        return [couple, first] + [couple, later] * (_CONJUGATE_STEPS - 1)
+        return [*couple, first] + [*couple, later] * (_CONJUGATE_STEPS - 1)

@@ -8,6 +8,7 @@ import numpy as np
 from phasediv.device import Array, Static, Step, formula, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.model.fit import Columns, is_free
+from phasediv.solver.model.formulas import frame_of
 from phasediv.solver.model.workspace import Workspace
 
 _SMALLEST_PIVOT = 1e-6  # of a matrix with a unit diagonal: what single precision can tell from zero
@@ -39,6 +40,7 @@ def _products(
     used: Array,
     add: bool,
     sign: float,
+    seen: Array,
     out: Array,
 ) -> None:
     """A warp makes a tile. Those of a team read the same rows, which thus come from the nearest cache."""
@@ -47,7 +49,7 @@ def _products(
     if tile >= len(corners):
         return
     top, left, whole = corners[tile, 0], corners[tile, 1], used[slot] - used[slot] % run
-    matrix, target = rows[slot, group], out[slot, group if sign > 0.0 else out.shape[1] - 1]
+    matrix, target = rows[slot, group], out[slot, frame_of(seen, group) if sign > 0.0 else out.shape[1] - 1]
     totals = m.local(side * side)
     for entry in m.unrolled(side * side):
         totals[entry] = 0.0
@@ -74,13 +76,15 @@ class Products:
         corners.sort(key=lambda corner: (corner[0] // (3 * self.side), corner[1]))  # neighbours in both ways
         self.corners = space.table(corners, np.int32)
 
-    def step(self, count: int, rows: Array, used: Array, out: Array, add: bool = False) -> Step:
-        """out[slot, group] (+)= R Rᵀ, with R = rows[slot, group, :, : used[slot]]."""
-        return self._bind(count, rows, used, add, 1.0, out)
+    def step(
+        self, count: int, rows: Array, used: Array, out: Array, add: bool = False, seen: Array = None
+    ) -> Step:
+        """out[slot, frame_of(seen, group)] (+)= R Rᵀ, with R = rows[slot, group, :, : used[slot]]."""
+        return self._bind(count, rows, used, add, 1.0, seen, out)
 
     def taken_from_last(self, count: int, rows: Array, used: Array, out: Array) -> Step:
         """out[slot, −1] −= R Rᵀ, for a single group."""
-        return self._bind(count, rows, used, True, -1.0, out)
+        return self._bind(count, rows, used, True, -1.0, None, out)
 
     def _bind(self, count: int, rows: Array, *arguments: object) -> Step:
         tiles, run = (_PRODUCT_LANES // 32, math.gcd(rows.shape[3], _RUN)) if self.gpu else (1, 1)

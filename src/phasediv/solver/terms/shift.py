@@ -1,4 +1,7 @@
-"""Where an image lies, in λ/D: a tilt of its wavefront."""
+"""Where an image lies, in λ/D: a tilt of its wavefront.
+
+A camera that saw only some frames shares the first camera's, which puts all such cameras on the same pixels.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,6 +10,7 @@ from phasediv.device import formula
 from phasediv.device import maths as m
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms.term import (
+    EVERY,
     INSTRUMENT,
     SEARCH,
     Floats,
@@ -42,7 +46,8 @@ class OfFrames(Term):
     by_frame, reported = True, False
 
     def owners(self, setup: Setup) -> list[Owner]:
-        return [Owner(n) for n in range(len(setup.views)) if setup.scene == "point" or setup.frames > 1]
+        further = [Owner(n) for n, view in enumerate(setup.views) if n and view.frames is None]
+        return [*further, Owner(EVERY)] if setup.scene == "point" or setup.frames > 1 else []
 
     def free_frames(self, setup: Setup) -> NDArray[np.bool_]:
         return np.array([False, *[True] * (setup.frames - 1), setup.scene == "point"])
@@ -50,7 +55,11 @@ class OfFrames(Term):
 
 @formula
 def _phase_ramp(own: Own, j: int, at: Frequency) -> complex:
-    ramp: complex = m.cplx(0.0, -2.0 * m.pi * at.sampling * (at.across if j else at.down))
+    """The table, if any, is `Setup.shift_matrix`."""
+    along = at.across if j else at.down
+    if own.table is not None:
+        along = own.table[0, j] * at.down + own.table[1, j] * at.across
+    ramp: complex = m.cplx(0.0, -2.0 * m.pi * at.sampling * along)
     return ramp
 
 
@@ -62,7 +71,8 @@ class _Shift(SumOfMaps):
 
     def maps(self, light: Light) -> Floats:
         # The same number of pixels at every wavelength, and whatever the sampling turns out to be.
-        return np.array([light.grid.y, light.grid.x]) * (np.pi / light.ratio / light.zoom)
+        tilts = np.array([light.grid.y, light.grid.x]) * (np.pi / light.ratio / light.zoom)
+        return np.tensordot(light.setup.shift_matrix(light.view), tilts, (0, 0))
 
 
 class ChannelShift(OfChannels, _Shift):

@@ -57,8 +57,6 @@ class _Nodes(NamedTuple):
         The scene's weighted amplitude.
     used : (2, slot)
         The nodes within the band, and the real numbers that they make in a row.
-    offset
-        The nodes that earlier views have put into a burst's `Links`.
     """
 
     places: Array
@@ -71,7 +69,6 @@ class _Nodes(NamedTuple):
     phases: Array
     strength: Array
     used: Array
-    offset: int
 
 
 class _Signal(NamedTuple):
@@ -142,7 +139,7 @@ def _weigh_nodes(
     if (inside and last) or (n == 0 and not inside):
         used = n + 1 if inside else 0
         nodes.used[0, slot], nodes.used[1, slot] = used, 2 * (channels - 1) * used
-        links.used[slot] = 2 * (nodes.offset + used) if inside else 0
+        links.used[slot] = 2 * used
     if not inside:
         return
     y, x, total = nodes.places[0, n], nodes.places[1, n], TINY
@@ -156,7 +153,7 @@ def _weigh_nodes(
     power = max(signal.power[problem, y, x], 0.0) * nodes.table[_COPIES, n] * signal.fill[problem] * images
     nodes.strength[slot, n] = m.sqrt(power / total) * low_pass(nodes.table[_SQUARED, n], band)
     for frame in range(frames):
-        own, place = _frame_power(nodes.transfer[slot], frame, channels, n), 2 * (nodes.offset + n)
+        own, place = _frame_power(nodes.transfer[slot], frame, channels, n), 2 * n
         _find_mirror(slot, frame, channels, n, own, nodes)
         if frames > 1:
             share = m.sqrt(own / total)
@@ -200,7 +197,7 @@ def _make_rows(
     In a burst the scene is shared, so the part that it could mimic is kept apart, in `links`.
     """
     problem, plane, used = active[slot], columns.plane[p], nodes.used[0, slot]
-    first, mirrors, count = frame * channels, nodes.mirrors[slot], rows.shape[3]
+    first, mirrors = frame * channels, nodes.mirrors[slot]
     changes = m.local(channels, m.cplx(0.0, 0.0))
     for n in range(m.lane(), used, m.lanes()):
         if plane > 0:
@@ -231,16 +228,11 @@ def _make_rows(
             mimicked = (changes[channels - 1] - mirrors[first + channels - 1, n] * along) * nodes.phases[
                 slot, frame, n
             ]
-            links[slot, frame, p, nodes.offset + n] = mimicked if columns.profile[p] == UNIFORM else 0j
-    if links is not None and nodes.offset + count < links.shape[3]:  # a later view's nodes follow
-        for n in range(used + m.lane(), count, m.lanes()):
-            links[slot, frame, p, nodes.offset + n] = m.cplx(0.0, 0.0)
+            links[slot, frame, p, n] = mimicked if columns.profile[p] == UNIFORM else 0j
 
 
 class Curvature:
-    """`offset` is the number of nodes that earlier views have put into a burst's coupling."""
-
-    def __init__(self, objective: Objective, coupling: Coupling, offset: int) -> None:
+    def __init__(self, objective: Objective, coupling: Coupling) -> None:
         level, weights, spectra = objective.level, objective.weights, objective.weights.spectra
         fit, space, geometry = level.fit, level.space, spectra.window.geometry
         self.objective, self.coupling, self.grid = objective, coupling, geometry.curvature[level.number]
@@ -263,13 +255,15 @@ class Curvature:
             space.array(pupils.images, count, dtype=np.complex64),
             space.array(pupils.images, count),
             space.array(pupils.images, count, dtype=np.complex64),
-            space.array(fit.setup.frames, count, dtype=np.complex64),
+            space.array(pupils.frames, count, dtype=np.complex64),
             space.array(count),
             space.array(2, dtype=np.int32).reshape(2, space.capacity),
-            offset,
         )
+        seen = fit.seen[spectra.index]
+        self.links = coupling.join(fit.setup.views[spectra.index].frames, seen, 2 * count)
+        axes = None if seen is None else space.table(fit.setup.shift_matrix(fit.setup.views[spectra.index]))
         in_pupil = (
-            term._replace(table=None) for term in objective.propagation.pupils.tables.terms if term.response
+            term._replace(table=axes) for term in objective.propagation.pupils.tables.terms if term.response
         )
         self.columns = _Columns(
             space.table(np.where(level.row_of < level.transformed, level.row_of + 1, 0), np.int32),
@@ -278,19 +272,14 @@ class Curvature:
             (*in_pupil, *objective.propagation.filters.terms, *objective.corrections.terms),
         )
         kept = max(pupils.channels - 1, 1)
-        self.rows = space.array(fit.setup.frames, level.columns, count, kept, dtype=np.complex64)
+        self.rows = space.array(pupils.frames, level.columns, count, kept, dtype=np.complex64)
         self.real_rows = self.rows.view(np.float32).reshape(*self.rows.shape[:3], 2 * count * kept)
 
     def gather_signal(self, problems: Array, count: int) -> list[Step]:
         return self.binning.steps(problems, count, self.objective.weights.weighed.signal)
 
     def steps(self, count: int) -> list[Step]:
-        level, weights, links, nodes = (
-            self.objective.level,
-            self.objective.weights,
-            self.coupling.links,
-            self.nodes,
-        )
+        level, weights, links, nodes = self.objective.level, self.objective.weights, self.links, self.nodes
         found, unknowns, bind = level.evaluation, level.fit.unknowns, level.space.bind
         (frames, columns, length), channels = self.rows.shape[1:4], self.derivatives.pupils.channels
         filters = self.objective.propagation.filters.terms
@@ -311,7 +300,7 @@ class Curvature:
                 lanes=128,
             ),
             self.coupling.newton.products.step(
-                count, self.real_rows, nodes.used[1], found.normal, add=weights.spectra.index > 0
+                count, self.real_rows, nodes.used[1], found.normal, weights.spectra.index > 0, links.seen
             ),
         ]
 

@@ -17,7 +17,7 @@ from phasediv.solver.model import search_state as at
 from phasediv.solver.model.corrections import Corrections
 from phasediv.solver.model.filters import Spectrum
 from phasediv.solver.model.fit import DATA_COST, RESIDUAL_POWER, Evaluation, Level
-from phasediv.solver.model.formulas import low_pass, repeats, signed, strip_rows
+from phasediv.solver.model.formulas import frame_of, low_pass, repeats, signed, strip_rows
 from phasediv.solver.model.propagation import Propagation
 from phasediv.solver.model.workspace import compiled_in
 from phasediv.solver.prepare.spectra import Spectra
@@ -162,6 +162,7 @@ def _window(
     channels: int,
     strips: int,
     view: int,
+    seen: Array,
     residual: Array,
 ) -> None:
     problem, rows, columns = found.active[slot], residual.shape[2], residual.shape[3]
@@ -175,9 +176,10 @@ def _window(
         real += weight * value.real * value.real
         imaginary += weight * value.imag * value.imag
         residual[slot, pair, first + row, x] = value * weight
-    real, imaginary, images = m.team_sum(real), m.team_sum(imaginary), found.sums.shape[1] * channels
+    real, imaginary = m.team_sum(real), m.team_sum(imaginary)
+    images = channels * (found.sums.shape[1] if seen is None else len(seen))
     for image in range(2 * pair + m.lane(), min(2 * pair + 2, images), m.lanes()):
-        kept = found.sums[slot, image // channels, view, image % channels * strips + strip]
+        kept = found.sums[slot, frame_of(seen, image // channels), view, image % channels * strips + strip]
         power = imaginary if image % 2 else real
         kept[RESIDUAL_POWER], kept[DATA_COST] = power, 0.5 * power
 
@@ -200,7 +202,8 @@ class Objective:
         self.level, self.weights, self.scratch = level, weights, scratch
         steps = Spectrum(1 / geometry.padded[0], 1 / geometry.padded[1], geometry.sampling)
         grid, transfer = geometry.pupil[level.number], scratch.working.transfer
-        self.propagation = Propagation(level, spectra.index, grid, spectra.noise.gain, transfer, steps)
+        given = (spectra.noise.gain, transfer, steps, spectra.window.registration.remainders)
+        self.propagation = Propagation(level, spectra.index, grid, *given)
         self.corrections = Corrections(level, spectra.index, geometry.padded, spectra.images)
 
     def steps(self, count: int, further: tuple[list[Step], list[Step]], pixels: bool) -> list[Step]:
@@ -222,7 +225,7 @@ class Objective:
             for power in (None, weights.weighed[3:])
         )
         strips = 1 if on_chip else fit.strips
-        layout = (propagation.pupils.channels, strips, spectra.index)
+        layout = (propagation.pupils.channels, strips, spectra.index, fit.seen[spectra.index])
         window = Apply(_window, (strips,), (found, spectra.window.working, *layout, residual))
         windowing = (Transform(residual, inverse=True), window, Transform(residual))
         steps, corrections = (

@@ -52,10 +52,10 @@ class _Measures(NamedTuple):
 
 
 class _Sizes(NamedTuple):
-    """The window's mean fourth power by problem, the frequencies in a cell, and `Weights.threshold`."""
+    """The window's mean fourth power, `Noise.gain`, the frequencies in a cell, and `Weights.threshold`."""
 
     window: Array
-    channels: int
+    gain: Array
     frequencies: float
     threshold: float
 
@@ -102,10 +102,10 @@ def _reweigh(
     problem, side, lit = problems[slot], cells.weight.shape[1], 0.0
     if problem < 0:
         return
-    for frame in range(m.lane(), unknowns.signal.shape[1], m.lanes()):
-        lit += unknowns.signal[problem, frame]
+    for image in range(m.lane(), sizes.gain.shape[1], m.lanes()):
+        lit += 1.0 if sizes.gain[problem, image] > 0.0 else 0.0
     # The scene takes up one image's worth of the noise.
-    unit = 1.0 / (sizes.window[problem] * max(sizes.channels * m.team_sum(lit) - 1.0, 1.0))
+    unit = 1.0 / (sizes.window[problem] * max(m.team_sum(lit) - 1.0, 1.0))
     # A dispersion lets the fit relax. The residual that this adds is no new noise.
     for y, x in m.spread(side if unknowns.state[problem, at.DISPERSION] == 1.0 else 0, side):
         _measure_cell(problem, y, x, cells, measures, unit, sizes.frequencies)
@@ -152,11 +152,8 @@ class ResidualNoise:
         self.binnings = [Binning(space, rows, columns, dtype=np.complex64) for _ in range(2)]
         work = (space.array(*weights.cells.power.shape[1:]) for _ in range(4))
         self.measures = _Measures(*(binning.target for binning in self.binnings), *work)
-        channels, frequencies = (
-            spectra.fit.setup.views[spectra.index].channels,
-            band.cell**2 / (band.down * band.across),
-        )
-        self.sizes = _Sizes(spectra.profiles.fourth_power, channels, frequencies, weights.threshold)
+        frequencies = band.cell**2 / (band.down * band.across)
+        self.sizes = _Sizes(spectra.profiles.fourth_power, spectra.noise.gain, frequencies, weights.threshold)
 
     def steps(self, problems: Array, count: int) -> list[Step]:
         weights, fit, (residual, slopes) = self.weights, self.weights.spectra.fit, self.binnings

@@ -2,7 +2,7 @@
 
 from phasediv.device import Array, Step, team_kernel
 from phasediv.device import maths as m
-from phasediv.solver.model.fit import REPEATED, Fit, Level
+from phasediv.solver.model.fit import REPEATED, Fit
 from phasediv.solver.prepare.pixels import UNIT, Pixels
 from phasediv.solver.prepare.ramps import Ramps
 from phasediv.solver.prepare.registration import Placing, Registration
@@ -10,10 +10,11 @@ from phasediv.solver.prepare.spectra import Spectra
 from phasediv.solver.prepare.trend import Trend
 from phasediv.solver.prepare.weights import Weights
 from phasediv.solver.prepare.window import Window
+from phasediv.solver.restore.centring import Centring
 from phasediv.solver.restore.linear import Restoration
-from phasediv.solver.runtime.outputs import camera_field
+from phasediv.solver.runtime.outputs import camera_field, position_field
 from phasediv.solver.scenes.extended.correcting import correct_images
-from phasediv.solver.scenes.extended.curvature import Curvature, nodes_of
+from phasediv.solver.scenes.extended.curvature import Curvature
 from phasediv.solver.scenes.extended.geometry import geometry_of
 from phasediv.solver.scenes.extended.objective import Objective, Scratch
 from phasediv.solver.scenes.extended.occam import Occam
@@ -49,18 +50,24 @@ def _describe(
 
 
 class ExtendedScene:
-    """What all levels share."""
+    """What all levels share. A view that saw only some frames has their place and light from `first`."""
 
-    def __init__(self, fit: Fit, index: int) -> None:
+    def __init__(self, fit: Fit, index: int, first: "ExtendedScene | None") -> None:
         setup, view = fit.setup, fit.setup.views[index]
+        leader = None if view.frames is None else first
         self.fit, self.index, self.geometry = fit, index, geometry_of(setup, view)
-        self.pixels = Pixels(fit.space, view, setup.frames, fit.report[REPEATED:])
-        self.registration = Registration(self.pixels, setup.frames, setup.aligned)
+        self.pixels = Pixels(fit.space, view, setup.frames_of(view), fit.report[REPEATED:])
+        self.registration: Registration = Registration(
+            fit, index, self.pixels, leader.registration if leader else None
+        )
         self.window = Window(self.registration, self.geometry)
         self.spectra = Spectra(fit, index, self.window, Trend(self.pixels))
         self.ramps, self.weights = Ramps(self.spectra), Weights(self.spectra)
         self.noise, self.scratch = ResidualNoise(self.weights), Scratch(self.spectra)
-        self.restoration = Restoration(self.weights, self.scratch) if setup.image else None
+        self.centring: Centring | None = None
+        if setup.frames > 1:
+            self.centring = Centring(self.spectra, leader.centring if leader else None)
+        self.restoration = Restoration(self.weights, self.scratch, self.centring) if setup.image else None
         self.columns = fit.image_columns(index, promised=True)
 
     def prepare(self) -> list[Step]:
@@ -71,22 +78,17 @@ class ExtendedScene:
         weighing = self.fit.space.device.fork(self.weights.steps(), self.ramps.take_out())
         return [*self.pixels.steps(), *checks, placing, *self.spectra.steps(), weighing]
 
-    def nodes(self, level: Level) -> int:
-        return int(nodes_of(self.geometry.curvature[level.number])[0].shape[1])
-
-    def model(self, coupling: Coupling, earlier_nodes: int) -> "ExtendedModel":
-        return ExtendedModel(self, coupling, earlier_nodes)
+    def model(self, coupling: Coupling) -> "ExtendedModel":
+        return ExtendedModel(self, coupling)
 
 
 class ExtendedModel:
     """One level's cost, gradient and curvature."""
 
-    coupled = True
-
-    def __init__(self, scene: ExtendedScene, coupling: Coupling, earlier_nodes: int) -> None:
+    def __init__(self, scene: ExtendedScene, coupling: Coupling) -> None:
         self.scene, self.level = scene, coupling.newton.level
         self.objective = Objective(self.level, scene.weights, scene.scratch)
-        self.curvature = Curvature(self.objective, coupling, earlier_nodes)
+        self.curvature = Curvature(self.objective, coupling)
         setup = self.level.fit.setup
         # The leverages know nothing of a scene that frames share, or of other patches.
         alone = setup.frames == 1 and not setup.slopes
@@ -113,7 +115,8 @@ class ExtendedModel:
         return [] if self.level.number == SEARCH else [profiles.spread(self.level, columns.profile, count)]
 
     def finish(self, out: dict[str, Array], corrected: bool) -> list[Step]:
-        scene, fit, steps = self.scene, self.level.fit, []
+        scene, fit = self.scene, self.level.fit
+        steps = scene.centring.steps(out.get(position_field(scene.index))) if scene.centring else []
         if scene.restoration:
             steps += self.correct(fit.everyone, fit.space.capacity) if corrected else []
             images = (out[camera_field(scene.index)], None if scene.index else out["residuals"])

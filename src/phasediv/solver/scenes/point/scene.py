@@ -97,7 +97,7 @@ def _write_residuals(
 class PointScene:
     """What all levels share."""
 
-    def __init__(self, fit: Fit, index: int) -> None:
+    def __init__(self, fit: Fit, index: int, first: None) -> None:
         self.fit, self.pixels = fit, Pixels(fit.space, fit.setup.views[index], 1, fit.report[REPEATED:])
         self.finder = Finder(self.pixels, geometry_of(fit.setup))
         self.cutouts = Cutouts(fit, self.finder)
@@ -112,17 +112,12 @@ class PointScene:
             *self.cutouts.steps(),
         ]
 
-    def nodes(self, level: Level) -> int:
-        return 0
-
-    def model(self, coupling: Coupling, earlier_nodes: int) -> "PointModel":
+    def model(self, coupling: Coupling) -> "PointModel":
         return PointModel(self, coupling.newton.level)
 
 
 class PointModel:
     """One level's cost, gradient and curvature."""
-
-    coupled = False
 
     def __init__(self, scene: PointScene, level: Level) -> None:
         self.scene, self.level = scene, level
