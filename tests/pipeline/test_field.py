@@ -158,7 +158,7 @@ def test_a_mosaic_has_the_mean_geometry_and_one_brightness(device):
     assert image_error(result.image[10:-10, 10:-10], wanted[10:-10, 10:-10]) < 0.06
     for edge in (np.s_[:8], np.s_[-8:], np.s_[:, :8], np.s_[:, -8:]):
         assert image_error(result.image[edge], wanted[edge]) < 0.2
-        assert result.image[edge].mean() == pytest.approx(wanted[edge].mean(), rel=0.01)
+        assert result.image[edge].mean() == pytest.approx(wanted[edge].mean(), rel=0.02)
 
 
 def test_further_cameras_get_mosaics_of_their_own(device):

@@ -33,7 +33,7 @@ def test_cutting_and_blending_gives_the_field_back(device):
         Canvas(chosen, chosen.asarray(field), None, Footprints(tiling, tiling.field, np.eye(2)), 2.0, True),
         np.arange(len(tiling)),
     )
-    canvas.keep(canvas.cut(everyone)[:, 0, 0], everyone)
+    canvas.keep(canvas.cut(everyone)[:, 0, 0].copy(), everyone)
     canvas.keep_residuals(canvas.cut(everyone), everyone)
     np.testing.assert_allclose(to_host(canvas.mosaic()), field[0, 0], atol=1e-5)
     np.testing.assert_array_equal(to_host(canvas.residuals), field)

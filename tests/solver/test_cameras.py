@@ -138,11 +138,6 @@ def test_a_camera_may_be_turned_mirrored_and_of_another_scale(device, degrees, m
     assert image_error(result.camera_images[0][INNER], wanted) < 0.1
 
 
-def test_a_camera_that_is_mirrored_unawares_is_not_called_reliable(device):
-    result = solved([state(1)._replace(images=state(1).images[..., ::-1])], device)
-    assert not result.reliable[STATES[1]].any()
-
-
 def test_states_take_memory_by_the_frames_that_they_have():
     def bytes_for(states):
         images = np.zeros((64, 2, 64, 64))

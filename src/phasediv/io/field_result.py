@@ -24,9 +24,9 @@ class FieldResult(Result):
     Attributes
     ----------
     image : (..., rows, columns) or None
-        The mosaic, on the first image's pixels.
+        The mosaic, on the first image's pixels. A burst's has the mean geometry of its frames.
     residuals : array like the images, or None
-        From the nearest patch, and moved as that patch was, by whole pixels, toward the first image.
+        From the nearest patch, and moved as that patch was, by whole pixels, toward the mosaic.
     borrowed : (..., Y, X, [F]) bool
         The patch's wavefront is not its own: it came from its neighbours or, with a shared wavefront,
         the patch had no say in it.

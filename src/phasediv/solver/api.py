@@ -119,7 +119,8 @@ def solve_burst(
 ) -> Result:
     """One scene, and one wavefront a frame, from many frames through changing aberrations.
 
-    Each frame's position and brightness are fitted. The other parameters are those of `solve`.
+    Each frame's position and brightness are fitted. The image lies at their mean position, in the first
+    frame's counts. The other parameters are those of `solve`.
 
     Parameters
     ----------
@@ -128,8 +129,8 @@ def solve_burst(
         A single channel is allowed. The scene is then restored, but the sign of the even modes is
         unknown, so no wavefront is called reliable.
     cameras : sequence of Camera
-        Further cameras that share the wavefronts. Their scenes come back as `Result.camera_images`.
-        Radians are at the first camera's wavelength.
+        Further cameras that share the wavefronts, in all frames or in some. Their scenes come back as
+        `Result.camera_images`. Radians are at the first camera's wavelength.
     """
     budget = as_memory(memory)
     request = Request.of(

@@ -81,7 +81,7 @@ class Result:
     flags : (..., [F]) int32
         Bits of `Doubt`. `reason` gives them in words.
     image : (..., rows, columns) or None
-        The restored scene, in the first channel's counts.
+        The restored scene, in the first channel's counts. A burst's lies at its frames' mean position.
     residuals : array like the images, or None
         The images less the model, in counts.
     history : (..., steps)
@@ -90,7 +90,7 @@ class Result:
     misfit : (...)
         Residual power over noise power; near 1 for a good fit.
     shift : (..., [F], K, 2)
-        Pixels (row, column) of each image against the first.
+        Pixels (row, column) of each image against `image`: against the first, or a burst's mean position.
     gain, noise : (..., K)
         Each channel's gain against the first, and its noise in counts RMS.
     masked : (...)
@@ -102,7 +102,7 @@ class Result:
     flux, background, position : or None
         For point sources: counts in all and counts a pixel (..., K), and pixels (..., K, 2).
     camera_images : tuple
-        The restored scenes of further cameras.
+        The restored scenes of further cameras, each on its own camera's pixels.
     optics, diversity, basis
     device : {"cpu", "gpu"}
     settings : mapping
