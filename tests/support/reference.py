@@ -170,7 +170,7 @@ class PointSource(View):
 
 
 def _on_disc(grid):
-    """x and y of each cell, in the first camera's axes. One on the soft edge takes its values from the rim."""
+    """x and y of each cell, in the first view's axes. One on the soft edge takes the values of the rim."""
     beyond = np.maximum(np.hypot(grid.x, grid.y), 1)
     turn = turning(np.degrees(grid.orientation.rotation), grid.orientation.mirrored)
     return np.tensordot(turn.T, [grid.y / beyond, grid.x / beyond], 1)[::-1]
