@@ -55,7 +55,7 @@ def problems():
         FRAMES[:0:-1] * 500 / 650,
         [0.0, 1.5],
         Instrument(3.0, across=64),
-        size=72,
+        size=96,
         shift=[[(-1.2, 3.5)], [(2.3, 1.2)]],
     )
     lying = {"frames": [2, 1], "rotation": "-90 deg", "mirrored": True}

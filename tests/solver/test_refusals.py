@@ -85,7 +85,10 @@ BURSTS = {
     "a point": ({"scene": "point"}, r"use solve\("),
     "a bare array for a camera": ({"cameras": [BURST]}, "cameras takes.*Camera"),
     "a camera with no wavelength": ({"cameras": [Camera(BURST, GREEN, DEFOCUS)]}, "wavelength"),
-    "other frames": ({"optics": GREEN, "cameras": [Camera(BURST[:2], GREEN, DEFOCUS)]}, r"camera.*\(3,\)"),
+    "other frames": (
+        {"optics": GREEN, "cameras": [Camera(BURST[:2], GREEN, DEFOCUS)]},
+        "camera has 2 frames and the burst 3",
+    ),
 }
 
 
