@@ -8,6 +8,7 @@ from phasediv.optics.entries import as_diversity
 from phasediv.optics.grid import PupilGrid
 from phasediv.optics.instrument import Optics
 from phasediv.optics.scenes import example_scene
+from phasediv.optics.screens import PhaseScreens
 from phasediv.optics.simulation import simulate
 from phasediv.optics.units import Angle, Length, parse_angle, parse_extent, parse_length
 from phasediv.optics.wavefront import as_wavefront, random_wavefront, wavefront_map, wavefront_rms
@@ -22,6 +23,7 @@ __all__ = [
     "KarhunenLoeve",
     "Length",
     "Optics",
+    "PhaseScreens",
     "PupilGrid",
     "Zernike",
     "as_basis",

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from phasediv.optics.basis import Basis
 from phasediv.optics.diversity import Diversity
 from phasediv.optics.entries import as_diversity
-from phasediv.optics.grid import PupilGrid
+from phasediv.optics.grid import DiscFunction, PupilGrid
 from phasediv.optics.instrument import Optics
 from phasediv.optics.values import Floats, as_integer
 from phasediv.optics.wavefront import as_wavefront, chunks, empty_stack, samples_across
@@ -129,15 +129,19 @@ class Transfer:
                 weight / optics.transmission(grid).sum()
             )
             modes, known = (grid.gather(part.evaluate) / ratio for part in (basis, diversity))
-            self._nodes.append((grid.disc > 0, amplitude, modes, known))
+            self._nodes.append((grid, ratio, amplitude, modes, known))
 
-    def __call__(self, coefficients: Floats) -> Iterator[Complexes]:
-        """One (rows, columns) transfer function a channel, in FFT order, for (J,) coefficients."""
+    def __call__(self, coefficients: Floats, screen: DiscFunction | None = None) -> Iterator[Complexes]:
+        """One (rows, columns) transfer function a channel, in FFT order, for (J,) coefficients and a screen."""
+        phases = [
+            coefficients @ modes + (0 if screen is None else grid.gather(screen)[0] / ratio)
+            for grid, ratio, _, modes, _ in self._nodes
+        ]
         for channel in range(self._channels):
             image = np.zeros(self._shape)
-            for cells, amplitude, modes, known in self._nodes:
+            for phase, (grid, _, amplitude, _, known) in zip(phases, self._nodes, strict=True):
                 field = np.zeros(self._shape, complex)
-                field[cells] = amplitude * np.exp(1j * (coefficients @ modes + known[channel]))
+                field[grid.disc > 0] = amplitude * np.exp(1j * (phase + known[channel]))
                 image += abs(np.fft.fft2(field, norm="ortho")) ** 2
             transfer = np.fft.fft2(image)
             # The light that sharp edges throw beyond the field comes back as an even veil.

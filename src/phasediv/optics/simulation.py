@@ -10,11 +10,13 @@ from phasediv.errors import InputError
 from phasediv.optics.diffraction import Complexes, Transfer
 from phasediv.optics.entries import as_diversity
 from phasediv.optics.instrument import Optics
+from phasediv.optics.screens import PhaseScreens
 from phasediv.optics.values import Floats, as_floats, as_integer, as_number, as_shape, shown
 from phasediv.optics.wavefront import as_wavefront, empty_stack, samples_across
 
 _POINT_SIZE = 64  # pixels
 _WINGS = 16  # λ/D of surroundings beyond the geometric blur
+_SEEING_DISCS = 3  # of λ/r₀, beyond that
 _MAX_SAMPLES = 2**27  # of the oversampled field with its surroundings
 _MAX_PHOTONS = 1e15
 
@@ -26,6 +28,7 @@ def simulate(
     coefficients: Any = None,
     *,
     modes: object = None,
+    turbulence: PhaseScreens | None = None,
     photons: float | None = 1e4,
     read_noise: float = 0.0,
     background: ArrayLike = 0.0,
@@ -46,6 +49,8 @@ def simulate(
         An entry a channel, as for `solve`.
     coefficients : (..., J) array or {noll: radians}, optional
         Radians RMS of Noll 4 onward, or the coefficients of `modes`. Leading axes give a burst.
+    turbulence : PhaseScreens, optional
+        Gives a burst, with a screen in each frame on top of `coefficients`.
     photons : float or None
         Mean photons a pixel in each image, or all the photons of a point source. None keeps the
         scene's own brightness (1 for a point) and leaves out photon noise.
@@ -69,6 +74,12 @@ def simulate(
     """
     known = as_diversity(diversity, optics)
     values, basis = as_wavefront(coefficients, modes)
+    seeing = 0.0
+    if turbulence is not None:
+        if not isinstance(turbulence, PhaseScreens):
+            raise InputError(f"turbulence takes PhaseScreens(8, frames=24), not {shown(turbulence)}")
+        values = _broadcast(values, "coefficients", (len(turbulence), len(basis)))
+        seeing = _SEEING_DISCS * turbulence.strength * turbulence.ratio(optics) ** (6 / 5)
     leading = (*values.shape[:-1], len(known))
     shifts = _broadcast(shift, "shift", (*leading, 2)).reshape(-1, 2)
     gains, levels = (
@@ -77,12 +88,18 @@ def simulate(
     photons = None if photons is None else as_number(photons, "photons", 0, _MAX_PHOTONS)
     read_noise = as_number(read_noise, "read_noise", 0)
 
-    margin = (known.reach(optics) + _WINGS) * optics.sampling + abs(shifts).max(initial=0)
+    margin = (known.reach(optics) + _WINGS + seeing) * optics.sampling + abs(shifts).max(initial=0)
     field = _Field(scene, size, oversampling, optics, math.ceil(margin), samples_across(basis))
     brightness = 1.0 if photons is None else photons / field.level
     images = empty_stack(leading, *field.shape)
     transfer = Transfer(optics, basis, known, field.spectrum.shape, optics.sampling * field.fineness)
-    transfers = (channel for wavefront in values.reshape(-1, len(basis)) for channel in transfer(wavefront))
+    transfers = (
+        channel
+        for frame, wavefront in enumerate(values.reshape(-1, len(basis)))
+        for channel in transfer(
+            wavefront, None if turbulence is None else turbulence.phase(frame, turbulence.ratio(optics))
+        )
+    )
     random = np.random.default_rng(seed)
     for index, channel in enumerate(transfers):
         light = field.image(channel, shifts[index]) * (brightness * gains[index]) + levels[index]
