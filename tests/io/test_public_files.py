@@ -77,5 +77,6 @@ def test_results_of_the_first_release_open_whole(name, tmp_path):
     for key in {"coefficients", "sigma", "covariance", "flags", "image", "residuals"} & {*stored}:
         np.testing.assert_array_equal(getattr(result, key), stored[key], strict=True)
     assert not result.instrument and result.fine is None
+    assert result.image_reliable.shape == result.shape and result.camera_misfit is None
     result.save(tmp_path / "again.npz")
     np.testing.assert_array_equal(phasediv.load_result(tmp_path / "again.npz").psf(16), result.psf(16))

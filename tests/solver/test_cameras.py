@@ -10,6 +10,7 @@ from support.imaging import Instrument, turning
 from support.trials import (
     DEFOCUS,
     assert_finite,
+    assert_honest,
     assert_recovered,
     draw_scene,
     error_bar,
@@ -136,6 +137,16 @@ def test_a_camera_may_be_turned_mirrored_and_of_another_scale(device, degrees, m
     wanted = true_image(scene)[INNER] * CLOUDS[0]
     assert abs(displacement(result.camera_images[0][INNER], wanted)).max() < 0.06
     assert image_error(result.camera_images[0][INNER], wanted) < 0.1
+
+
+def test_a_camera_that_the_wavefronts_do_not_explain_is_not_reliable_and_spoils_nothing(device):
+    mirrored, early = (
+        state(1)._replace(images=state(1).images[..., ::-1]),
+        state(1)._replace(frames=[6, 0, 3, 7]),
+    )
+    result = solved([state(0), mirrored, early, state(2)], device)
+    assert result.camera_reliable.tolist() == [True, False, False, True] and result.image_reliable
+    assert_honest(result, TRUTH, reliable=7)
 
 
 def test_states_take_memory_by_the_frames_that_they_have():

@@ -27,6 +27,8 @@ EXAMPLES = """examples:
   bursts of 20 frames, on four GPUs or on a cluster:
     phasediv batch focused.fits defocused.fits --burst --group 20 --instrument telescope.toml --workers 4
     phasediv batch focused/ defocused/ --instrument telescope.toml --scheduler scheduler.json
+  each with a second camera, behind a filter that steps through 4 states:
+    phasediv batch wide/ --burst --instrument telescope.toml --camera narrow.toml narrow/ --states 4
 
 exit status: 0 all reliable, 3 all solved but some not reliable, 4 damaged files were skipped,
 1 error, 2 wrong usage, 130 interrupted"""
@@ -41,7 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_optics(parser)
     options.add_diversity(parser)
     options.add_calibration(parser)
-    options.add_fit(parser, cameras=False)
+    options.add_fit(parser)
     options.add_patches(parser)
     add = parser.add_argument_group("series").add_argument
     add(
@@ -80,12 +82,15 @@ def run(arguments: Namespace) -> int:
     _require_consistent(arguments)
     inputs.require_consistent(arguments)
     request = inputs.request_from(arguments)
-    catalogue = catalogue_of(request, burst=arguments.burst, average=arguments.average, group=arguments.group)
-    catalogue = replace(catalogue, model=with_valid_terms(catalogue.model, arguments.scene, 1))
+    cameras = inputs.further_cameras(arguments, request)
+    catalogue = catalogue_of(
+        request, burst=arguments.burst, average=arguments.average, group=arguments.group, cameras=cameras
+    )
+    catalogue = replace(catalogue, model=with_valid_terms(catalogue.model, arguments.scene, 1 + len(cameras)))
     job, failures = _job(arguments, catalogue), {}
     settings = job.settings() | {"group": arguments.group}
     with claimed(job.ledger, settings, catalogue, arguments.overwrite) as (working, audit):
-        outputs.tell_origins([catalogue.model], arguments.json)
+        outputs.tell_origins([catalogue.model, *(own.model for own, _ in catalogue.further)], arguments.json)
         if not audit.done.all():
             with _crew(arguments, replace(job, ledger=working)) as crew, progress_bar("Solving") as progress:
                 failures = work_through(catalogue, ~audit.done, crew, progress)
@@ -127,12 +132,21 @@ def _job(arguments: Namespace, catalogue: "Catalogue") -> "Job":
     image_format = (
         None if arguments.no_images else arguments.format or matching_format(model.placement.metadata)
     )
-    ledger = Ledger((arguments.output or Path(_FOLDER)).expanduser().absolute(), image_format)
+    further = tuple((Recipe.of(own, False), schedule) for own, schedule in catalogue.further)
+    ledger = Ledger(
+        (arguments.output or Path(_FOLDER)).expanduser().absolute(), image_format, 1 + len(further)
+    )
     if arguments.scheduler is None and arguments.workers is None:  # A cluster's devices are its own.
         require_room(model, catalogue[0].frames if arguments.burst else None, device=arguments.device, **fit)
     memory = fit.pop("memory")
     return Job(
-        Recipe.of(catalogue, arguments.average), ledger, arguments.burst, fit, arguments.device, memory
+        Recipe.of(catalogue, arguments.average),
+        ledger,
+        arguments.burst,
+        fit,
+        arguments.device,
+        memory,
+        further,
     )
 
 

@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 
 from phasediv.errors import InputError
-from phasediv.io.instrument import FITTED, FIXED, OPTICS_KEYS, Settings, overridden, read_instrument
+from phasediv.io.instrument import (
+    CAMERA_KEYS,
+    FITTED,
+    FIXED,
+    OPTICS_KEYS,
+    Settings,
+    overridden,
+    read_instrument,
+)
 from phasediv.io.result_file import load_result
 from phasediv.io.settings import basis_from, byte_count, channel_count, diversity_entries, number
 from phasediv.optics import Basis, Optics, parse_extent
@@ -35,7 +43,11 @@ def further_cameras(arguments: Namespace, main: Request) -> list[Request]:
             raise InputError(
                 "--camera takes an instrument file and then the images, as in --camera red.toml red.fits"
             )
-        request = _request(arguments, names, overridden(shared, read_instrument(Path(instrument))))
+        own = read_instrument(Path(instrument), further=True)
+        settings = overridden(shared, own) | {key: own[key] for key in CAMERA_KEYS if key in own}
+        request = _request(
+            arguments, names, settings | ({"states": arguments.states} if arguments.states else {})
+        )
         if channel_count(diversity_entries(request.settings)) == 1:
             request = replace(request, channel_axis=None, frame_axis=None, select=())
         requests.append(request)
@@ -50,6 +62,8 @@ def require_consistent(arguments: Namespace) -> None:
         raise InputError("--burst needs an extended scene; for a point source, --average the frames")
     if arguments.camera and not arguments.burst:
         raise InputError("--camera goes with --burst")
+    if arguments.states and not arguments.camera:
+        raise InputError("--states goes with --camera; the first camera must see one scene in every frame")
     if arguments.patch is None and (arguments.overlap or arguments.shared):
         raise InputError("--overlap and --shared go with --patch")
     if arguments.patch is not None and arguments.scene == "point":

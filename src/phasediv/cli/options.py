@@ -107,7 +107,7 @@ def add_calibration(parser: ArgumentParser) -> None:
     add("--saturation", metavar="COUNTS", help="raw counts at which a pixel is left out (default: detected)")
 
 
-def add_fit(parser: ArgumentParser, cameras: bool = True) -> None:
+def add_fit(parser: ArgumentParser) -> None:
     """What is fitted."""
     add = parser.add_argument_group("fit").add_argument
     add(
@@ -135,9 +135,6 @@ def add_fit(parser: ArgumentParser, cameras: bool = True) -> None:
         metavar="SIZE",
         help="stated size of a point source: pixels, or a size such as 100nm",
     )
-    if not cameras:
-        parser.set_defaults(camera=[])
-        return
     add(
         "--camera",
         action="append",
@@ -145,6 +142,12 @@ def add_fit(parser: ArgumentParser, cameras: bool = True) -> None:
         default=[],
         metavar=("INSTRUMENT", "FILE"),
         help="a further camera of a burst: a TOML file with its wavelength and defocus, then its images",
+    )
+    add(
+        "--states",
+        metavar="STATES",
+        help="of a filter before each --camera, which each get an image: how many it steps through, one a "
+        "frame; or the state of each frame, as in 0,0,1,1 or in a text file",
     )
 
 

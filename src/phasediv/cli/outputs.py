@@ -28,6 +28,7 @@ from phasediv.io.output_names import (
 from phasediv.io.protection import require_inputs_kept
 from phasediv.io.result_file import write_result
 from phasediv.io.text import printable, to_json
+from phasediv.pipeline.cameras import Schedule, restored_cameras
 from phasediv.pipeline.observation import Observation
 from phasediv.report.summary import Summary
 from phasediv.report.tables import result_text
@@ -128,7 +129,12 @@ def _images(
     files: dict[str, Content] = {}
 
     def add(
-        name: str, image: Any, remarks: Sequence[str], optics: Any = result.optics, **options: Any
+        name: str,
+        image: Any,
+        remarks: Sequence[str],
+        optics: Any = result.optics,
+        cards: Sequence[keywords.Keyword] = (),
+        **options: Any,
     ) -> None:
         if image is not None:
             files[destination.image(name)] = partial(
@@ -136,14 +142,21 @@ def _images(
                 image=np.asarray(image, np.float32),
                 image_format=destination.image_format,
                 notes=[*notes, *remarks],
-                keywords=[*verdict, *keywords.light(optics)],
+                keywords=[*verdict, *cards, *keywords.light(optics)],
                 grid=options.pop("grid", keywords.image_grid(optics)),
                 **options,
             )
 
-    seen = [{"placement": camera.placement, "optics": camera.optics} for camera in cameras] or [{}]
-    for index, (image, through) in enumerate(zip((result.image, *result.camera_images), seen, strict=False)):
-        add(f"restored-camera{index + 1}" if index else "restored", image, ["Restored image"], **through)
+    seen: list[dict[str, Any]] = [
+        {"placement": camera.placement, "optics": camera.optics} for camera in cameras
+    ] or [{}]
+    add("restored", result.image, ["Restored image"], cards=keywords.image_verdicts(summary.whole), **seen[0])
+    schedules = [Schedule.of(camera.settings) for camera in cameras[1:]]
+    for n, (image, own, planes) in enumerate(
+        restored_cameras(result.camera_images, schedules, summary.frames), 1
+    ):
+        cards = keywords.image_verdicts(summary.whole, cameras=own)
+        add(f"restored-camera{n + 1}", image, ["Restored image", *planes], cards=cards, **seen[n])
     add("residuals", result.residuals, ["Each channel's image less its model, in counts."], **seen[0])
     notes += ["The wavefront is the mean over the field."] * bool(summary.patches)
     wavefront, psf, spans = (

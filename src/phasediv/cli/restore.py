@@ -70,7 +70,11 @@ def run(arguments: Namespace) -> int:
         image_format=image_format,
         placement=observation.placement,
         grid=keywords.image_grid(result.optics),
-        keywords=[*keywords.verdicts(result)[0], *keywords.light(result.optics)],
+        keywords=[
+            *keywords.verdicts(result)[0],
+            *keywords.image_verdicts(result),
+            *keywords.light(result.optics),
+        ],
         notes=notes,
     )
     if arguments.output:

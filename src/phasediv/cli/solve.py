@@ -25,6 +25,9 @@ EXAMPLES = """examples:
     phasediv solve focused.fits defocused.fits --patch 128 --instrument telescope.toml
   a burst through turbulence:
     phasediv solve focused.fits defocused.fits --burst --modes kl44 --instrument telescope.toml
+  the same, with a camera behind a filter that steps through 12 states:
+    phasediv solve focused.fits defocused.fits --burst --instrument telescope.toml \\
+        --camera narrow.toml narrow.fits --states 12
 
 exit status: 0 reliable, 3 solved and written but not reliable, 1 error, 2 wrong usage"""
 
@@ -48,6 +51,7 @@ def run(arguments: Namespace) -> int:
 
     from phasediv.cli import inputs, outputs
     from phasediv.optics.units import radians_per
+    from phasediv.pipeline.cameras import Schedule, with_matching_region
     from phasediv.pipeline.fitted import with_valid_terms
     from phasediv.pipeline.observation import Observation, open_observation
     from phasediv.pipeline.solving import require_room, solve_as_asked
@@ -56,10 +60,16 @@ def run(arguments: Namespace) -> int:
 
     inputs.require_consistent(arguments)
     request = inputs.request_from(arguments)
-    requests = [request, *inputs.further_cameras(arguments, request)]
+    further = inputs.further_cameras(arguments, request)
+    schedules = [Schedule.of(each.settings) for each in further]
     with ExitStack() as opened:
-        cameras = [opened.enter_context(open_observation(each, burst=arguments.burst)) for each in requests]
-        main = cameras[0] = with_valid_terms(cameras[0], arguments.scene, len(cameras))
+        main = opened.enter_context(open_observation(request, burst=arguments.burst))
+        cameras = [main := with_valid_terms(main, arguments.scene, 1 + len(further))]
+        for each, schedule in zip(further, schedules, strict=True):
+            cameras.append(
+                opened.enter_context(open_observation(with_matching_region(each, main), burst=True))
+            )
+            schedule.require(cameras[-1].frame_count, main.frame_count, each.subject)
         if not arguments.burst and not arguments.average:
             main.require_single_frames("--average for repeated frames, or --burst for a wavefront each")
         fit = inputs.fit_options(arguments, main)
@@ -70,18 +80,18 @@ def run(arguments: Namespace) -> int:
             load = Observation.burst if arguments.burst else Observation.mean
             loaded = [load(camera, arguments.device, progress) for camera in cameras]
 
-    import phasediv
-
-    if arguments.burst:
-        further = zip(loaded[1:], cameras[1:], strict=True)
-        fit["cameras"] = [
-            phasediv.Camera(each.images, camera.optics, camera.diversity) for each, camera in further
-        ]
+    names = list[str]()
+    for number, (schedule, camera) in enumerate(zip(schedules, cameras[1:], strict=True), 1):
+        fit.setdefault("cameras", []).extend(
+            schedule.cameras(loaded[number].images, camera, main.frame_count)
+        )
+        names += schedule.names(number + 1, camera.frame_count)
     images, calibration = loaded[0]
     with progress_bar("Solving") as progress:
         fit |= {"burst": arguments.burst, "device": arguments.device, "progress": progress}
         result = solve_as_asked(images, main.optics, main.diversity, **fit)
     record = {**main.record(), "calibration": calibration, "instrument": fit.get("instrument", {})}
+    record |= {"cameras": names} if names else {}
     result = replace(result, settings={**result.settings, **record})
     origin = "lower" if main.placement.metadata.format == "FITS" else "upper"
     summary = Summary.of(result, images, order=arguments.order, unit=arguments.unit, origin=origin)

@@ -24,6 +24,7 @@ _ORDER_NAMES = {"noll": "Noll", "ansi": "ANSI", "fringe": "Fringe", "kl": "Karhu
 _OF_A_FIELD = ("borrowed", "centres", "patch", "shared")
 _FITTED = (
     "misfit",
+    "camera_misfit",
     "iterations",
     "shift",
     "gain",
@@ -143,6 +144,9 @@ def result_document(result: Result, table: ModeTable) -> dict[str, Any]:
         "sigma": table.sigma,
         "reliable": result.reliable,
         "reason": result.reason,
+        "image_reliable": result.image_reliable,
+        "image_reason": result.image_reason,
+        **({} if result.camera_misfit is None else {"camera_reliable": result.camera_reliable}),
         "order": table.order,
         "indices": table.indices,
         "names": table.names,

@@ -10,7 +10,7 @@ from phasediv.solver.result import Array, Result
 
 # The arrays of a result that have a value for each wavefront, and for each problem.
 BY_WAVEFRONT = ("coefficients", "sigma", "covariance", "reliable", "flags", "shift", "fine")
-BY_PROBLEM = ("history", "iterations", "misfit", "gain", "noise", "masked", "terms")
+BY_PROBLEM = ("history", "iterations", "misfit", "gain", "noise", "masked", "terms", "camera_misfit")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -33,6 +33,7 @@ FILE_KEYS = ("dark", "flat", "flat_dark", "mask")
 CALIBRATION_KEYS = (*FILE_KEYS, "saturation")
 KEYS = (*OPTICS_KEYS, *DIVERSITY_KEYS, *CALIBRATION_KEYS)
 FIXED, FITTED = "fixed", "fitted"  # These two say nothing of how images are read.
+CAMERA_KEYS = ("frames", "states", "image_rotation", "mirrored")  # of a further camera alone
 
 _SECTIONS = ("optics", "diversity", "calibration", "instrument", "telescope", "camera", "microscope")
 # Words in common use that no spelling check would lead to the right key.
@@ -86,8 +87,11 @@ def load_instrument(path: str | os.PathLike[str]) -> dict[str, dict[str, Any]]:
     return {} if fitted is None else fitted.terms
 
 
-def read_instrument(path: Path) -> Settings:
-    """The settings in an instrument file, or an output folder's: those in `KEYS`, `FIXED` and `FITTED`."""
+def read_instrument(path: Path, further: bool = False) -> Settings:
+    """The settings in an instrument file, or an output folder's: those in `KEYS`, `FIXED` and `FITTED`.
+
+    That of a `further` camera may also have `CAMERA_KEYS`.
+    """
     path = instrument_in(path) if path.is_dir() else path
     note_inputs([path])
     try:
@@ -110,6 +114,8 @@ def read_instrument(path: Path) -> Settings:
     settings: Settings = {}
     fitted = document.pop(FITTED, None)
     _collect(path, document, settings)
+    if not further and (stray := [key for key in CAMERA_KEYS if key in settings]):
+        raise InputError(f"{path}: {stray[0]} is for the file of a further camera, which --camera takes")
     return settings if fitted is None else settings | {FITTED: _as_fitted(path, fitted, settings)}
 
 
@@ -130,7 +136,7 @@ def _collect(path: Path, table: Mapping[str, Any], settings: Settings) -> None:
             _collect(path, value, settings)
             continue
         key = "defocus" if key == "diversity" else key
-        if key not in (keys := (*KEYS, FIXED)):
+        if key not in (keys := (*KEYS, FIXED, *CAMERA_KEYS)):
             known = (*_SECTIONS, FITTED) if isinstance(value, dict) else (*keys, "diversity", *_OTHER_WORDS)
             close = difflib.get_close_matches(key, known, n=1)
             advice = (

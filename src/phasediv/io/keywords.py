@@ -49,6 +49,15 @@ def verdicts(result: Result, problems: int = 1) -> list[list[Keyword]]:
     ]
 
 
+def image_verdicts(result: Result, problems: int = 1, cameras: slice | None = None) -> list[Keyword]:
+    """For each of the problems along the first axis: of its restored image, or of some further cameras'."""
+    sound = result.camera_reliable[..., cameras] if cameras else result.image_reliable
+    return [
+        Keyword("IMAGE_OK", bool(each.all()), "the restored image can be trusted")
+        for each in np.reshape(sound, (problems, -1))
+    ]
+
+
 def light(optics: Optics) -> list[Keyword]:
     """The sampling and, where it is known, the wavelength."""
     sampling = Keyword("SAMPLING", optics.sampling, "pixels per lambda/D")

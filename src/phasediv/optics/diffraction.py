@@ -132,7 +132,7 @@ class Transfer:
             self._nodes.append((grid, ratio, amplitude, modes, known))
 
     def __call__(self, coefficients: Floats, screen: DiscFunction | None = None) -> Iterator[Complexes]:
-        """One (rows, columns) transfer function a channel, in FFT order, for (J,) coefficients and a screen."""
+        """One (rows, columns) transfer function a channel, in FFT order, for (J,) modes and a screen."""
         phases = [
             coefficients @ modes + (0 if screen is None else grid.gather(screen)[0] / ratio)
             for grid, ratio, _, modes, _ in self._nodes

@@ -167,7 +167,7 @@ class PatchFits:
                     self._positions[camera][patches[wanted]] = to_host(found[position_field(camera)])[wanted]
         first = self.canvases[0]
         added = {"shift": first.followed.of_images()[patches], "masked": -first.lacking[patches]}
-        for name in names:
+        for name in filter(found.__contains__, names):
             array = to_host(found[name]) + added.get(name, False)
             if name not in self.values:
                 self.values[name] = np.zeros((len(self.tiling), *array.shape[1:]), found[name].dtype)

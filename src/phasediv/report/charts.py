@@ -43,7 +43,14 @@ def coefficient_chart(axes: Axes, summary: Summary) -> None:
         axes.plot(*dots, ".", color=ORANGE, markersize=3.5, alpha=0.7, markeredgewidth=0, label="each frame")
     if summary.truth is not None:
         axes.plot(
-            places, summary.truth, "o", color=ORANGE, markersize=5, markeredgewidth=0, zorder=3, label="true"
+            places,
+            np.atleast_2d(summary.truth).mean(axis=0),
+            "o",
+            color=ORANGE,
+            markersize=5,
+            markeredgewidth=0,
+            zorder=3,
+            label="true",
         )
     if summary.frames or summary.truth is not None:
         axes.legend(

@@ -9,7 +9,7 @@ from phasediv.io.text import printable
 from phasediv.report.instrument import calibration, findings
 from phasediv.report.summary import Summary
 from phasediv.report.tables import mode_rows, modes_title
-from phasediv.report.verdict import patterns, verdict
+from phasediv.report.verdict import image_verdict, patterns, verdict
 from phasediv.solver.result import Result
 
 _BAR_COLOURS = ("#2f6fb7", "#a9c3e1")  # for a mode that stands clear of its error, and for one that does not
@@ -69,7 +69,7 @@ def result_html(result: Result) -> str:
     batch = f"<p>{text(repr(result))}</p>" if summary.problems > 1 else ""
     return (
         f'<div>{batch}<p><b style="color:{colour}">{text(summary.headline)}.</b> '
-        f"{text(verdict(summary))} {text(patterns(summary))}</p>"
+        f"{text(verdict(summary))} {text(image_verdict(summary))} {text(patterns(summary))}</p>"
         f"<p>Wavefront error <b>{text(summary.rms)} RMS</b> ({text(summary.rms_in_other_units)}), "
         f"Strehl ratio <b>{summary.strehl}</b>; {text(summary.data)}.</p>"
         f"<p>{text(calibration(summary.result))}</p>{listed(findings(summary.result))}"

@@ -17,7 +17,7 @@ from phasediv.report.markup import cells, listed, modes_table, text
 from phasediv.report.pictures import Picture, Pictures
 from phasediv.report.summary import Summary
 from phasediv.report.tables import modes_title
-from phasediv.report.verdict import patterns, verdict
+from phasediv.report.verdict import image_verdict, patterns, verdict
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _CHART_DPI = 180
@@ -30,13 +30,19 @@ def report_page(pictures: Pictures, subject: str, extra_sections: Sequence[str] 
     body = [
         f"<header><h1>Wavefront report</h1><p>{text(subject)}</p></header>",
         f'<div class="verdict{"" if summary.reliable else " doubtful"}">'
-        f"<strong>{text(summary.headline)}</strong>{text(verdict(summary))} {text(patterns(summary))}</div>",
+        f"<strong>{text(summary.headline)}</strong>{text(verdict(summary))} {text(image_verdict(summary))} "
+        f"{text(patterns(summary))}</div>",
         _tiles(summary),
         section("Instrument", calibration(summary.result), _instrument(summary)),
         section(
             "Before and after",
             f"Row 0 is at the {'bottom' if summary.origin == 'lower' else 'top'} of every picture.",
             gallery([*pictures.inputs, pictures.after], summary.origin),
+        ),
+        section(
+            "Further cameras",
+            "Restored, each on its own pixels.",
+            gallery(pictures.cameras, summary.origin, "small"),
         ),
         section(
             "Wavefront and PSF",

@@ -19,6 +19,7 @@ _PSF_REACH = 8  # λ/D from the axis
 _PSF_SIZE = 128
 _PSF_DECADES = 3.5
 _MAX_RESIDUALS = 6
+_MAX_CAMERAS = 12
 _SPECTRUM_SIZE = 384
 _SPARSE = 20  # how much further than the darkest the brightest pixels lie from the median
 
@@ -74,6 +75,19 @@ class Pictures:
         if self._sparse:
             return _glowing("Restored", "", image)
         return Picture("Restored", _contrast(image), image, *self._grey_range)
+
+    @property
+    def cameras(self) -> list[Picture]:
+        """The restored scenes of further cameras, or some of them, each in its own range."""
+        images, pictures = self._result.camera_images, []
+        names = self._result.settings.get("cameras") or [f"camera {n + 2}" for n in range(len(images))]
+        for n in range(0, len(images), -(-len(images) // _MAX_CAMERAS) or 1):
+            step = -(-max(images[n].shape) // _MAX_SIDE)
+            image = images[n][::step, ::step]
+            low, high = np.nanpercentile(image, (0.2, 99.8))
+            title = printable(names[n][:1].upper() + names[n][1:])
+            pictures.append(Picture(title, f"mean {np.nanmean(image):,.4g} counts", image, low, high))
+        return pictures
 
     @cached_property
     def after(self) -> Picture | None:

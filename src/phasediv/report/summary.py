@@ -25,7 +25,7 @@ class Summary:
     table: ModeTable
     images: NDArray[Any] | None = None  # (channel, row, column); of the first frame, in a burst
     origin: str = "lower"  # where row 0 is drawn
-    truth: NDArray[np.float64] | None = None  # (J,) in the table's unit
+    truth: NDArray[np.float64] | None = None  # ([F], J) in the table's unit
     problems: int = 1  # in the batch of which this is the first
     field: FieldResult | None = None  # of which `result` is then the average
     order: str | None = None  # as it was asked for
@@ -201,13 +201,13 @@ class Summary:
         facts = [
             ("Images", self.data),
             ("Optics", self.optics),
-            ("Diversity", _abridged(list(labels))),
+            ("Diversity", abridged(list(labels))),
             (
                 "Shift (row, column)",
-                _abridged([f"({row:+.2f}, {column:+.2f})" for row, column in shift]) + " pixels",
+                abridged([f"({row:+.2f}, {column:+.2f})" for row, column in shift]) + " pixels",
             ),
-            ("Gain", _abridged([f"{gain:.3f}" for gain in result.gain])),
-            ("Noise", _abridged([f"{noise:.3g}" for noise in result.noise]) + " counts RMS"),
+            ("Gain", abridged([f"{gain:.3f}" for gain in result.gain])),
+            ("Noise", abridged([f"{noise:.3g}" for noise in result.noise]) + " counts RMS"),
             ("Pixels left out", f"{int(result.masked):,}"),
             ("Fit", f"{int(result.iterations)} steps on the {result.device.upper()}"),
         ]
@@ -222,15 +222,20 @@ class Summary:
                 else f"{lent} borrowed from neighbours"
             )
             facts.insert(1, ("Patches", f"{grid}; {fate}"))
+        if result.camera_misfit is not None:
+            misfits = abridged([f"{misfit:.2f}" for misfit in result.camera_misfit])
+            facts.append(
+                ("Further cameras", f"{len(result.camera_misfit)} images, with misfits of {misfits}")
+            )
         if result.defocus_scale is not None and not result.instrument:  # saved by 0.1.0
             facts.append(("Defocus scale", f"{float(result.defocus_scale):.3f}"))
         for label, values in (("Flux", result.flux), ("Background", result.background)):
             if values is not None:
-                facts.append((label, _abridged([f"{value:.4g}" for value in values]) + " counts"))
+                facts.append((label, abridged([f"{value:.4g}" for value in values]) + " counts"))
         return [(label, printable(value)) for label, value in facts]
 
 
-def _abridged(items: list[str]) -> str:
+def abridged(items: list[str]) -> str:
     return ", ".join(items if len(items) <= 5 else [*items[:2], "…", items[-1]])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from phasediv.io.text import printable
 from phasediv.report.instrument import calibration, findings
 from phasediv.report.summary import Summary
-from phasediv.report.verdict import patterns, verdict
+from phasediv.report.verdict import image_verdict, patterns, verdict
 
 _WIDTH = 100
 
@@ -48,7 +48,7 @@ def mode_rows(summary: Summary) -> list[list[str]]:
     if summary.several:
         columns["Scatter"] = [f"{value:.{places}f}" for value in summary.scatter]
     if summary.truth is not None:
-        columns["True"] = [f"{value:+.{places}f}" for value in summary.truth]
+        columns["True"] = [f"{value:+.{places}f}" for value in np.atleast_2d(summary.truth).mean(axis=0)]
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 
@@ -72,11 +72,19 @@ def result_text(summary: Summary) -> str:
         [f"Strehl ratio{median}", summary.strehl],
     ]
     if summary.truth is not None:
-        distance = np.linalg.norm(summary.values - summary.truth)
+        distance = np.median(np.linalg.norm(summary.table.coefficients - summary.truth, axis=-1))
         totals.append(
-            ["Found less true", f"{distance:.3f} {summary.table.measure}, expected {summary.uncertainty}"]
+            [
+                f"Found less true{median}",
+                f"{distance:.3f} {summary.table.measure}, expected {summary.uncertainty}",
+            ]
         )
-    paragraphs = [f"{summary.headline}. {verdict(summary)}", patterns(summary), summary.sign_note]
+    paragraphs = [
+        f"{summary.headline}. {verdict(summary)}",
+        image_verdict(summary),
+        patterns(summary),
+        summary.sign_note,
+    ]
     found = [_wrapped(sentence, indent=2) for sentence in findings(summary.result)]
     blocks = [
         f"{modes_title(summary)}\n{aligned(mode_rows(summary), left=[1])}",

@@ -1,7 +1,11 @@
 """Why a result can or cannot be trusted, and what to try, in whole sentences."""
 
-from phasediv.report.summary import Summary
+import numpy as np
+from numpy.typing import ArrayLike
+
+from phasediv.report.summary import Summary, abridged
 from phasediv.solver.result import Doubt
+from phasediv.solver.trust.images import misfitting_cameras
 
 _ABOVE_NOISE = 1.5  # misfit from which the residual is worth a remark
 
@@ -49,6 +53,32 @@ def verdict(summary: Summary) -> str:
         elif doubt is not Doubt.RESIDUAL:
             sentences.append(f"{doubt.words[:1].upper()}{doubt.words[1:]}. {_ADVICE[doubt]}")
     return " ".join(sentences)
+
+
+def image_verdict(summary: Summary) -> str:
+    """Whether a burst's restored images can be trusted. A single frame's goes with its wavefront."""
+    whole = summary.whole
+    if not summary.frames or whole.image is None:
+        return ""
+
+    def where(doubtful: ArrayLike) -> str:
+        return f" in {np.count_nonzero(doubtful)} of {summary.patches} patches" * bool(summary.patches)
+
+    doubts = Doubt(int(np.bitwise_or.reduce(np.ravel(whole.image_flags))))
+    if doubts:
+        words = f"The restored image is not reliable{where(whole.image_flags)}: {doubts.words}."
+    elif summary.reliable:
+        words = "The restored image is reliable."
+    else:
+        words = "The restored image is reliable all the same, since it needs neither signs nor every frame."
+    misfitting = misfitting_cameras(whole)
+    names = whole.settings.get("cameras") or [f"camera {n + 2}" for n in range(misfitting.shape[-1])]
+    if names := [name for n, name in enumerate(names) if misfitting[..., n].any()]:
+        words += (
+            f" The wavefronts do not explain {abridged(names)}{where(misfitting.any(axis=-1))}: check that"
+            " camera's frames, rotation, handedness and wavelength."
+        )
+    return words
 
 
 def _lacking(summary: Summary) -> str:

@@ -103,6 +103,8 @@ class Result:
         For point sources: counts in all and counts a pixel (..., K), and pixels (..., K, 2).
     camera_images : tuple
         The restored scenes of further cameras, each on its own camera's pixels.
+    camera_misfit : (..., camera) or None
+        `misfit` in each further camera alone.
     optics, diversity, basis
     device : {"cpu", "gpu"}
     settings : mapping
@@ -133,6 +135,7 @@ class Result:
     position: Array | None = None
     amplitude: Array | None = None
     camera_images: tuple[Array, ...] = ()
+    camera_misfit: Array | None = None
     optics: Optics
     diversity: Diversity
     basis: Basis
@@ -165,8 +168,39 @@ class Result:
     @property
     def reason(self) -> Any:
         """(..., [F]) words on why each wavefront is not reliable, "" where it is; a str for a single one."""
-        words = np.array([Doubt(bits).words for bits in range(2 ** len(Doubt))], object)
-        return words[_on_host(self.flags)]
+        return _in_words(_on_host(self.flags))
+
+    @cached_property
+    def image_flags(self) -> Any:
+        """(...) bits of `Doubt` against `image`. A burst's needs no sign of its wavefronts."""
+        from phasediv.solver.trust.images import image_flags
+
+        return _locked(image_flags(self._without_images()))
+
+    @property
+    def image_reliable(self) -> Any:
+        """(...) whether `image` is about what the true wavefronts would have given."""
+        return self.image_flags == 0
+
+    @property
+    def image_reason(self) -> Any:
+        """(...) words on why it is not, as for `reason`."""
+        return _in_words(self.image_flags)
+
+    @property
+    def camera_reliable(self) -> NDArray[np.bool_]:
+        """(..., camera) the same for `camera_images`. Each camera must also fit about as well as the rest."""
+        from phasediv.solver.trust.images import misfitting_cameras
+
+        return np.asarray(
+            np.expand_dims(self.image_reliable, -1) & ~misfitting_cameras(self._without_images())
+        )
+
+    def _without_images(self) -> Self:
+        """On the host."""
+        if isinstance(self.flags, np.ndarray | np.generic):
+            return self
+        return replace(self, image=None, residuals=None, camera_images=()).to_host()
 
     @cached_property
     def instrument(self) -> "Instrument":
@@ -292,6 +326,10 @@ class Result:
         values = {item.name: getattr(self, item.name) for item in fields(self)}
         arrays = {name: change(value) for name, value in values.items() if hasattr(value, "dtype")}
         return replace(self, **arrays, camera_images=tuple(map(change, self.camera_images)))
+
+
+def _in_words(flags: NDArray[Any]) -> Any:
+    return np.array([Doubt(bits).words for bits in range(2 ** len(Doubt))], object)[flags]
 
 
 def _locked(array: Array) -> Array:

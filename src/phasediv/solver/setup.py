@@ -82,12 +82,12 @@ class Setup:
     @property
     def diverse(self) -> bool:
         """Whether any camera has channels that differ."""
-        return any(_differences(view.diversity)[0] for view in self.views)
+        return any(differences(view.diversity)[0] for view in self.views)
 
     @property
     def signed(self) -> bool:
         """Whether any differ by an even phase, without which a wavefront and its twin −φ(−x) fit alike."""
-        return any(_differences(view.diversity)[1] for view in self.views)
+        return any(differences(view.diversity)[1] for view in self.views)
 
     def phase_ratio(self, view: View) -> float:
         """Radians in this view for one radian in the first."""
@@ -108,7 +108,7 @@ class Setup:
 
 
 @lru_cache(maxsize=32)
-def _differences(diversity: Diversity) -> tuple[bool, bool]:
+def differences(diversity: Diversity) -> tuple[bool, bool]:
     """Whether its channels differ at all, and by an even phase. Each solve parses its diversity anew."""
     x, y, weights = disc_quadrature(16)
     even = (diversity.evaluate(x, y) + diversity.evaluate(-x, -y)) / 2

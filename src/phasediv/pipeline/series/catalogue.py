@@ -13,6 +13,7 @@ from phasediv.io import settings as parsing
 from phasediv.io.layout import Layout, open_channels
 from phasediv.io.reading import find_sources
 from phasediv.io.sources import Source, in_natural_order, require_paired
+from phasediv.pipeline.cameras import Schedule, with_matching_region
 from phasediv.pipeline.observation import Observation, Request, open_observation
 from phasediv.pipeline.series.stamps import Stamp, digest, stamp_of
 
@@ -38,6 +39,7 @@ class Item(NamedTuple):
     number: int
     pieces: tuple[Piece, ...]
     stamp: Stamp  # changes with its frames and its files
+    further: tuple["Item", ...] = ()  # the same burst in each further camera
 
     @property
     def frames(self) -> int:
@@ -59,6 +61,8 @@ class Catalogue:
         The first record that could be opened, by now closed. All others must be like it.
     record_bounds, item_bounds
         The first frame of each, and then the number of frames.
+    further : tuple of (Catalogue, Schedule)
+        Of each further camera, with as many items.
     """
 
     model: Observation
@@ -67,6 +71,7 @@ class Catalogue:
     stamps: Sequence[Stamp]
     record_bounds: NDArray[np.int64]
     item_bounds: NDArray[np.int64]
+    further: tuple[tuple["Catalogue", Schedule], ...] = ()
 
     def __len__(self) -> int:
         return len(self.item_bounds) - 1
@@ -87,8 +92,12 @@ class Catalogue:
             Piece(names, stop - start, max(first, start) - start, min(end, stop) - start)
             for names, start, stop in zip(self.records[low - 1 : high], bounds, bounds[1:], strict=False)
         )
-        stamps = zip(*self.stamps[low - 1 : high], strict=True)
-        return Item(number, pieces, Stamp(*(digest(first, end, list(each)) for each in stamps)))
+        further = tuple(
+            own._item(number, start := int(own.item_bounds[number]), start + schedule.count(end - first))
+            for own, schedule in self.further
+        )
+        stamps = zip(*self.stamps[low - 1 : high], *(item.stamp for item in further), strict=True)
+        return Item(number, pieces, Stamp(*(digest(first, end, list(each)) for each in stamps)), further)
 
     def file_of(self, frame: int) -> str:
         """The name of the first channel's file that holds a frame."""
@@ -96,7 +105,8 @@ class Catalogue:
 
     def chunks(self, wanted: NDArray[np.bool_], values: int, most: int) -> Iterator[list[Item]]:
         """The `wanted` items in order, in runs of one shape with about so many pixel values."""
-        each = len(self.model.channels) * int(np.prod(self.model.channels[0].shape[1:]))
+        models = [self.model, *(own.model for own, _ in self.further)]
+        each = sum(len(model.channels) * int(np.prod(model.channels[0].shape[1:])) for model in models)
         chunk: list[Item] = []
         for item in map(self.__getitem__, map(int, np.flatnonzero(wanted))):
             full = len(chunk) >= min(most, values // (each * item.frames))
@@ -108,8 +118,37 @@ class Catalogue:
             yield chunk
 
 
-def catalogue_of(request: Request, *, burst: bool, average: bool, group: int | None) -> Catalogue:
+def catalogue_of(
+    request: Request, *, burst: bool, average: bool, group: int | None, cameras: Sequence[Request] = ()
+) -> Catalogue:
     """List a series. Without `group`, the frames of one record make a burst, or a mean."""
+    first = _listed(request, burst, average, group)
+    lengths = np.diff(first.item_bounds)
+    if burst and first.layout.single_channel and lengths.min() < 2:
+        raise InputError("a burst in one channel needs two frames or more, and one has less; change --group")
+    return replace(first, further=tuple(_further(each, first, group) for each in cameras))
+
+
+def _further(request: Request, first: Catalogue, group: int | None) -> tuple[Catalogue, Schedule]:
+    schedule = Schedule.of(request.settings)
+    own = _listed(request, True, False, group and max(schedule.count(group), 1), first.model)
+    if len(own) != len(first):
+        raise InputError(
+            f"{request.subject} comes to {len(own):,} bursts, and the first camera to {len(first):,}"
+        )
+    for count, total in np.unique(np.diff([own.item_bounds, first.item_bounds]), axis=1).T.tolist():
+        schedule.require(count, total, request.subject)
+    if group and schedule.states and schedule.count(group) % len(schedule.states):
+        raise InputError(
+            f"the states of {request.subject} repeat every {len(schedule.states)} frames and begin anew in"
+            f" each burst, which has {schedule.count(group)}; make --group a whole number of rounds"
+        )
+    return own, schedule
+
+
+def _listed(
+    request: Request, burst: bool, average: bool, group: int | None, first: Observation | None = None
+) -> Catalogue:
     if group is not None and not (burst or average):
         raise InputError("--group goes with --burst or --average")
     if group is not None and group < 1:
@@ -117,7 +156,7 @@ def catalogue_of(request: Request, *, burst: bool, average: bool, group: int | N
     entries = parsing.diversity_entries(request.settings)
     sources, layout = _records(request, request.layout(entries, burst), parsing.channel_count(entries))
     records = [tuple(Source(each.path.absolute(), each.pick) for each in record) for record in sources]
-    model = _model(request, records, layout, burst)
+    model = _model(request, records, layout, burst, first)
     counts = [model.frame_count] * len(records)
     if model.frame_count > 1:  # Cubes are few, and the last is often shorter.
         counts = [_frame_count(record, layout, model.frame_count) for record in records]
@@ -129,8 +168,6 @@ def catalogue_of(request: Request, *, burst: bool, average: bool, group: int | N
         raise InputError(
             f"a burst of {longest:,} frames is over the limit of {limits.MAX_FRAMES:,}; set --group"
         )
-    if burst and layout.single_channel and np.diff(items).min() < 2:
-        raise InputError("a burst in one channel needs two frames or more, and one has less; change --group")
     return Catalogue(model, layout, records, list(map(stamp_of, records)), bounds, items)
 
 
@@ -171,7 +208,11 @@ def _ambiguous(request: Request) -> InputError:
 
 
 def _model(
-    request: Request, records: Sequence[tuple[Source, ...]], layout: Layout, burst: bool
+    request: Request,
+    records: Sequence[tuple[Source, ...]],
+    layout: Layout,
+    burst: bool,
+    first: Observation | None,
 ) -> Observation:
     errors = []
     for record in records[:_MOST_TRIED]:
@@ -189,8 +230,9 @@ def _model(
             )
         if len(names) == frames > 1 and not (request.channel_axis or request.frame_axis):
             raise _ambiguous(request)
+        one = replace(request, names=names, channel_axis=layout.channel_axis)
         with open_observation(
-            replace(request, names=names, channel_axis=layout.channel_axis), burst=burst
+            one if first is None else with_matching_region(one, first), burst=burst
         ) as model:
             return model
     raise errors[0]

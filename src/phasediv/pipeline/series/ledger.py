@@ -2,7 +2,7 @@
 
     series.json                      the settings
     parts/000000-000063-STAMP.npz    the results of a run of items, with what identifies their files
-    restored/000000.fits             an image an item
+    restored/000000.fits             an image an item, and 000000-camera2.fits for a further camera
 
 Every file appears whole or not at all, and a part before its images. So the folder can be resumed whenever
 the work stopped, and an image without a part is no leftover but someone's result.
@@ -32,7 +32,7 @@ FOLDERS = ("parts", "restored")
 # The version rises when the same settings give other answers.
 _FORMAT, _VERSION = "phasediv series", 2
 _PART = re.compile(r"(\d{6,})-(\d{6,})-[0-9a-f]{16}\.npz")
-_IMAGE = re.compile(r"\d{6,}\.(fits|tif)")
+_IMAGE = re.compile(r"\d{6,}(-camera\d+)?\.(fits|tif)")
 _LONGEST_SETTING = 400  # characters; a longer one, such as a map, is kept as its hash
 _AFRESH = "choose another --output, or discard those results with --overwrite"
 CONTENTS = "contents"  # The key of a digest of files, in the settings of a series and of a part.
@@ -60,6 +60,7 @@ class Ledger:
 
     folder: Path
     image_format: str | None
+    cameras: int = 1
 
     @property
     def manifest(self) -> Path:
@@ -73,9 +74,14 @@ class Ledger:
     def plot(self) -> Path:
         return self.folder / PLOT
 
-    def image(self, number: int) -> Path:
-        assert self.image_format is not None
-        return self.folder / "restored" / f"{number:06d}{SUFFIXES[self.image_format]}"
+    def images_of(self, number: int) -> list[Path]:
+        """An item's, one a camera."""
+        if self.image_format is None:
+            return []
+        names = ["", *(f"-camera{camera + 1}" for camera in range(1, self.cameras))]
+        return [
+            self.folder / "restored" / f"{number:06d}{name}{SUFFIXES[self.image_format]}" for name in names
+        ]
 
     def part(self, items: Sequence[Item]) -> Path:
         """For consecutive items."""
@@ -117,11 +123,11 @@ class Ledger:
             if part.last >= len(catalogue) or not self._is_of(part, [catalogue[each] for each in numbers]):
                 self._require_outgrown(part, catalogue)
                 audit.outgrown.append(part)
-            elif self.image_format is None or all(self.image(number) in images for number in numbers):
+            elif all(images.issuperset(self.images_of(number)) for number in numbers):
                 audit.done[numbers] = True
             else:
                 audit.incomplete.append(part)
-        if not parts or not {int(path.stem) for path in images} <= known:
+        if not parts or not {int(path.stem.partition("-")[0]) for path in images} <= known:
             raise InputError(
                 f"{self.folder} holds results whose record in parts/ is gone, so they may be of other files; "
                 + _AFRESH
@@ -138,8 +144,8 @@ class Ledger:
     def retire(self, audit: Audit, failed: Mapping[int, str]) -> None:
         """After a whole run, remove the parts that others have taken over from."""
         for part in audit.outgrown:
-            if part.first in failed and self.image_format is not None:
-                self.image(part.first).unlink(missing_ok=True)
+            for image in self.images_of(part.first) if part.first in failed else ():
+                image.unlink(missing_ok=True)
             part.path.unlink()
         others = set(self.parts()) - set(audit.incomplete)
         covered = {number for first, last, _ in others for number in range(first, last + 1)}

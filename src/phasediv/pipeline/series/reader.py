@@ -55,6 +55,14 @@ class Chunk(NamedTuple):
     images: Array  # (item, frame, channel, row, column) on the device; one frame for a mean
     placements: list[Placement]
     failures: dict[int, str]
+    further: tuple["Chunk", ...] = ()  # of each further camera
+
+    def part(self, span: slice | None) -> "Chunk":
+        """Some of the items; or all, without their images."""
+        further = tuple(each.part(span) for each in self.further)
+        if span is None:
+            return self._replace(images=None, further=further)
+        return Chunk(self.items[span], self.images[span], self.placements[span], self.failures, further)
 
 
 class _Open(NamedTuple):

@@ -34,6 +34,7 @@ class _Block(NamedTuple):
     patches: NDArray[np.float64]  # the share of a field's that are reliable
     rms: NDArray[np.float64]  # in the table's unit
     instrument: NDArray[np.object_]  # (row, column)
+    images: NDArray[np.bool_]  # whether those of its item are reliable, in every camera and patch
 
     @property
     def status(self) -> NDArray[np.int64]:
@@ -146,6 +147,7 @@ class SeriesTable:
                 rms[row],
                 *numbers[row],
                 *block.instrument[row],
+                block.images[row],
             ]
 
     def _skipped(self, number: int, width: int) -> list[Any]:
@@ -178,6 +180,7 @@ class SeriesTable:
             np.array(part.settings["times"])[items >= first],
             items[items >= first],
         )
+        images = (part.image_reliable & part.camera_reliable.all(axis=-1)).reshape(len(items), -1).all(axis=1)
         patches = np.full(part.reliable.shape, np.nan)
         if isinstance(part, FieldResult):
             patches = (~part.borrowed if part.shared else part.reliable).mean(axis=(1, 2))
@@ -197,7 +200,9 @@ class SeriesTable:
         )
         numbers = (self.catalogue.item_bounds[items, None] + np.arange(frames)).ravel()
         times = np.where(np.arange(frames) == 0, times[:, None], "").ravel()
-        return _Block(result, items.repeat(frames), numbers, times, patches.ravel(), *found)
+        return _Block(
+            result, items.repeat(frames), numbers, times, patches.ravel(), *found, images.repeat(frames)
+        )
 
 
 def _joined(blocks: list[_Block]) -> _Block:
@@ -222,6 +227,7 @@ def _heading(table: ModeTable) -> list[str]:
         "rms",
         *modes,
         *INSTRUMENT_COLUMNS,
+        "image_reliable",
     ]
 
 

@@ -60,6 +60,8 @@ def fields_of(setup: Setup) -> dict[str, Field]:
             "background": Field((channels,)),
             "position": Field((channels, 2)),
         }
+    if len(setup.views) > 1:
+        fields["camera_misfit"] = Field((len(setup.views) - 1,))
     for index, each in enumerate(setup.views):
         fields |= {position_field(index): Field((setup.frames_of(each), 3))} if each.moved else {}
     if setup.image:

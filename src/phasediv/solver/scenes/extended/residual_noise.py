@@ -29,7 +29,7 @@ _AROUND = 2  # cells over which the coherence is averaged
 
 
 class _Measures(NamedTuple):
-    """(problem, cell, cell).
+    """(problem, cell, cell), and by problem the `misfit` of this view alone.
 
     Attributes
     ----------
@@ -49,6 +49,7 @@ class _Measures(NamedTuple):
     found: Array
     coherent: Array
     excess: Array
+    misfit: Array
 
 
 class _Sizes(NamedTuple):
@@ -119,6 +120,8 @@ def _reweigh(
             )
             measures.excess[problem, y, x], found, usual = excess, found + counted * excess, usual + counted
     misfit = max(m.team_sum(found), 1e-20) / max(m.team_sum(usual), 1e-20)
+    if m.lane() == 0:
+        measures.misfit[problem] = misfit
     for y, x in m.spread(side, side):
         if cells.first[problem, y, x] > 0.0:
             power, usual, measured = (
@@ -151,7 +154,9 @@ class ResidualNoise:
         rows, columns = weights.means(0.0)
         self.binnings = [Binning(space, rows, columns, dtype=np.complex64) for _ in range(2)]
         work = (space.array(*weights.cells.power.shape[1:]) for _ in range(4))
-        self.measures = _Measures(*(binning.target for binning in self.binnings), *work)
+        self.measures = _Measures._make(
+            [*(binning.target for binning in self.binnings), *work, space.array()]
+        )
         frequencies = band.cell**2 / (band.down * band.across)
         self.sizes = _Sizes(spectra.profiles.fourth_power, spectra.noise.gain, frequencies, weights.threshold)
 

@@ -1,6 +1,6 @@
 """One camera's view of an extended scene: the stages, in order."""
 
-from phasediv.device import Array, Step, team_kernel
+from phasediv.device import Array, Step, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.model.fit import REPEATED, Fit
 from phasediv.solver.prepare.pixels import UNIT, Pixels
@@ -47,6 +47,11 @@ def _describe(
     if m.lane() == 0:
         gain[problem, k] = m.exp(x[problem, 0, columns[k, GAIN]])
         noise[problem, k] = total / frames
+
+
+@map_kernel
+def _note_misfit(problem: int, camera: int, misfit: Array, out: Array) -> None:
+    out[problem, camera] = misfit[problem]
 
 
 class ExtendedScene:
@@ -121,7 +126,10 @@ class ExtendedModel:
             steps += self.correct(fit.everyone, fit.space.capacity) if corrected else []
             images = (out[camera_field(scene.index)], None if scene.index else out["residuals"])
             steps += scene.restoration.steps(self.objective.propagation, *images)
-        if scene.index == 0:
+        if scene.index:
+            misfits = (scene.noise.measures.misfit, out["camera_misfit"])
+            steps.append(fit.space.bind(_note_misfit, (fit.space.capacity,), scene.index - 1, *misfits))
+        else:
             steps.append(scene.pixels.count_bad(out["masked"]))
             found = (fit.unknowns.x, scene.columns, scene.registration.placing, scene.spectra.noise.level)
             described = (out["shift"], out["gain"], out["noise"])
