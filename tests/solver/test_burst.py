@@ -101,6 +101,17 @@ def test_a_lost_frame_has_no_say_in_the_mean_position(device):
     np.testing.assert_allclose(result.shift[1:, :1], jitter[1:] - jitter[1:].mean(axis=0), atol=0.15)
 
 
+def test_frames_of_noise_take_nothing_from_the_others(device):
+    images, _ = burst()
+    noise = np.random.default_rng(0).normal(0, 3, (3, *images.shape[1:]))
+    plain, mixed = (
+        solve_burst(each, Optics(), DEFOCUS, device=device)
+        for each in (images, np.concatenate([images, noise]))
+    )
+    np.testing.assert_allclose(error_bar(mixed)[:6], error_bar(plain), rtol=0.1)
+    assert image_error(mixed.image, plain.image) < 0.02
+
+
 def test_without_diversity_the_scene_is_restored_but_no_sign_is_claimed(device):
     images, truth = burst(7, (0.0,))
     result = solve_burst(images, Optics(), device=device)

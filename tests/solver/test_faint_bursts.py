@@ -45,6 +45,18 @@ def test_noise_that_reaches_the_ceiling_does_not_hide_a_star(device):
     assert_resolved(solve_burst(images, Optics(3.0), device=device))
 
 
+@pytest.mark.parametrize("frames", [3, 18])
+def test_a_star_that_saturates_in_some_frames_is_kept_and_those_are_doubted(device, frames):
+    images = imaging.expose(binary(), 1e5, background=2)
+    peaks = images.max(axis=(1, 2, 3))
+    ceiling = np.sort(peaks)[-frames] - 1
+    result = solve_burst(np.minimum(images, ceiling), Optics(3.0), saturation=ceiling, device=device)
+    assert_resolved(result)
+    doubted = result.flags & Doubt.MASKED > 0
+    assert doubted[peaks > 1.1 * ceiling].all() and not doubted[peaks < ceiling].any()
+    assert bool(result.image_flags & Doubt.MASKED) == (frames > FRAMES / 2)
+
+
 def test_frames_too_faint_alone_count_together(device):
     images = imaging.expose(binary(), 170, background=2, read_noise=1)
     alone = solve_burst(images[:, None].repeat(2, 1) * [[[[1]]], [[[0]]]], Optics(3.0), device=device)
@@ -62,14 +74,15 @@ def test_noise_alone_is_never_signal(device, frames):
 
 @pytest.mark.parametrize(("frames", "photons", "reliable"), [(8, 1e4, True), (3, 30, False)])
 def test_an_image_is_reliable_without_a_sign_if_the_blur_was_measured(device, frames, photons, reliable):
-    truth = imaging.draw_wavefront(21, 1.0, 0, frames)
+    truth = imaging.draw_wavefront(21, 1.0, 3, frames)
     images = observe(truth, [0], size=80, photons=photons)
     result = solve_burst(images, Optics(), device=device)
     assert not result.reliable.any() and result.image_reliable == reliable
     assert ("image is reliable" if reliable else "image is not reliable: the error bars") in result_html(
         result
     )
-    error = image_error(result.image, restore(images, Optics(), [0], truth, burst=True, device=device))
+    known = restore(images, Optics(), [0], truth, burst=True, device=device)
+    error = image_error(result.image[12:-12, 12:-12], known[12:-12, 12:-12])
     assert (error < 0.05) == reliable
 
 

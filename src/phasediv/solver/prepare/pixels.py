@@ -22,6 +22,7 @@ _FILL_REACH = 24
 _MOST_MASKED = 0.3  # share of a frame's pixels
 _MASKED, _NO_SIGNAL = int(Doubt.MASKED), int(Doubt.NO_SIGNAL)
 _BLANK = 0.1  # of the liveliest frame's contrast
+_ALL_NOISE = 0.6  # roughness over contrast; noise alone makes 1 / √2
 
 # The sums of `Pixels.survey`. The first two are sums of logarithms, each followed by its count.
 _ROUGHNESS, _CONTRAST, _PEAK, _AT_PEAK, _NEAR_PEAK, _GOOD, _SUM = 0, 2, 4, 5, 6, 7, 8
@@ -144,12 +145,11 @@ def _level(problem: int, image: int, survey: Array, pixels: float, levels: Array
 @team_kernel
 def _choose_lender(problem: int, channels: int, levels: Array, lender: Array) -> None:
     """A burst is measured against its first frame. If that is blank, the liveliest one stands in."""
-    best, place = 0.0, 0.0
+    most, place = liveliest(levels[problem], channels), m.inf
     for frame in range(m.lane(), levels.shape[1] // channels, m.lanes()):
-        if levels[problem, frame * channels, _LIVELINESS] > best:
-            best, place = levels[problem, frame * channels, _LIVELINESS], m.real(frame * channels)
-    most = m.team_max(best)
-    first = int(m.team_min(place if best == most else m.inf))
+        if levels[problem, frame * channels, _LIVELINESS] == most:
+            place = min(place, m.real(frame * channels))
+    first = int(m.team_min(place))
     first = first if levels[problem, 0, _LIVELINESS] < _BLANK * most else 0
     m.barrier()
     if m.lane() == 0:
@@ -158,6 +158,22 @@ def _choose_lender(problem: int, channels: int, levels: Array, lender: Array) ->
             for field in range(_LIVELINESS):
                 levels[problem, k, field] = levels[problem, first + k, field]
             levels[problem, k, BORROWED] = 1.0
+
+
+@formula
+def liveliest(levels: Array, channels: int) -> float:
+    """By a team: the most contrast in the first image of any of a problem's frames."""
+    most = 0.0
+    for frame in range(m.lane(), len(levels) // channels, m.lanes()):
+        most = max(most, levels[frame * channels, _LIVELINESS])
+    return m.team_max(most)
+
+
+@formula
+def is_lost(level: Array, most: float) -> bool:
+    """Whether an image is only noise, or nothing, in a burst whose `liveliest` frame is far more."""
+    noisy = level[ROUGHNESS] == 0.0 or level[ROUGHNESS] > _ALL_NOISE
+    return bool(noisy and level[_LIVELINESS] < _BLANK * most)
 
 
 @map_kernel

@@ -15,7 +15,7 @@ from phasediv.device import maths as m
 from phasediv.solver.model.fit import Fit
 from phasediv.solver.model.formulas import low_pass, signed, smooth_step
 from phasediv.solver.model.grids import fast_side
-from phasediv.solver.prepare.pixels import MEAN, UNIT, Pixels
+from phasediv.solver.prepare.pixels import MEAN, UNIT, Pixels, is_lost, liveliest
 
 _BAND = 0.07  # of the cut-off
 _FARTHEST = 0.25  # of the field
@@ -133,15 +133,26 @@ def _as_led(leader: _Leader, problem: int, frame: int, axis: int) -> float:
 
 @team_kernel
 def _place(
-    problem: int, axis: int, links: Array, frames: int, later: int, leader: _Leader | None, out: _Places
+    problem: int,
+    axis: int,
+    links: Array,
+    levels: Array,
+    frames: int,
+    later: int,
+    leader: _Leader | None,
+    out: _Places,
 ) -> None:
-    channels, mean = out.offsets.shape[1] // frames, 0.0
+    """A lost frame correlates anywhere, so it is left at the mean and has no say in that."""
+    channels, mean, count = out.offsets.shape[1] // frames, 0.0, 0.0
+    lively = liveliest(levels[problem], channels)
     for frame in range(m.lane(), frames, m.lanes()):
-        mean += moved_by(out.moved, problem, frame, axis)
-        mean += links[problem, frame - 1, axis] if 0 < frame <= later else 0
-    mean, least, most = m.team_sum(mean) / frames, 0.0, 0.0
+        if not is_lost(levels[problem, frame * channels], lively):
+            mean += moved_by(out.moved, problem, frame, axis)
+            mean, count = mean + (links[problem, frame - 1, axis] if 0 < frame <= later else 0), count + 1.0
+    mean, least, most = m.team_sum(mean) / m.team_sum(count), 0.0, 0.0
     for frame, k in m.spread(frames, channels):
         place = (links[problem, frame - 1, axis] if 0 < frame <= later else 0) - mean
+        place = 0.0 if is_lost(levels[problem, frame * channels], lively) else place
         if leader is not None:
             place = _as_led(leader, problem, frame, axis) - moved_by(out.moved, problem, frame, axis)
         offset = int(m.floor(place + _NEARLY_HALF))
@@ -209,7 +220,9 @@ class Registration:
         out = _Places(self.moved, self.offsets, self.remainders, self.extents)
         if not self.count and self.remainders is None:
             return []
-        place = space.bind(_place, (space.capacity, 2), self.links, *frames, self.leader, out, lanes=32)
+        place = space.bind(
+            _place, (space.capacity, 2), self.links, pixels.levels, *frames, self.leader, out, lanes=32
+        )
         if not self.count:
             return [place]
         scale = pixels.view.optics.sampling / self.factor

@@ -6,12 +6,15 @@ from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.model.formulas import interpolate, smooth_step, strip_rows
 from phasediv.solver.model.workspace import strips_of
-from phasediv.solver.prepare.pixels import BAD
-from phasediv.solver.prepare.registration import Registration
+from phasediv.solver.prepare.pixels import BAD, filled
+from phasediv.solver.prepare.registration import Placing, Registration
+from phasediv.solver.result import Doubt
 from phasediv.solver.scenes.extended.geometry import Geometry
 
 _LOST = 0.9  # share of bad pixels from which an image is blank, and no longer narrows the others' window
 _CLEAR = 3  # cells from a hole at which the window is whole again
+_CLIPPED, _MISSING = 1.0, 2.0  # the kinds of hole
+_MASKED = int(Doubt.MASKED)
 
 
 @formula
@@ -40,8 +43,48 @@ def _find_holes(
             top, left = row * cell + offsets[problem, image, 0], column * cell + offsets[problem, image, 1]
             for y in range(max(top, 0), min(top + cell, clean.shape[2])):
                 for x in range(max(left, 0), min(left + cell, clean.shape[3])):
-                    found = 1.0 if _is_hole(clean, problem, image, y, x) else found
+                    kind = _CLIPPED if clean[problem, image, y, x] > 0.0 else _MISSING
+                    found = max(found, kind) if _is_hole(clean, problem, image, y, x) else found
     holes[problem, row, column] = found
+
+
+@formula
+def _cell_power(placing: Placing, problem: int, row: int, column: int, cell: int) -> float:
+    """The square of the first image's light there, about its mean."""
+    clean, levels, offsets = placing
+    top, left, total = row * cell + offsets[problem, 0, 0], column * cell + offsets[problem, 0, 1], 0.0
+    for y in range(max(top, 0), min(top + cell, clean.shape[2])):
+        for x in range(max(left, 0), min(left + cell, clean.shape[3])):
+            total += filled(clean, levels, problem, 0, y, x)
+    return total * total
+
+
+@team_kernel
+def _spare_a_star(problem: int, placing: Placing, cell: int, holes: Array, doubts: Array) -> None:
+    """A star that saturates in one frame would be cut out of them all. It is kept, and that frame doubted."""
+    own, clean, clipped, hidden, total = holes[problem], placing.clean[problem], 0.0, 0.0, 0.0
+    for row, column in m.spread(*own.shape):
+        clipped += 1.0 if own[row, column] == _CLIPPED else 0.0
+    if m.team_sum(clipped) == 0.0:
+        return
+    for row, column in m.spread(*own.shape):
+        power, near = _cell_power(placing, problem, row, column, cell), False
+        for y in range(max(row - 1, 0), min(row + 2, own.shape[0])):
+            for x in range(max(column - 1, 0), min(column + 2, own.shape[1])):
+                near = near | (own[y, x] == _CLIPPED)
+        hidden, total = hidden + (power if near else 0.0), total + power
+    hidden, total = m.team_sum(hidden), m.team_sum(total)
+    if 2.0 * hidden <= total:
+        return
+    for row, column in m.spread(*own.shape):
+        own[row, column] = 0.0 if own[row, column] == _CLIPPED else own[row, column]
+    if doubts is not None:
+        for image in range(len(clean)):
+            peak, frame = 0.0, image * doubts.shape[1] // len(clean)
+            for y, x in m.spread(*clean.shape[1:]):
+                peak = max(peak, clean[image, y, x])
+            if m.team_max(peak) == m.inf and m.lane() == 0:
+                doubts[problem, frame] = doubts[problem, frame] | _MASKED
 
 
 @map_kernel
@@ -126,14 +169,17 @@ class Window:
         self.working = self.padded if geometry.working == geometry.padded else space.array(*geometry.working)
         self.squares = space.array(strips_of(geometry.padded))
 
-    def steps(self) -> list[Step]:
+    def steps(self, doubts: Array) -> list[Step]:
+        """`doubts` are those of `Unknowns`, for the first view."""
         registration, geometry = self.registration, self.geometry
         pixels, bind = registration.pixels, registration.pixels.space.bind
         images = (pixels.clean, pixels.levels, registration.offsets)
         sizes = (*pixels.view.shape, self.cell, geometry.margin, geometry.ramp)
+        spared = (registration.placing, self.cell, self.holes, doubts)
         resampled = self.working is not self.padded
         return [
             bind(_find_holes, self.holes.shape, *images, self.cell, self.holes),
+            *([bind(_spare_a_star, self.holes.shape[:1], *spared)] if registration.frames > 1 else []),
             bind(_keep_clear, self.holes.shape, self.holes, self.clearance),
             bind(
                 _draw,

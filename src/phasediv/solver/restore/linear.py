@@ -73,11 +73,16 @@ def _scene_power(
     """The scene's amplitude over the noise: the images' smoothed excess over a smoothed t2."""
     snr, transfer, gain, cell = measured.snr, model.transfer, model.brightness, model.band.cell
     cell_y, cell_x = cell / model.band.down, cell / model.band.across
-    middle, images, power = cells.shape[1] // 2, gain.shape[1], 0.0
+    middle, images, squares, power = cells.shape[1] // 2, 0.0, 0.0, 0.0
+    for image in range(gain.shape[1]):
+        images, squares = (
+            images + (1.0 if gain[problem, image] > 0.0 else 0.0),
+            squares + gain[problem, image] ** 2,
+        )
     down, across, threshold = (
         y - middle,
         x - middle,
-        1.0 + _CHANCE / m.sqrt(2.0 * cell_y * cell_x * gain.shape[1]),
+        1.0 + _CHANCE / m.sqrt(2.0 * cell_y * cell_x * max(images, 1.0)),
     )
     excess = (
         min(
@@ -95,9 +100,7 @@ def _scene_power(
             power = min(
                 power, images * inner / _passed(transfer[problem], 0.5 * down, 0.5 * across, cell_y, cell_x)
             )
-        misfit, squares = max(state[problem, at.BEST_MISFIT], 1.0), 0.0
-        for image in range(images):
-            squares += gain[problem, image] ** 2
+        misfit = max(state[problem, at.BEST_MISFIT], 1.0)
         radius = cell * m.sqrt(m.real(down * down + across * across))
         doubt = squares * (_TRANSFER_ERROR * misfit * smooth_step(radius / _ROLL_OFF)) ** 2
         power = smooth_step((1.0 - radius) / _ROLL_OFF) ** 2 * power / (1.0 + doubt * power)

@@ -142,15 +142,15 @@ def _weigh_nodes(
         links.used[slot] = 2 * used
     if not inside:
         return
-    y, x, total = nodes.places[0, n], nodes.places[1, n], TINY
+    y, x, total, lit = nodes.places[0, n], nodes.places[1, n], TINY, 0.0
     for image in range(images):
         factor = factor_of(
             filters, unknowns.x[problem, 0], unknowns.status[problem], image % channels, _frequency(nodes, n)
         )
         transfer = derivative_of(nodes.planes, slot, image, 0, y, x) * factor
         nodes.transfer[slot, image, n], nodes.factors[slot, image, n] = transfer, factor
-        total += m.abs2(transfer)
-    power = max(signal.power[problem, y, x], 0.0) * nodes.table[_COPIES, n] * signal.fill[problem] * images
+        total, lit = total + m.abs2(transfer), lit + (1.0 if m.abs2(transfer) > 0.0 else 0.0)
+    power = max(signal.power[problem, y, x], 0.0) * nodes.table[_COPIES, n] * signal.fill[problem] * lit
     nodes.strength[slot, n] = m.sqrt(power / total) * low_pass(nodes.table[_SQUARED, n], band)
     for frame in range(frames):
         own, place = _frame_power(nodes.transfer[slot], frame, channels, n), 2 * n

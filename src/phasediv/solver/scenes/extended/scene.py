@@ -77,7 +77,8 @@ class ExtendedScene:
 
     def prepare(self) -> list[Step]:
         placing = self.fit.space.device.fork(
-            self.registration.steps() + self.window.steps(), self.spectra.trend.steps()
+            self.registration.steps() + self.window.steps(None if self.index else self.fit.unknowns.doubts),
+            self.spectra.trend.steps(),
         )
         checks = [] if self.index else self.pixels.checks(self.fit.unknowns.doubts)
         weighing = self.fit.space.device.fork(self.weights.steps(), self.ramps.take_out())
