@@ -257,7 +257,7 @@ class Canvas:
         return mosaic
 
     def _table(self, values: NDArray[Any]) -> Array:
-        return self.device.asarray(values, np.int32)
+        return self.device.asarray(values.astype(np.int32))
 
 
 def _held_inside(offsets: Offsets, footprints: Footprints) -> Offsets:

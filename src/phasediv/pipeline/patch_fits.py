@@ -149,7 +149,9 @@ class PatchFits:
         images, count = [canvas.cut(patches) for canvas in self.canvases], len(patches)
         radians = None if radians is None else np.broadcast_to(radians, (count, *radians.shape[-2:]))
         stated = None if stated is None else np.broadcast_to(stated, (count, *stated.shape[-3:]))
-        moved = [canvas.followed.frames[patches] for canvas in self.canvases if setup.frames > 1]
+        moved = [
+            canvas.followed.frames[patches].astype(np.float32) for canvas in self.canvases if setup.frames > 1
+        ]
         return Request(setup, self.device, (count,), images, [None] * len(images), radians, stated, moved)
 
     def _radians(self, coefficients: NDArray[Any]) -> NDArray[np.float32]:

@@ -166,14 +166,14 @@ def liveliest(levels: Array, channels: int) -> float:
     most = 0.0
     for frame in range(m.lane(), len(levels) // channels, m.lanes()):
         most = max(most, levels[frame * channels, _LIVELINESS])
-    return m.team_max(most)
+    return float(m.team_max(most))
 
 
 @formula
 def is_lost(level: Array, most: float) -> bool:
     """Whether an image is only noise, or nothing, in a burst whose `liveliest` frame is far more."""
     noisy = level[ROUGHNESS] == 0.0 or level[ROUGHNESS] > _ALL_NOISE
-    return bool(noisy and level[_LIVELINESS] < _BLANK * most)
+    return bool(noisy and level[_LIVELINESS] < _BLANK * most and level[BORROWED] == 0.0)
 
 
 @map_kernel

@@ -199,7 +199,7 @@ class Registration:
         self.count = self.later + (0 if setup.aligned else view.channels - 1)
         self.offsets = space.array(pixels.images, 2, dtype=np.int32)
         self.placing = Placing(pixels.clean, pixels.levels, self.offsets)
-        self.extents, self.links = space.array(2, 2), space.array(self.count, 2, dtype=np.int32)
+        self.extents, self.links = space.array(2, 2), space.array(max(self.count, 1), 2, dtype=np.int32)
         self.moved: Array = space.array(self.frames, 2) if view.moved else None
         self.remainders = space.array(self.frames, 2) if leader or (view.moved and not self.later) else None
         self.leader = leader and _Leader(
