@@ -175,6 +175,22 @@ def test_teams(on, lanes):
     agrees_with_python(on, statistics, (3, 2), z, np.zeros((3, 2, 4), np.complex64), lanes=lanes)
 
 
+@team_kernel
+def moments(b, values, out):
+    totals = (0.0, 0.0, 0.0)
+    for i in range(m.lane(), values.shape[1], m.lanes()):
+        totals = tuple(totals[power] + values[b, i] ** (power + 1) for power in m.unrolled(3))
+    for turn in range(2):
+        sums = m.team_sums(tuple(total * turn for total in totals))
+        for power in range(m.lanes() - 1 - m.lane(), 3, m.lanes()):
+            out[b, power] = sums[power]
+
+
+@pytest.mark.parametrize("lanes", [32, 96, 1024])
+def test_many_sums_at_once(on, lanes):
+    agrees_with_python(on, moments, (3,), abs(noise(3, 1500)), np.zeros((3, 3), np.float32), lanes=lanes)
+
+
 class Line(NamedTuple):
     slope: object
     offset: float

@@ -13,6 +13,7 @@ from phasediv import DeviceError, InputError
 from phasediv.device import device_of, is_gpu_array, map_kernel, resolve_device, to_host
 from phasediv.device.choice import gpu_problem
 from phasediv.device.compiler.drivers import magic
+from phasediv.device.schedule import Access, declare, predecessors
 
 VALUES = np.arange(24).reshape(2, 3, 4)
 
@@ -114,7 +115,7 @@ def test_a_graph_keeps_the_order_of_compiled_and_other_steps():
 
 
 def round_trip(on, source):
-    """A graph, with a fork and another graph inside it, that is the only owner of its buffers."""
+    """A graph, with two branches and other graphs inside it, that is the only owner of its buffers."""
     given = on.asarray(source)
     first, second = (on.empty(source.shape, source.dtype) for _ in range(2))
     results = [on.pinned(source.shape, source.dtype) for _ in range(2)]
@@ -123,7 +124,7 @@ def round_trip(on, source):
         inner = on.record([on.bind_fft(array, False), scaling(on, array, factor / source[0].size)])
         return [on.bind_copy(array, given), inner, on.bind_fft(array, True), on.bind_copy(result, array)]
 
-    return on.record([on.fork(branch(first, results[0], 2), branch(second, results[1], 3))]), results
+    return on.record(branch(first, results[0], 2) + branch(second, results[1], 3)), results
 
 
 def test_a_graph_outlives_every_cache(on):
@@ -140,6 +141,75 @@ def test_a_graph_outlives_every_cache(on):
     on.synchronize()
     np.testing.assert_allclose(results, [2 * source, 3 * source], atol=1e-4)
     assert not any(to_host(array).any() for array in litter)
+
+
+def touching(reads=(), writes=()):
+    spans = [Access(*span, False) for span in reads] + [Access(*span, True) for span in writes]
+    return declare(lambda: None, spans)
+
+
+def test_a_step_waits_only_for_those_whose_memory_it_shares():
+    a, b, across = (0, 8), (8, 16), (4, 12)
+    steps = [
+        touching(writes=[a]),
+        touching(writes=[b]),
+        touching(reads=[a]),
+        touching(reads=[across]),
+        touching(writes=[a]),
+        touching(writes=[(4, 4)]),
+        lambda: None,
+        touching(reads=[b]),
+    ]
+    assert predecessors(steps) == [[], [], [0], [1, 0], [3, 2], [], [4], [6]]
+
+
+@map_kernel
+def _add(i, first, second, unused, out):
+    out[i] = first[i] + second[len(second) - 1 - i] + len(unused)
+
+
+def test_a_kernel_declares_the_arrays_whose_values_it_uses():
+    first, second, unused, out = np.zeros((4, 5), np.float32)
+    found = _add.bind(resolve_device("cpu"), (5,), first, second, unused, out).accesses
+    assert found == tuple(Access(x.ctypes.data, x.ctypes.data + 20, x is out) for x in (first, second, out))
+
+
+@pytest.mark.parametrize("length", [40, 300_000])
+def test_a_graph_of_tangled_steps_acts_as_if_in_turn(on, length):
+    rng = np.random.default_rng(0)
+    expected = rng.integers(9, size=(8, length), dtype=np.int32)
+    arrays, picks = on.asarray(expected.copy()), [rng.permutation(8)[:3] for _ in range(60)]
+    graph = on.record(
+        _add.bind(on, (length,), arrays[a], arrays[b], arrays[:0], arrays[c]) for a, b, c in picks
+    )
+    for _ in range(5):
+        graph()
+        for a, b, c in picks:
+            expected[c] = expected[a] + expected[b, ::-1]
+    np.testing.assert_array_equal(to_host(arrays), expected)
+
+
+@map_kernel
+def _count_down(i, count):
+    count[i] -= 1
+
+
+def test_a_graph_repeats_steps_until_their_count_is_zero(gpu):
+    array, count, start = gpu.asarray(np.ones(3, np.float32)), gpu.zeros(1, np.int32), gpu.pinned(1, np.int32)
+    loop = gpu.repeat([scaling(gpu, array, 2.0), _count_down.bind(gpu, (1,), count)], count)
+    if loop is None:
+        pytest.skip("this driver cannot loop")
+    graph = gpu.record([gpu.bind_copy(count, start), loop, scaling(gpu, array, -1.0)])
+    for turns, expected in ((3, -8), (0, 16), (2, -64)):
+        start[0] = turns
+        graph()
+        assert (to_host(array) == expected).all()
+
+
+def test_no_load_comes_before_the_wait_for_earlier_kernels():
+    pytest.importorskip("cupy")
+    code = _add.ptx((5,), *np.zeros((4, 5), np.float32))
+    assert code.index("griddepcontrol.wait") < code.index("bra") < code.index("ld.global")
 
 
 def test_threads_record_and_replay_side_by_side(on):

@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from support import imaging
+from support.flaws import Flaws, flawed_scene, flawed_star
 from support.trials import (
     DEFOCUS,
     PLANES,
@@ -22,7 +23,7 @@ from support.trials import (
 )
 
 from phasediv import Optics, Sensor, release_plans, solve, solve_burst
-from phasediv.device import Kernel, resolve_device
+from phasediv.device import Device, Kernel, resolve_device
 
 OPTIONS = [
     {},
@@ -99,6 +100,32 @@ def test_a_warm_start_survives_a_jump_and_a_lost_frame(device):
         assert_recovered(sensor(pair), wavefront, 0.15)
     assert not sensor(np.zeros_like(images[0])).reliable
     assert_identical(solve(images[0], Optics(), DEFOCUS, device=device), sensor(images[0]))
+
+
+def loop_on_the_host(device, steps, count):
+    graph = device.record(steps)
+
+    def loop():
+        graph()
+        while count[0] > 0:
+            graph()
+
+    return loop
+
+
+@pytest.mark.parametrize("flaws", [Flaws(), Flaws(diversity=1.2, blur=(0.5, 0.5)), Flaws(slope=(0.02, 0))])
+@pytest.mark.parametrize(
+    ("scene", "take", "diversity"), [("extended", flawed_scene, DEFOCUS), ("point", flawed_star, PLANES)]
+)
+def test_running_ahead_of_the_host_changes_no_bit(device, flaws, scene, take, diversity):
+    """A device that can loop screens and finishes a problem before the host knows whether it is clean."""
+    images, kind, results = take(imaging.draw_wavefront(), flaws, size=64), type(resolve_device(device)), []
+    for repeat in (Device.repeat, loop_on_the_host if device == "cpu" else kind.repeat):
+        release_plans()
+        with mock.patch.object(kind, "repeat", repeat):
+            results.append(solve(images, Optics(), diversity, scene=scene, device=device))
+    release_plans()
+    assert_identical(*results)
 
 
 def test_calls_compile_plan_and_allocate_no_working_memory(device):

@@ -45,7 +45,8 @@ Language
 Teams
     Every lane must reach every `m.barrier()` and `m.team_sum`, `m.team_max` or `m.team_min`. What one
     lane writes, another may read only after one of these. `m.scratch(n)` is shared by the team and
-    `m.local(n)` is private; both start uninitialised. `m.warp_sums` is a quicker way to many sums.
+    `m.local(n)` is private; both start uninitialised. `m.team_sums` and `m.warp_sums` are quicker ways to
+    many sums.
 Chains
     `chains.fuse` makes one kernel of kernels and FFTs in turn, on planes that stay in a team's scratch.
 Rounding

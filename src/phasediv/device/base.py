@@ -56,6 +56,7 @@ class Device(ABC):
     name: str  # "cpu" or "gpu"
     xp: ModuleType  # numpy or cupy
     chip_bytes = 0  # the most scratch that a team can have on the chip itself
+    multiprocessors = 0  # a GPU's; each can run a team of its own
     # For hot paths, with no checks: an `xp` array's address, and that with all that describes the array.
     start_of: Callable[[Array], int]
     identity_of: Callable[[Array], Hashable]
@@ -142,11 +143,17 @@ class Device(ABC):
 
     @abstractmethod
     def record(self, steps: Iterable[Step]) -> Step:
-        """The steps as one, which owns them: a CUDA graph on the GPU. Recording runs nothing."""
+        """The steps as one, which owns them: a CUDA graph on the GPU. Recording runs nothing.
 
-    @abstractmethod
-    def fork(self, first: Iterable[Step], second: Iterable[Step]) -> Step:
-        """Two sequences that do not depend on each other, side by side where the device can."""
+        They act as if in turn, but a GPU runs side by side those that write nothing which the other uses.
+        """
+
+    def repeat(self, steps: Iterable[Step], count: Array) -> Step | None:
+        """For `record`: the steps, again and again until int32 `count[0]` is not above zero after them.
+
+        None where the device cannot loop by itself.
+        """
+        return None
 
     @abstractmethod
     def address(self, array: Array) -> int | None:

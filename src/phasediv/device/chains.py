@@ -144,7 +144,9 @@ def _kernel(name: str) -> Kernel:
     return Kernel(_run, cooperative=True, name=name)
 
 
-def _lanes(shape: Sequence[int]) -> int:
+def lanes_for(links: Sequence[Apply | Transform], axes: int) -> int:
+    """The size of team that gets through many chains soonest, where so many leading `axes` count them."""
+    shape = max((array.shape[axes:] for array in held_by(links)), key=math.prod)
     points = math.prod(shape)
     if max(shape[-2:]) <= LONGEST:  # a lane for each line
         return min(-(-points // (32 * min(shape[-2:]))) * 32, 256)
@@ -152,7 +154,11 @@ def _lanes(shape: Sequence[int]) -> int:
 
 
 def fuse(
-    device: Device, teams: tuple[int, ...], links: Sequence[Apply | Transform], active: Array = None
+    device: Device,
+    teams: tuple[int, ...],
+    links: Sequence[Apply | Transform],
+    active: Array = None,
+    lanes: int | None = None,
 ) -> Step:
     """The chain as one step, for planes of one shape that `fits`.
 
@@ -179,8 +185,6 @@ def fuse(
         arguments.append(())
         memory = link.planes if reads or writes else memory
     name = "_".join(link.kernel.name.strip("_") if isinstance(link, Apply) else "fft" for link in links)
-    largest = max(held, key=lambda each: each.size)
-    plan = Static((tuple(compiled), held, largest.size))
-    return _kernel(name).bind(
-        device, teams, active, memory, tuple(arguments), plan, lanes=_lanes(largest.shape)
-    )
+    plan = Static((tuple(compiled), held, max(each.size for each in held)))
+    lanes = lanes or lanes_for(links, len(teams))
+    return _kernel(name).bind(device, teams, active, memory, tuple(arguments), plan, lanes=lanes)

@@ -20,10 +20,10 @@ from phasediv.device.base import Array, Device, Launcher, Shape, Step, Usage, na
 from phasediv.device.compiler import for_cpu
 from phasediv.device.compiler.llvm_source import llvm_source
 from phasediv.device.compiler.program import Program
+from phasediv.device.copying import bind_byte_copy
 from phasediv.device.cpu_fft import fft_steps
 from phasediv.device.cpu_graphs import Call, Graph
 from phasediv.device.foreign import is_gpu_array, plain
-from phasediv.device.kernel import map_kernel
 from phasediv.errors import DeviceError
 
 _CACHE_LINE = 64
@@ -64,11 +64,6 @@ class _Budget:
 
 
 _BUDGET: ContextVar[_Budget | None] = ContextVar("budget", default=None)
-
-
-@map_kernel
-def _copy(i: int, target: Array, source: Array) -> None:
-    target[i] = source[i]
 
 
 class Cpu(Device):
@@ -156,13 +151,10 @@ class Cpu(Device):
 
     def bind_copy(self, target: Array, source: Array) -> Step:
         self._check_copy(target, source)
-        return _copy.bind(self, (target.nbytes,), *(x.reshape(-1).view(np.uint8) for x in (target, source)))
+        return bind_byte_copy(self, target, source)
 
     def record(self, steps: Iterable[Step]) -> Step:
         return Graph(steps)
-
-    def fork(self, first: Iterable[Step], second: Iterable[Step]) -> Step:
-        return Graph([*first, *second])
 
     def address(self, array: Array) -> int | None:
         if isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.aligned:

@@ -1,5 +1,6 @@
 """Turns CUDA's errors into a `DeviceError` that says what to do."""
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
@@ -8,6 +9,7 @@ from cupy.cuda import driver
 from cupy.cuda.memory import OutOfMemoryError
 from cupy.cuda.runtime import CUDARuntimeError
 
+from phasediv.device.driver import driver_library
 from phasediv.errors import DeviceError
 
 P = ParamSpec("P")
@@ -39,6 +41,14 @@ def failure(reason: str, status: int) -> DeviceError:
     """The error for a status of the runtime or the driver."""
     advice = _ADVICE.get(status, 'see nvidia-smi, or use device="cpu"')
     return DeviceError(f"CUDA failed ({reason}): {advice}")
+
+
+def check(status: int) -> None:
+    """Raise the error, if any, that the driver's C interface has returned."""
+    if status:
+        name = ctypes.c_char_p()
+        driver_library().cuGetErrorName(status, ctypes.byref(name))
+        raise failure((name.value or b"%d" % status).decode(), status)
 
 
 def explained(function: Callable[P, T]) -> Callable[P, T]:

@@ -16,16 +16,21 @@ from phasediv.device.base import Allocator, Array, Device, Launcher, Layout, Sha
 from phasediv.device.compiler import for_gpu
 from phasediv.device.compiler.cuda_source import entry_name, shared_bytes
 from phasediv.device.compiler.program import Program
+from phasediv.device.copying import bind_byte_copy
 from phasediv.device.cuda_errors import CUDA_ERRORS, explain, explained
 from phasediv.device.foreign import is_gpu_array, plain
 from phasediv.device.gpu_launch import Function
+from phasediv.device.gpu_loops import Loop, can_loop
 from phasediv.device.lending import Fence, Loan
-from phasediv.device.streams import CAPTURE_LOCK, DEFAULT_STREAMS, Fork, Graph, Stream
+from phasediv.device.schedule import Access, declare
+from phasediv.device.streams import CAPTURE_LOCK, DEFAULT_STREAMS, Graph, Stream
 from phasediv.errors import DeviceError
 
 T = TypeVar("T")
 # Below this many bytes, asking the pool takes longer than a kernel, and results share one block.
 _LARGEST_SHARED = 2 * 2**20
+_OVERLAPPING_DRIVER = 12040  # from which a graph's kernels may overlap
+_LARGEST_BY_KERNEL = 256  # bytes; a graph takes several microseconds to hand over to a copy engine
 
 
 def probe() -> None:
@@ -101,6 +106,7 @@ class Gpu(Device):
         self.properties = runtime.getDeviceProperties(index)
         self.architecture = f"sm_{self.properties['major']}{self.properties['minor']}"
         self.chip_bytes = self.properties["sharedMemPerBlockOptin"]
+        self.multiprocessors = self.properties["multiProcessorCount"]
         runtime.setDevice(index)  # creates the context
         self.plans, self.fence = Plans(), Fence()
         self._idle_streams: list[Any] = []
@@ -174,6 +180,9 @@ class Gpu(Device):
             direct = host.shape == target.shape and host.dtype == target.dtype and target.flags.c_contiguous
             source = target if direct else self.empty(host.shape, host.dtype)
             _copy(source, host)
+        elif direct and self.address(source) is not None and not _overlap(target, source):
+            _copy(target, source)
+            return
         if source is not target:
             cupy.copyto(target, source, casting="unsafe")
 
@@ -220,7 +229,7 @@ class Gpu(Device):
             "model": self.properties["name"].decode(),
             "index": self.index,
             "architecture": self.architecture,
-            "multiprocessors": self.properties["multiProcessorCount"],
+            "multiprocessors": self.multiprocessors,
             "L2 cache bytes": self.properties["l2CacheSize"],
             "memory bytes": self.properties["totalGlobalMem"],
             "driver CUDA": dotted(runtime.driverGetVersion()),
@@ -249,19 +258,33 @@ class Gpu(Device):
         self._check_fft(array)
         if not array.size:
             return lambda: None
-        return functools.partial(self._allocating(self.plans.lease, array).transform, inverse)
+        lease = self._allocating(self.plans.lease, array)
+        return declare(functools.partial(lease.transform, inverse), [_access(array, True)])
 
     def bind_copy(self, target: Array, source: Array) -> Step:
         self._check_copy(target, source)
-        return functools.partial(_copy, target, source)
+        if target.nbytes <= _LARGEST_BY_KERNEL:
+            return bind_byte_copy(self, self._mapped(target), self._mapped(source))
+        accesses = _access(target, True), _access(source, False)
+        return declare(functools.partial(_copy, target, source), accesses)
+
+    def _mapped(self, array: Array) -> Array:
+        """Kernels reach page-locked memory at the host's own address."""
+        if not isinstance(array, np.ndarray):
+            return array
+        memory = cupy.cuda.UnownedMemory(_start(array), array.nbytes, array, self.index)
+        return cupy.ndarray(array.shape, array.dtype, cupy.cuda.MemoryPointer(memory, 0))
 
     @explained
     def record(self, steps: Iterable[Step]) -> Step:
         return Graph(steps)
 
-    @explained
-    def fork(self, first: Iterable[Step], second: Iterable[Step]) -> Step:
-        return Fork(first, second)
+    def repeat(self, steps: Iterable[Step], count: Array) -> Step | None:
+        return Loop(steps, count) if self._can_loop else None
+
+    @functools.cached_property
+    def _can_loop(self) -> bool:
+        return can_loop()
 
     def address(self, array: Array) -> int | None:
         if isinstance(array, cupy.ndarray) and array.flags.c_contiguous:
@@ -279,12 +302,23 @@ class Gpu(Device):
         architecture, ptx = target_of(self.properties)
         code = for_gpu.build(program, architecture, ptx=ptx)
         lanes, shared = program.target.lanes, shared_bytes(program.scratch)
-        return Function(code, entry_name(program), lanes, shared, self.index).step
+        early = self.properties["major"] >= 9 and runtime.driverGetVersion() >= _OVERLAPPING_DRIVER
+        return Function(code, entry_name(program), lanes, shared, self.index, early).step
+
+
+def _start(array: Array) -> int:
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+
+
+def _access(array: Array, writes: bool) -> Access:
+    return Access(_start(array), _start(array) + array.nbytes, writes)
+
+
+def _overlap(first: Array, second: Array) -> bool:
+    return bool(abs(first.data.ptr - second.data.ptr) < first.nbytes)
 
 
 def _copy(target: Array, source: Array) -> None:
     """Queue a copy of contiguous bytes. CUDA itself finishes with pageable memory before returning."""
-    start = [
-        array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr for array in (target, source)
-    ]
-    runtime.memcpyAsync(*start, target.nbytes, runtime.memcpyDefault, get_current_stream().ptr)
+    stream = get_current_stream().ptr
+    runtime.memcpyAsync(_start(target), _start(source), target.nbytes, runtime.memcpyDefault, stream)

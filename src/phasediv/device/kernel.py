@@ -15,6 +15,7 @@ from phasediv.device.compiler.lowering import Signature, lower, lower_once
 from phasediv.device.compiler.program import Program, Target
 from phasediv.device.compiler.values import Complex, Kind, Scalar, Static
 from phasediv.device.plans import Compiled, Plan, SharedPlan
+from phasediv.device.schedule import Access, declare
 from phasediv.errors import InputError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -78,7 +79,8 @@ class Kernel:
             plan = self.plan(device, grid, *arguments, threads=threads)
         step: Any = plan.step(addresses)
         step.arrays = taken.arrays
-        return step  # type: ignore[no-any-return]
+        uses = zip(addresses, taken.arrays, compiled.used, compiled.written, strict=True)
+        return declare(step, (Access(at, at + x.nbytes, writes) for at, x, used, writes in uses if used))
 
     def plan(
         self,
@@ -165,9 +167,11 @@ class Kernel:
                 program = self._lower(variant)
                 integer = "i" if variant.target.gpu and not variant.target.wide else "q"
                 codes = {Kind.INT: integer, Kind.SINGLE: "f", Kind.DOUBLE: "d"}
+                names = program.used
                 compiled = self._compiled[device, variant] = Compiled(
                     device.load(program),
                     struct.Struct("".join(codes[scalar.kind] for scalar in program.scalars)),
+                    tuple(buffer.name in names for buffer in program.arrays),
                     tuple(buffer.name in program.written for buffer in program.arrays),
                 )
         return compiled

@@ -32,6 +32,7 @@ from phasediv.device.compiler.primitives import (
     scratch,
     shuffle,
     strided,
+    sum_bytes,
     tanh,
 )
 
@@ -71,11 +72,13 @@ __all__ = [
     "spread",
     "sqrt",
     "strided",
+    "sum_bytes",
     "tan",
     "tanh",
     "team_max",
     "team_min",
     "team_sum",
+    "team_sums",
     "unrolled",
     "warp_lanes",
     "warp_sums",
@@ -221,6 +224,26 @@ def warp_sums(values: tuple[Any, ...]) -> tuple[int, tuple[Any, ...]]:
     Gives the place of this lane's first sum among them, or −1 if it has none, and its sums.
     """
     return _halved(values, 0, warp_lanes() // 2)
+
+
+def team_sums(values: tuple[Any, ...]) -> Any:
+    """Each of up to 32 reals summed over the team, in an array that all lanes may read. It is a barrier."""
+    count, warps = len(values), lanes() // warp_lanes()
+    if count & count - 1:
+        return team_sums((*values, values[0] * 0))
+    first, sums = warp_sums(values)
+    parts, totals = scratch(warps * count, values[0]), scratch(count, values[0])
+    for place in unrolled(len(sums)):
+        if first >= 0:
+            parts[lane() // warp_lanes() * count + first + place] = sums[place]
+    barrier()
+    for place in range(lane(), count, lanes()):
+        total = parts[place]
+        for warp in range(1, warps):
+            total += parts[warp * count + place]
+        totals[place] = total
+    barrier()
+    return totals
 
 
 def _halved(values: tuple[Any, ...], first: int, apart: int) -> tuple[int, tuple[Any, ...]]:

@@ -9,10 +9,11 @@ from phasediv.device.base import Launcher, Step
 
 
 class Compiled(NamedTuple):
-    """A loaded kernel, how its scalars are packed, and which of its arrays it writes."""
+    """A loaded kernel, how its scalars are packed, and which of its arrays it uses and writes."""
 
     launch: Launcher
     layout: struct.Struct
+    used: tuple[bool, ...]
     written: tuple[bool, ...]
 
 

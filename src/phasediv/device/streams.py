@@ -1,14 +1,16 @@
-"""CUDA streams, graphs and parallel branches."""
+"""CUDA streams and graphs."""
 
+import functools
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import cupy
 
-from phasediv.device.base import Step, in_order
+from phasediv.device.base import Step
 from phasediv.device.cuda_errors import CUDA_ERRORS, explain
+from phasediv.device.schedule import predecessors
 
 # CUPY_CUDA_PER_THREAD_DEFAULT_STREAM=1 makes the last of these CuPy's default.
 DEFAULT_STREAMS = (0, cupy.cuda.runtime.streamLegacy, cupy.cuda.runtime.streamPerThread)
@@ -21,7 +23,11 @@ def for_any_thread(stream: Any) -> Any:
 
 def follow(waiting: Any, leading: Any) -> None:
     """Make one stream's further work wait for what another has queued so far."""
-    waiting.wait_event(leading.record(cupy.cuda.Event(disable_timing=True)))
+    waiting.wait_event(_event(leading))
+
+
+def _event(stream: Any) -> Any:
+    return stream.record(cupy.cuda.Event(disable_timing=True))
 
 
 class Stream:
@@ -65,8 +71,16 @@ CAPTURE_LOCK = threading.RLock()
 class _Recording(threading.local):
     active = False
 
+    def __init__(self) -> None:
+        self.branches: list[Any] = []  # streams that must outlast the capture
+
 
 _recording = _Recording()
+
+
+def is_recording() -> bool:
+    """Whether this thread's steps are going into one of our graphs."""
+    return _recording.active
 
 
 def capture(step: Step) -> Any:
@@ -80,39 +94,47 @@ def capture(step: Step) -> Any:
         finally:
             _recording.active = False
             graph = stream.end_capture()
+            _recording.branches.clear()
     return graph
+
+
+def flattened(steps: Iterable[Step]) -> list[Step]:
+    """With the steps of each graph in its place."""
+    return [part for step in steps for part in (step.steps if isinstance(step, Graph) else [step])]
+
+
+def side_by_side(steps: Sequence[Step]) -> None:
+    """Queue the steps on several streams, so that each waits only for those whose memory it shares."""
+    main = cupy.cuda.get_current_stream()
+    start, events, tips = _event(main), list[Any](), dict[int, Any]()  # each stream, by its last step
+    try:
+        for number, (step, earlier) in enumerate(zip(steps, predecessors(steps), strict=True)):
+            own = next((each for each in earlier if each in tips), None)
+            stream = cupy.cuda.Stream(non_blocking=True) if own is None else tips.pop(own)
+            tips[number] = stream
+            for event in [events[each] for each in earlier if each != own] if earlier else [start]:
+                stream.wait_event(event)
+            with stream:
+                step()
+            events.append(_event(stream))
+    finally:
+        _recording.branches += tips.values()
+        for stream in tips.values():
+            follow(main, stream)
 
 
 class Graph:
     """Steps captured once and replayed in one launch. It owns them, and so their arrays and plans."""
 
     def __init__(self, steps: Iterable[Step]) -> None:
-        self._steps = in_order(steps)
-        self._graph = capture(self._steps)
+        self.steps = flattened(steps)
+        self._graph = capture(functools.partial(side_by_side, self.steps))
 
     def __call__(self) -> None:
         if _recording.active:
-            self._steps()
+            side_by_side(self.steps)
             return
         try:
             self._graph.launch()
         except CUDA_ERRORS as error:
             raise explain(error) from None
-
-
-class Fork:
-    """Runs one sequence of steps on the current stream and another beside it, then joins them."""
-
-    def __init__(self, first: Iterable[Step], second: Iterable[Step]) -> None:
-        self._first, self._second = in_order(first), in_order(second)
-        self._side = cupy.cuda.Stream(non_blocking=True)
-
-    def __call__(self) -> None:
-        main = cupy.cuda.get_current_stream()
-        follow(self._side, main)
-        try:
-            self._first()
-            with self._side:
-                self._second()
-        finally:
-            follow(main, self._side)

@@ -15,7 +15,16 @@ from phasediv.errors import InputError
 from phasediv.kernels.jobs import Recipe, Stage
 from phasediv.kernels.memory import unwrap
 from phasediv.kernels.operation import Operation, Request
-from phasediv.kernels.reductions import ROWS_IN_FLIGHT, sum_by_team, sum_columns, sum_rows
+from phasediv.kernels.reductions import (
+    AS_RUNS,
+    AS_WORDS,
+    ROWS_IN_FLIGHT,
+    SINGLY,
+    sum_by_team,
+    sum_columns,
+    sum_few,
+    sum_rows,
+)
 from phasediv.kernels.tiles import CPU_TILE
 
 Axis = int | Sequence[int] | None
@@ -30,6 +39,7 @@ _SHORTEST_CPU_COLUMN = 256  # keeps the partial sums small beside the cube
 _LONGEST_COLUMN = 4096  # bounds the rounding error of one running sum
 _MANY_ROWS, _LONGEST_ROW = 4096, 2**16  # between these a warp for each row fills a GPU
 _RUNS_A_ROW = 2
+_FEW, _ROWS_A_THREAD = 9, 4  # up to so many values in a row, a thread takes so many rows
 _SMALL_ON_GPU = 2**20  # values; up to here one launch beats perfect coalescing
 
 
@@ -110,12 +120,24 @@ class _Chain:
             arguments = (source, target, divisor, Static(1) if inner == 1 else inner, Static(self.skip_nan))
             self.stages.append(Stage(sum_by_team, (outer, inner), arguments, slots, Launch(lanes, 1)))
             return
+        if by_rows and count <= _FEW:
+            few = (
+                source.reshape(source.size),
+                target.reshape(outer),
+                divisor,
+                Static((count, self.skip_nan, short)),
+            )
+            self.stages.append(
+                Stage(sum_few, (outer,), few, slots, self.launch._replace(work=_ROWS_A_THREAD))
+            )
+            return
         if by_rows:
             run, group, depth = _row_walk(count, source.dtype.itemsize)
-            walk = Static((group, depth, self.request.aligned or bool(self.stages)))
+            reading = AS_WORDS if source.dtype == np.uint8 and run >= 4 else AS_RUNS
+            walk = Static((group, depth, reading if self.request.aligned or self.stages else SINGLY))
             flat = (source.reshape(source.size), target.reshape(outer))
             rows = (*flat, divisor, count, walk, Static((run, self.skip_nan, short)))
-            lanes = max(self.launch.lanes, 32)
+            lanes = min(2 * self.launch.lanes, 1024)  # short rows are bound by the rate at which blocks start
             self.stages.append(Stage(sum_rows, (-(-outer * group // lanes),), rows, slots, Launch(lanes, 1)))
             return
         run = self._run(source, folds * inner)

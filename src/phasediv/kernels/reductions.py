@@ -11,6 +11,7 @@ from phasediv.device import Array, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 
 ROWS_IN_FLIGHT = 8
+SINGLY, AS_RUNS, AS_WORDS = range(3)  # how rows are read: where unaligned; else; and bytes, four to a sum
 
 
 @formula
@@ -82,18 +83,18 @@ def sum_columns(
 
 
 @formula
-def _run_at(values: Array, start: int, run: int, aligned: bool) -> tuple[Any, ...]:
-    return m.load_run(values, start, run) if aligned else tuple(values[start + i] for i in m.unrolled(run))
-
-
-@formula
-def _sum_between(values: tuple[Any, ...], first: int, end: int, skip_nan: bool, short: bool) -> Any:
-    """Of those values of a run whose places are from `first` to before `end`."""
-    wanted = (1 << min(max(end, 0), len(values))) - 1 >> max(first, 0) << max(first, 0)
-    terms = tuple(
-        _sum((values[i],), skip_nan, short) if wanted & 1 << i else 0 for i in m.unrolled(len(values))
+def _sum_between(
+    values: Array, start: int, first: int, end: int, reading: int, form: tuple[int, bool, bool]
+) -> Any:
+    """Of those values of the run at `start` whose places in it are from `first` to before `end`."""
+    run, skip_nan, short = form
+    wanted, places = (1 << min(max(end, 0), run)) - 1 >> max(first, 0) << max(first, 0), m.unrolled(run)
+    if reading == AS_WORDS:
+        return m.sum_bytes(values, start, run, wanted)
+    own = m.load_run(values, start, run) if reading == AS_RUNS else tuple(values[start + i] for i in places)
+    return _sum(
+        tuple(_sum((own[i],), skip_nan, short) if wanted & 1 << i else 0 for i in places), False, True
     )
-    return _sum(terms, False, True)
 
 
 @formula
@@ -113,28 +114,34 @@ def sum_rows(
     out: Array,
     divisor: int | None,
     count: int,
-    walk: tuple[int, int, bool],
+    walk: tuple[int, int, int],
     form: tuple[int, bool, bool],
 ) -> None:
     """A group of lanes adds up each row of `count` values, with `depth` runs in flight in each lane.
 
     Runs start at multiples of their length whatever the row's, so those at its ends hold some of the next.
     """
-    (group, depth, aligned), (run, skip_nan, short) = walk, form
+    (group, depth, reading), (run, skip_nan, short) = walk, form
     row, place = team * (m.lanes() // group) + m.lane() // group, m.lane() & group - 1
     first, whole = min(row, len(out) - 1) * count, len(values) & -run
     end, total = min(first + count, whole), 0
     for start in range((first & -run) + place * run, end, depth * group * run):
-        starts = tuple(start + turn * group * run for turn in m.unrolled(depth))
-        runs = tuple(_run_at(values, min(at, end - 1) & -run, run, aligned) for at in starts)
         for turn in m.unrolled(depth):
-            ahead = first - start if turn == 0 else 0
-            total += _sum_between(runs[turn], ahead, end - starts[turn], skip_nan, short)
+            at, ahead = start + turn * group * run, first - start if turn == 0 else 0
+            total += _sum_between(values, min(at, end - 1) & -run, ahead, end - at, reading, form)
     for i in range(max(first, whole) + place, first + count, group):
         total += _sum((values[i],), skip_nan, short)
     total = _across(total if m.is_complex(total) else m.double(total), group)
     if place == 0 and row < len(out):
         out[row] = _result(total, divisor)
+
+
+@map_kernel(exact=True)
+def sum_few(row: int, values: Array, out: Array, divisor: int | None, form: tuple[int, bool, bool]) -> None:
+    """For rows so short that a thread must take several, to keep enough bytes in flight."""
+    count, skip_nan, short = form
+    total = _sum(tuple(values[row * count + i] for i in m.unrolled(count)), skip_nan, short)
+    out[row] = _result(total if m.is_complex(total) else m.double(total), divisor)
 
 
 @team_kernel

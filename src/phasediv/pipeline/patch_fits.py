@@ -138,7 +138,7 @@ class PatchFits:
 
     def _solved(self, request: Request, progress: Progress | None = None) -> dict[str, Array]:
         try:
-            return solve_all(request, self._memory, progress)
+            return solve_all(request, self._memory, progress, dict)
         except InputError as error:
             raise InputError("in patches of {} × {}: {}".format(*self.tiling.patch, error)) from error
 

@@ -93,7 +93,7 @@ def solve(
         fit_amplitude=fit_amplitude,
         image=image,
     )
-    return request.result(solve_all(request, budget, progress))
+    return request.completed(solve_all(request, budget, progress, request.shaped))
 
 
 def solve_burst(
@@ -147,7 +147,7 @@ def solve_burst(
         fit_amplitude=fit_amplitude,
         image=image,
     )
-    return request.result(solve_all(request, budget, progress))
+    return request.completed(solve_all(request, budget, progress, request.shaped))
 
 
 def restore(
@@ -203,7 +203,7 @@ def restore(
         fit_modes=False,
         instrument=instrument,
     )
-    restored = solve_all(request, budget, progress)["image"]
+    restored = solve_all(request, budget, progress, dict)["image"]
     return restored.reshape(request.leading + restored.shape[1:])
 
 

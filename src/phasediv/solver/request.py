@@ -195,17 +195,21 @@ class Request:
             [some(moved) for moved in self.moved],
         )
 
-    def result(self, arrays: dict[str, Array]) -> Result:
+    def shaped(self, arrays: dict[str, Array]) -> Result:
+        """A result, still to be `completed`. This reads none of its values."""
         setup = self.setup
         shaped = {
             name: arrays[name].reshape(self.leading + field.shape[field.by_frame and not setup.burst :])
             for name, field in fields_of(setup).items()
         }
         further = [shaped.pop(camera_field(index)) for index in range(1, len(setup.views)) if setup.image]
-        return self.described(Result, **shaped, camera_images=tuple(further))
+        return self._labelled(Result, **shaped, camera_images=tuple(further))
 
     def described(self, kind: type[R], **arrays: Any) -> R:
         """A result of these arrays, with what the request says about them."""
+        return self.completed(self._labelled(kind, **arrays))
+
+    def _labelled(self, kind: type[R], **arrays: Any) -> R:
         setup, view, layout = self.setup, self.setup.views[0], layout_of(self.setup)
         settings: dict[str, Any] = {
             name: getattr(setup, name) for name in ("scene", "aligned", "burst", "source_diameter")
@@ -216,7 +220,7 @@ class Request:
             "fit_amplitude": "illumination" in setup.always,
             "saturation": view.saturation if math.isfinite(view.saturation) else None,
         }
-        result = kind(
+        return kind(
             **arrays,
             term_shapes=tuple((name, columns.shape) for name, columns in layout.instrument.items()),
             fine_noll=layout.fine_noll,
@@ -226,6 +230,10 @@ class Request:
             device=self.device.name,
             settings=settings,
         )
+
+    def completed(self, result: R) -> R:
+        """With the fields that the options asked for."""
+        setup = self.setup
         if not setup.always:
             return result
         instrument, asked = result.instrument, dict[str, Any]()

@@ -13,7 +13,7 @@ from phasediv.optics.values import as_integer, shown
 from phasediv.solver.arguments import as_array, as_mask
 from phasediv.solver.request import Camera, Options, Request, setup_of, view_of
 from phasediv.solver.result import Result
-from phasediv.solver.runtime.batch import collect, whole_engine
+from phasediv.solver.runtime.batch import solve_at_once, whole_engine
 from phasediv.solver.stated import with_stated
 
 
@@ -97,14 +97,11 @@ class Sensor:
         array = as_array(images, "images")
         if array.shape != self.shape:
             raise InputError(f"images has shape {array.shape}, but this sensor was planned for {self.shape}")
-        request, engine = self._request.with_data([array], [None], None), self._engine
+        request = self._request.with_data([array], [None], None)
         with self._lock:
-            engine.load(request.inputs(0, request.count))
-            engine.run(from_last=self._warm)
-            result = request.result(collect(engine, request.resident))
-            request.device.synchronize()
+            result = solve_at_once(self._engine, request, request.shaped, self._warm)
             self._warm = self._warm_start
-        return result
+        return request.completed(result)
 
     def reset(self) -> None:
         """Forget the last answer, so that the next call begins from zero."""

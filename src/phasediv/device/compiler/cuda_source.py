@@ -30,6 +30,22 @@ DEVICE integer divide(integer a, integer b) { return natural(a) / natural(b); }
 DEVICE integer divide_by_magic(integer a, integer b, integer multiplier, integer shift) {
   return sizeof(integer) == 4 ? (__umulhi(a, multiplier) + unsigned(a)) >> shift : divide(a, b);
 }
+template <int N> DEVICE integer sum_bytes(Run<unsigned, N> words, unsigned chosen) {
+  unsigned total = 0;  // the product spreads four bits over four bytes
+  for (int i = 0; i < N; i++)
+    total += __vsadu4(words.item[i] & ((chosen >> 4 * i & 15) * 0x204081 & 0x1010101) * 255, 0);
+  return total;
+}
+// A kernel may be launched before the last has ended. Compilers would move loads of read-only arrays ahead of
+// the wait, but cannot move them ahead of a test on the clock, which always passes.
+DEVICE bool await_earlier_kernels() {
+  long long now = 0;
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents; mov.u64 %0, %%clock64;"
+               : "=l"(now) : : "memory");
+#endif
+  return now != -1;
+}
 """
 _KINDS = {Kind.INT: "integer", Kind.SINGLE: "float32", Kind.DOUBLE: "float64"}
 _OPERATORS: dict[type, str] = {
@@ -44,6 +60,7 @@ _SPELLINGS = {
     "load": "{0}[{1}]",
     "store": "{0}[{1}] = {2}",
     "load_run": "(*(const {result}*)({0} + {1}))",
+    "sum_bytes": "sum_bytes(*(const Run<unsigned, {3} / 4>*)({1} + {2}), {0})",
     "item": "{0}.item[{1}]",
     "first": "{0}.x",
     "second": "{0}.y",
@@ -100,7 +117,7 @@ def cuda_source(program: Program) -> str:
         f"{entry_name(program)}(Packed packed) {{",
         "extern __shared__ __align__(16) char shared[];",
         *map(declaration, program.scratch),
-        f"body({', '.join(arguments)});\n}}\n",
+        f"if (await_earlier_kernels()) body({', '.join(arguments)});\n}}\n",
     ]
     return "\n".join(lines)
 

@@ -225,6 +225,17 @@ def load_run(array: Any, start: int, count: int) -> tuple[Any, ...]:
     return tuple(array[start : start + count])
 
 
+def _sum_bytes(program: Program, view: View, start: Value, count: int, chosen: Value) -> Value:
+    offset, bits = (program.code(x, Kind.INT) for x in (_element(program, view, start).offset, chosen))
+    return program.hold(Scalar(f"sum_bytes({bits}, {view.name}, {offset}, {count})", Kind.INT))
+
+
+@_lowers(_sum_bytes)
+def sum_bytes(array: Any, start: int, count: int, chosen: int) -> int:
+    """On the GPU only: of a `load_run` of 4, 8 or 16 uint8, the sum of those whose bit is set in `chosen`."""
+    return sum(int(array[start + i]) for i in range(count) if chosen >> i & 1)
+
+
 def _element(program: Program, view: View, index: Value) -> View:
     return memory.subview(program, view, index, "a run of values")
 

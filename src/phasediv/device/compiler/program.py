@@ -76,6 +76,11 @@ class Program:
         return ast.parse("\n".join(self.lines)).body
 
     @property
+    def used(self) -> set[str]:
+        """The names of the arrays whose values it reads or writes."""
+        return set(re.findall(r"v\d+_array", " ".join(self.lines)))
+
+    @property
     def identity(self) -> str:
         """Everything about the program that its machine code depends on."""
         return repr((self.name, self.target, self.arrays, self.scalars, self.scratch, self.lines))

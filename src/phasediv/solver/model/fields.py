@@ -222,7 +222,7 @@ def _along_term(
     for colour in range(slopes.shape[2]):
         line = _line_of(tables, colour)[0]
         if term.summed is not None:
-            for start in range(0, lit, CHUNK):
+            for start in range(0, lit, m.lanes() if m.on_gpu() else CHUNK):
                 chunk, counted = _chunk_at(colour, start, lit), weight if start + m.lane() < lit else 0.0
                 _along_maps(
                     term, p, own_at(term, x, 0, zoom, line), chunk, counted, slopes[slot], frame, totals
@@ -263,11 +263,9 @@ def project(
             for zoom in range(lower, (upper if share > 0.0 else lower) + 1):
                 weight = 2.0 * (share if zoom > lower else 1.0 - share)
                 _along_term(term, x, p, (slot, frame, zoom), weight, tables, fields, slopes, totals)
-    for j in m.unrolled(_BLOCK):
-        if j < blocks[block, 1]:
-            total = m.team_sum(totals[j])
-            if m.lane() == 0:
-                found.gradient[slot, view, frame_of(tables.seen, frame), p + j] = total
+    sums = m.team_sums(tuple(totals[j] for j in m.unrolled(_BLOCK)))
+    for column in range(m.lane(), blocks[block, 1], m.lanes()):
+        found.gradient[slot, view, frame_of(tables.seen, frame), p + column] = sums[column]
 
 
 def blocks_of(terms: tuple[Inlined, ...]) -> Iterator[tuple[int, int]]:

@@ -17,8 +17,9 @@ from phasediv.solver.model.workspace import compiled_in
 
 
 @map_kernel
-def _clear(slot: int, pair: int, y: int, x: int, transfer: Array) -> None:
-    transfer[slot, pair, y, x] = m.cplx(0.0, 0.0)
+def _clear(slot: int, pair: int, y: int, x: int, active: Array, transfer: Array) -> None:
+    if active[slot] >= 0:
+        transfer[slot, pair, y, x] = m.cplx(0.0, 0.0)
 
 
 @formula
@@ -92,7 +93,7 @@ class Propagation:
             *pupils.steps(active, count),
             *self.level.fit.space.chain(
                 (count, transfer.shape[1]),
-                Apply(_clear, transfer.shape[2:], (transfer,)),
+                Apply(_clear, transfer.shape[2:], (active, transfer)),
                 Apply(
                     _intensity, pupils.waves.shape[3:], (compiled_in(pupils.colours), pupils.waves, transfer)
                 ),
@@ -119,6 +120,7 @@ class Propagation:
         weigh = Apply(_weigh_waves, waves.shape[3:], (compiled_in(pupils.colours), slopes, waves))
         gather = Apply(_gather, (), (pupils.places, waves, pupils.fields.values, self.slopes))
         along_terms = (self.blocks, found, fit.unknowns, self.view, pupils.tables, pupils.fields, self.slopes)
+        teams = (count, pupils.frames, len(self.blocks))
         return [
             *self.filters.backward(count, self.transfer, slopes),
             *unfiltered,
@@ -126,5 +128,5 @@ class Propagation:
                 (count, slopes.shape[1]), *making, Transform(slopes, inverse=True), weigh, active=active
             ),
             *space.chain((count, *waves.shape[1:3]), Transform(waves, inverse=True), gather, active=active),
-            space.bind(project, (count, pupils.frames, len(self.blocks)), *along_terms, lanes=CHUNK),
+            space.bind(project, teams, *along_terms, lanes=space.lanes(teams, CHUNK)),
         ]

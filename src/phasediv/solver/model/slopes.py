@@ -23,10 +23,9 @@ def clear(totals: Array) -> None:
 @formula
 def keep(terms: tuple[Inlined, ...], totals: Array, sums: Array) -> None:
     """Adds up the lanes' totals."""
-    for j in m.unrolled(first_total(terms, len(terms))):
-        total = m.team_sum(totals[j])
-        if m.lane() == 0:
-            sums[j] = total
+    added = m.team_sums(tuple(totals[j] for j in m.unrolled(first_total(terms, len(terms)))))
+    for j in range(m.lane(), first_total(terms, len(terms)), m.lanes()):
+        sums[j] = added[j]
 
 
 @map_kernel

@@ -12,6 +12,7 @@ from phasediv.device.chains import Apply, Transform
 
 _THREAD_BYTES = 2**20  # of an array, to be worth starting a thread for
 _FFT_PACE = 4  # an FFT gets through an array so many times as fast as other steps
+_USUAL_LANES, _WIDENING, _MOST_LANES = 256, 4, 1024
 _MOST_STRIPS = 128
 _STRIP_PIXELS = 2048  # eight a lane keeps a lone problem spread over the GPU
 
@@ -67,8 +68,16 @@ class Workspace:
         return np.broadcast_to(np.float32(0), shape)
 
     def bind(self, kernel: Kernel, grid: tuple[int, ...], *arguments: object, **options: int) -> Step:
+        """A team kernel that is given no `lanes` must work with any number."""
         threads = self._threads_for(_largest(arguments)) if self.threads > 1 else 1
+        if kernel.cooperative:
+            options.setdefault("lanes", self.lanes(grid, _USUAL_LANES))
         return kernel.bind(self.device, grid, *arguments, **options, threads=threads)
+
+    def lanes(self, teams: tuple[int, ...], usual: int) -> int:
+        """More lanes where teams are too few to fill a GPU, so that each waits for memory less often."""
+        few = self.capacity * math.prod(teams[1:]) <= self.device.multiprocessors
+        return max(min(_WIDENING * usual, _MOST_LANES), usual) if few else usual
 
     def transform(self, planes: Array, count: int, inverse: bool = False) -> Step:
         """An unnormalised FFT, in place, of the first `count` problems."""
@@ -81,7 +90,8 @@ class Workspace:
         """One kernel where the chip can hold a team's planes, and otherwise a step for each link."""
         held = chains.held_by(links)
         if held and all(self.on_chip(*planes.shape[len(teams) :]) for planes in held):
-            return [chains.fuse(self.device, teams, links, active)]
+            lanes = self.lanes(teams, chains.lanes_for(links, len(teams)))
+            return [chains.fuse(self.device, teams, links, active, lanes)]
         return [
             self._by_library(link.planes, teams[0], link.inverse)
             if isinstance(link, Transform)

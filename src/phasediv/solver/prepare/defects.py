@@ -69,7 +69,7 @@ def is_defect(image: Array, y: int, x: int, noise: float, sharpness: float) -> b
     upright, level = _peaks(image, y, x, 0, 1, noise), _peaks(image, y, x, 1, 0, noise)
     if not (upright or level):
         return False
-    for shape in range(3):
+    for shape in m.unrolled(3):
         tried = shape == 0 or (upright if shape == 1 else level)
         if tried and _stands_out(image, y, x, 1 + shape // 2, 1 + shape % 2, noise, sharpness):
             return True

@@ -22,10 +22,10 @@ _SUMS = 10
 def _measure(
     problem: int, images: Images, window: Array, stride: int, moments: Array, fourth_power: Array
 ) -> None:
-    image, sums, out = images.placed[problem, 0], m.local(_SUMS), moments[problem]
+    image, own, out = images.placed[problem, 0], m.local(_SUMS), moments[problem]
     rows, columns = image.shape[0] // stride, image.shape[1] // stride
     for n in m.unrolled(_SUMS):
-        sums[n] = 0.0
+        own[n] = 0.0
     for row, column in m.spread(rows, columns):
         y, x = min(row * stride, image.shape[0] - 3), min(column * stride, image.shape[1] - 3)
         light, down, across = window[problem, y, x] ** 2, y - images.centre[0], x - images.centre[1]
@@ -44,9 +44,8 @@ def _measure(
             light * light,
         )
         for n in m.unrolled(_SUMS):
-            sums[n] += terms[n]
-    for n in m.unrolled(_SUMS):
-        sums[n] = m.team_sum(sums[n])
+            own[n] += terms[n]
+    sums = m.team_sums(tuple(own[n] for n in m.unrolled(_SUMS)))
     if m.lane() == 0:
         per_detail, per_light = 1.0 / max(sums[0], 1e-20), 1.0 / max(sums[6], 1e-20)
         out[UNIFORM, UNIFORM] = 1.0

@@ -215,7 +215,8 @@ class Spectra:
         ]
         return [
             space.bind(_pack, self.plain.shape, *images, self.planes, self.images),
-            space.device.fork(plain_branch, tapered_branch),
+            *plain_branch,
+            *tapered_branch,
             space.bind(
                 _pool_jumps,
                 (count, 2),

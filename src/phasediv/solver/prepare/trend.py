@@ -49,10 +49,9 @@ def _project(problem: int, image: int, strip: int, clean: Array, levels: Array, 
         )
         for term in m.unrolled(_TERMS):
             totals[term] += value * terms[term]
-    for term in m.unrolled(_TERMS):
-        total = m.team_sum(totals[term])
-        if m.lane() == 0:
-            sums[problem, image, strip, term] = total * _NORMS[term] / (m.real(rows) * columns)
+    added = m.team_sums(tuple(totals[term] * _NORMS[term] for term in m.unrolled(_TERMS)))
+    for term in range(m.lane(), _TERMS, m.lanes()):
+        sums[problem, image, strip, term] = added[term] / (m.real(rows) * columns)
 
 
 @map_kernel

@@ -262,12 +262,12 @@ def _write_residuals(
     out: Array,
 ) -> None:
     clean, levels, offsets = placing
-    row, column, value = y - offsets[problem, image, 0], x - offsets[problem, image, 1], 0.0
-    inside = row >= 0 and column >= 0 and row < out.shape[2] and column < out.shape[3]
-    if inside and m.isfinite(clean[problem, image, y, x]):
-        unit = noise[problem, image] / m.sqrt(m.real(residual.shape[2]) * residual.shape[3])
-        value = part(residual[problem, image // 2, row, column], image) * window[problem, row, column] * unit
-    out[problem, image, y, x] = value * levels[problem, image, UNIT]
+    down, across = y - offsets[problem, image, 0], x - offsets[problem, image, 1]
+    row, column = min(max(down, 0), out.shape[2] - 1), min(max(across, 0), out.shape[3] - 1)
+    known = (row == down) & (column == across) & m.isfinite(clean[problem, image, y, x])
+    unit = noise[problem, image] / m.sqrt(m.real(residual.shape[2]) * residual.shape[3])
+    value = part(residual[problem, image // 2, row, column], image) * window[problem, row, column] * unit
+    out[problem, image, y, x] = (value if known else 0.0) * levels[problem, image, UNIT]
 
 
 class Restoration:

@@ -1,7 +1,7 @@
 """Any number of problems, in chunks that fit a memory budget.
 
 Each worker is a thread with an engine and a stream of its own. On the CPU that uses every core; on the
-GPU one worker's transfers and last slow problems overlap with another's bulk.
+GPU one worker's transfers from the host overlap with another's work.
 """
 
 import math
@@ -9,11 +9,12 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from phasediv.device import Array, Device, to_host
+from phasediv.device import Array, Device
 from phasediv.device.cpu import cores
 from phasediv.errors import InputError
 from phasediv.solver.request import Request
@@ -23,13 +24,15 @@ from phasediv.solver.runtime.outputs import fields_of
 from phasediv.solver.runtime.plan import Footprint, footprint
 from phasediv.solver.setup import Setup
 
+T = TypeVar("T")
+Wrap = Callable[[dict[str, Array]], T]
 Progress = Callable[[int, int], object]
 
 _SMALL = 256 * 2**20  # bytes that are taken without asking how much is free
 _USUAL_BUDGET = 8 * 2**30
 _CPU_CHUNK = 4 * 2**20  # about what stays in a core's caches
 _GPU_CHUNK = 160 * 2**20  # at least, where there is so much: enough to hide the launches
-_GPU_WORKERS = {True: 2, False: 8}  # by whether the images are on the GPU; host copies need threads
+_GPU_WORKERS = {True: 1, False: 8}  # by whether the images are on the GPU; host copies need threads
 _BYTES_A_PIXEL = 24  # the least that a plan holds
 
 
@@ -90,26 +93,34 @@ def whole_engine(setup: Setup, device: Device, count: int) -> Engine:
     return Engine(setup, device, count, _threads(device, 1))
 
 
-def collect(engine: Engine, resident: bool) -> dict[str, Array]:
-    """All of an engine's results, in one copy."""
-    block = engine.outputs.block
-    return engine.outputs.views(block.copy() if resident or engine.device.name == "cpu" else to_host(block))
+def solve_at_once(engine: Engine, request: Request, wrap: Wrap[T], from_last: bool = False) -> T:
+    """As `solve_all`, with an engine that holds all the problems. The results come in one copy."""
+    device, source = engine.device, engine.outputs.block
+    engine.load(request.inputs(0, request.count))
+    engine.start(from_last)
+    # Filling the host's block maps its pages, which would otherwise hold up the copy.
+    block = device.empty(source.shape, np.uint8) if request.resident else np.full(source.shape, 0, np.uint8)
+    wrapped = wrap(engine.outputs.views(block))
+    engine.conclude(partial(device.copy_into, block, source))
+    device.synchronize()
+    return wrapped
 
 
-def solve_all(request: Request, memory: int | None, progress: Progress | None) -> dict[str, Array]:
-    """Every field of the result, with one leading axis."""
+def solve_all(request: Request, memory: int | None, progress: Progress | None, wrap: Wrap[T]) -> T:
+    """What `wrap` makes of the fields of the result, each with one leading axis.
+
+    It is called while the device still works, so it may read no values.
+    """
     count = request.count
     kind, workers, budget = share_out(request.setup, request.device, max(count, 1), request.resident, memory)
     pool.make_room(kind, workers, budget)
     report = progress or (lambda done, total: None)
     if kind.capacity == count and kind.size <= _SMALL:
         with pool.borrow(kind) as engine:
-            engine.load(request.inputs(0, count))
-            engine.run()
-            results = collect(engine, request.resident)
+            results = solve_at_once(engine, request, wrap)
         report(count, count)
         return results
-    return _Chunks(request, kind, report).run(workers)
+    return _Chunks(request, kind, report).run(workers, wrap)
 
 
 class _Chunks:
@@ -124,15 +135,20 @@ class _Chunks:
         self._lock = threading.Lock()
         self._done, self._stopped = 0, False
 
-    def run(self, workers: int) -> dict[str, Array]:
-        streams = [self._request.device.stream() for _ in range(workers if self._request.count else 0)]
+    def run(self, workers: int, wrap: Wrap[T]) -> T:
+        """The caller is the first worker, which spares it the wait for a thread."""
+        if not self._request.count:
+            return wrap(self._results)
+        first, *others = (self._request.device.stream() for _ in range(workers))
         with ThreadPoolExecutor(workers, thread_name_prefix="phasediv") as threads:
             try:
-                for task in [threads.submit(self._work, stream) for stream in streams]:
+                tasks = [threads.submit(self._work, stream, len) for stream in others]
+                wrapped = self._work(first, wrap)
+                for task in tasks:
                     task.result()
             finally:
                 self._stopped = True  # after Ctrl-C, each worker ends with the chunk in hand
-        return self._results
+        return wrapped
 
     def _next(self, finished: int) -> int | None:
         with self._lock:
@@ -141,7 +157,7 @@ class _Chunks:
                 self._report(self._done, self._request.count)
             return None if self._stopped else next(self._firsts, None)
 
-    def _work(self, stream: AbstractContextManager[Any]) -> None:
+    def _work(self, stream: AbstractContextManager[Any], wrap: Wrap[T]) -> T:
         request, finished = self._request, 0
         try:
             with stream, pool.borrow(self._kind) as engine:
@@ -152,6 +168,7 @@ class _Chunks:
                     arrays = engine.outputs.arrays if request.resident else engine.results_on_host()
                     for name, values in arrays.items():
                         self._results[name][first : first + finished] = values[:finished]
+                return wrap(self._results)
         except BaseException:
             self._stopped = True
             raise

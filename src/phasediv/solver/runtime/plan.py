@@ -15,7 +15,7 @@ from phasediv.solver.model.workspace import Workspace
 from phasediv.solver.prepare.pixels import unlike_pairs
 from phasediv.solver.runtime.stages import MakeScene, Phase, Solver, Stages
 from phasediv.solver.setup import Setup
-from phasediv.solver.terms.term import DETAIL, SEARCH
+from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH
 
 _SHRINK = 0.8  # between the batch sizes that are planned
 _SMALLEST_GPU_BYTES = 32 * 2**20  # below this a step takes the time of its launches, whatever its size
@@ -69,12 +69,15 @@ class Plan:
         self._graphs: dict[tuple[Phase, int, int, bool], Step] = {}
         self._report = device.pinned(stages.fit.report.shape, np.int32)
         self._fetch_report = device.bind_copy(self._report, stages.fit.report)
-        self._prepare = device.record([*stages.prepare(self._solver(SEARCH)), self._fetch_report])
-        self._carry_over = stages.search.carry_over(self.outputs.arrays["reliable"])
-        self._cold = False
+        self._prepare = stages.prepare(self._solver(SEARCH))
+        self._openings: dict[tuple[bool, bool], Step] = {}
+        self._cold = self._cleared = self._screened = False
+        # A point source's finish overwrites the model that its next review reads.
+        self._hopeful = setup.scene == "extended"
 
     def plan_all(self) -> None:
         """Plan now all that would otherwise be planned when it is first needed."""
+        self._opening(True, False)
         for size in self._sizes(SEARCH):
             self._graph(Phase.SEARCH, SEARCH, size)
         for level, corrected in itertools.product(self._levels[1:], (False, True)):
@@ -91,23 +94,30 @@ class Plan:
             self.device.copy_into(beginning.stated[: len(stated)], stated)
         if start is not None:
             self.device.copy_into(beginning.start[: len(start)], start)
-        elif not self._cold:
-            beginning.start.fill(np.nan)
+            self._cleared = False
         self._cold = start is None
 
-    def run(self, from_last: bool = False) -> None:
-        """Fill `outputs`; the last of the work may still be queued on return.
+    def run(self) -> None:
+        """Fill `outputs`; the last of the work may still be queued on return."""
+        self.start()
+        self.conclude()
+
+    def start(self, from_last: bool = False) -> None:
+        """The first half of `run`, which waits for nothing.
 
         With `from_last`, each problem starts from its last answer, if that was reliable.
         """
-        if from_last:
-            self._carry_over()
-            self._cold = False
-        self._prepare()
-        if self.device.name == "gpu":
-            # No problem ends sooner, so there is no need to look.
-            for _ in range(_LEAST_COLD_STEPS if self._cold else 1):
-                self._graph(Phase.SEARCH, SEARCH, self.capacity)()
+        cold = self._cold and not from_last
+        if cold and not self._cleared:
+            self._stages.search.beginning.start.fill(np.nan)
+        self._cleared = cold
+        self._opening(from_last, cold)()
+
+    def conclude(self, fetch: Step = lambda: None) -> None:
+        """The second half. `fetch` is queued behind the outputs, and again if they change."""
+        finished = self._screened and self._hopeful
+        if finished:
+            fetch()
         self.device.synchronize()
         if (pair := int(self._report[REPEATED])) >= 0:
             first, second = unlike_pairs(self.setup.views[0])[pair]
@@ -117,14 +127,39 @@ class Plan:
             )
         while self._report[SEARCH]:
             self._run(Phase.SEARCH, SEARCH, self._size(SEARCH))
-        last = SEARCH
+        if finished and not self._report[: CORRECTED + 1].any():
+            return
+        last = INSTRUMENT if self._screened else SEARCH
         for level in self._levels[1:]:
             last = level if self._report[level] else last
             self._calibrate(level)
         self._graph(Phase.FINISH, last, 0, bool(self._report[CORRECTED]))()
+        fetch()
+
+    def _opening(self, from_last: bool, cold: bool) -> Step:
+        """All that can be queued before the host must look.
+
+        A few problems wait mostly for those looks. So where the device can loop, they go on through the
+        screen, and are finished in the hope that they are clean.
+        """
+        if (from_last, cold) not in self._openings:
+            stages, size, loop = self._stages, self.capacity, None
+            carried = [stages.search.carry_over(self.outputs.arrays["reliable"])] if from_last else []
+            step = self._solver(SEARCH).steps(Phase.SEARCH, size, False)
+            # No problem ends sooner. A CPU gains nothing by not looking.
+            ahead = step * (_LEAST_COLD_STEPS if cold else 1) * (self.device.name == "gpu")
+            if len(self._sizes(SEARCH)) == 1 and INSTRUMENT in self._levels and self.setup.slopes is None:
+                loop = self.device.repeat(step, stages.fit.report[SEARCH:])
+            if loop is not None:
+                steps, self._screened = self._solver(INSTRUMENT).steps, True
+                ahead = [*ahead[len(step) :], loop, *steps(Phase.SCREEN, size, False)]
+                ahead += steps(Phase.FINISH, 0, False) if self._hopeful else []
+            opening = [*carried, *self._prepare, *ahead, self._fetch_report]
+            self._openings[from_last, cold] = self.device.record(opening)
+        return self._openings[from_last, cold]
 
     def _calibrate(self, level: int) -> None:
-        screening = level != DETAIL or self.setup.slopes is not None
+        screening = (level != DETAIL and not self._screened) or self.setup.slopes is not None
         while self._report[level]:
             size = self._size(level)
             self._run(Phase.SCREEN if screening else Phase.REVIEW, level, size)

@@ -1,5 +1,6 @@
 """A plan's arrays, and the order of its steps. Making them launches nothing, so it also measures a plan."""
 
+import itertools
 from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
@@ -149,7 +150,7 @@ class Solver:
     def steps(self, phase: Phase, count: int, corrected: bool) -> list[Step]:
         """`corrected` says that some problem has a term that acts on its images."""
         level, deal = self.level, self.stages.deal_slots()
-        active, fork = level.evaluation.active, level.fit.space.device.fork
+        active = level.evaluation.active
         if phase is Phase.FINISH:
             return self.stages.finish(self, corrected)
         if phase is Phase.DEAL:
@@ -167,11 +168,11 @@ class Solver:
         if (slopes := level.fit.setup.slopes) and phase is not Phase.SEARCH:
             out = [self.stages.outputs.arrays[name] for name in ("gradient", "normal")]
             export = level.space.bind(_export, (count,), level.evaluation, level.fit.unknowns.state, *out)
-            return [*steps, fork(*self.evaluate(count, slopes.curvature)), export, deal]
+            return [*steps, *itertools.chain(*self.evaluate(count, slopes.curvature)), export, deal]
         gradient, curvature = self.evaluate(count, True)
         curvature += self.optimiser.newton.inversion(active, count, phase is Phase.SEARCH)
         between = [step for model in self.models for step in model.after_inversion(count)]
-        steps += [*curvature, *between, *gradient] if between else [fork(gradient, curvature)]
+        steps += [*curvature, *between, *gradient]
         steps += self.optimiser.advance(count, self.coupling.refinement(count))
         if phase is Phase.SEARCH:
             return [*steps, deal]

@@ -24,12 +24,15 @@ _SECANT_STEP = 0.1  # radians RMS, below which the cost is taken for a parabola
 @formula
 def _add_up(sums: Array, signal: Array, frame_sums: Array) -> tuple[float, float]:
     """The data's cost, and the misfit."""
-    for frame, which in m.spread(sums.shape[0], 3):
-        total = 0.0
-        for view in range(sums.shape[1]):
-            for part in range(sums.shape[2]):
-                total += sums[frame, view, part, which]
-        frame_sums[frame, which] = total
+    warp, parts = m.warp_lanes(), sums.shape[1] * sums.shape[2]
+    for frame in range(m.lane() // warp, sums.shape[0], m.lanes() // warp):
+        own, totals = m.strided(sums[frame], (parts, 3), (3, 1)), (0.0, 0.0, 0.0)
+        for part in range(m.lane() % warp, parts, warp):
+            totals = tuple(totals[which] + own[part, which] for which in m.unrolled(3))
+        first, added = m.warp_sums((*totals, totals[0]))
+        for place in m.unrolled(len(added)):
+            if 0 <= first + place < 3:
+                frame_sums[frame, first + place] = added[place]
     m.barrier()
     cost, residual, noise = 0.0, 0.0, 0.0
     for frame in range(m.lane(), sums.shape[0], m.lanes()):

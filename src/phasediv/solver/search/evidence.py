@@ -102,17 +102,21 @@ def chance_of(log_odds: float) -> float:
 
 @formula
 def flaw_odds(tests: Tests, status: Array, evidence: Array) -> float:
-    """The log-odds of any one flaw. Flaws come together, so each that shows makes the others likelier."""
+    """The log-odds of any one flaw. Flaws come together, so each that shows makes the others likelier.
+
+    The whole team works it out.
+    """
     log_odds = tuned.PRIOR_LOG_ODDS
     for _ in range(5):
-        flawed, tested = tuned.PRIOR_ODDS_WEIGHT * chance_of(tuned.PRIOR_LOG_ODDS), tuned.PRIOR_ODDS_WEIGHT
-        for term in range(status.shape[0]):
+        flawed, tested = 0.0, 0.0
+        for term in range(m.lane(), status.shape[0], m.lanes()):
             if is_tested(tests, status, term) and not tests.promised[term]:
                 flawed, tested = (
                     flawed + chance_of(evidence_for(tests, evidence, term) + log_odds),
                     tested + 1.0,
                 )
-        log_odds = m.log(flawed / (tested - flawed))
+        flawed = m.team_sum(flawed) + tuned.PRIOR_ODDS_WEIGHT * chance_of(tuned.PRIOR_LOG_ODDS)
+        log_odds = m.log(flawed / (m.team_sum(tested) + tuned.PRIOR_ODDS_WEIGHT - flawed))
     return log_odds
 
 
@@ -141,11 +145,10 @@ def _add_prior(
         total[slot, block, p] = slope
 
 
-@map_kernel
+@team_kernel
 def _estimate(
     slot: int,
     block: int,
-    p: int,
     problems: Array,
     unknowns: Unknowns,
     columns: Columns,
@@ -153,21 +156,21 @@ def _estimate(
     gradient: Array,
     estimate: Array,
 ) -> None:
-    problem = problems[slot]
+    """A warp takes each column."""
+    problem, warp = problems[slot], m.warp_lanes()
     if problem < 0:
         return
     status, slopes, frame = unknowns.status[problem], gradient[slot, block], block % unknowns.x.shape[1]
-    if is_free(columns, status, block, p):
-        total = departure(unknowns, problem, frame, p)
-        for q in range(slopes.shape[0]):
-            total -= inverses.inverse[slot, block, q, p] * slopes[q]
-    else:
-        total = slopes[p]
-        for q in range(slopes.shape[0]):
-            total -= (
-                inverses.swept[slot, block, p, q] * slopes[q] if is_free(columns, status, block, q) else 0.0
-            )
-    estimate[slot, block, p] = total
+    for p in range(m.lane() // warp, len(slopes), m.lanes() // warp):
+        free, total = is_free(columns, status, block, p), 0.0
+        for q in range(m.lane() % warp, len(slopes), warp):
+            entry = inverses.inverse[slot, block, p, q] if free else inverses.swept[slot, block, p, q]
+            total += entry * slopes[q] if is_free(columns, status, block, q) else 0.0
+        first, sums = m.warp_sums((total,))
+        if first == 0:
+            estimate[slot, block, p] = (departure(unknowns, problem, frame, p) if free else slopes[p]) - sums[
+                0
+            ]
 
 
 @formula
@@ -204,7 +207,7 @@ def _weigh(
     inverses: Inverses,
     found: Findings,
 ) -> None:
-    work, problem = m.scratch(_SIDE * (_SIDE + 1)), problems[slot]
+    work, problem = m.scratch(_SIDE * _SIDE), problems[slot]
     if problem < 0 or not is_tested(tests, unknowns.status[problem], term):
         return
     start, count, free = tests.start[term], tests.count[term], unknowns.status[problem, term] >= FREE
@@ -228,10 +231,7 @@ def _weigh(
         else:
             entry = estimate[row] if i != j else 0.0
         work[i * side + j] = entry * unit if free else entry / unit
-    log_determinant = 0.0
-    for k in range(count):
-        log_determinant += m.log(sweep(work, 0, side, k, 1e-12 if free else 1.0))
-    m.barrier()
+    log_determinant = sweep(work, side, _SIDE, 1e-12 if free else 1.0)
     wanted = estimate[start] if free else -work[count] / m.sqrt(penalty[start])
     meant = 0.0 if tests.positive[term] and unknowns.centre[problem, start] + wanted < 0.0 else 1.0
     overstated = overstatement(tests, unknowns.state[problem])
@@ -281,19 +281,9 @@ class Evidence:
         level, inverses, found = self.newton.level, self.newton.inverses, self.findings
         fit, bind, each = level.fit, level.space.bind, (count, *self.gradient.shape[1:])
         evaluation: Evaluation = level.evaluation
+        given, terms = (problems, fit.unknowns), (count, *found.evidence.shape[1:])
         return [
             bind(_add_prior, each, problems, evaluation.gradient, fit.unknowns, fit.columns, self.gradient),
-            bind(
-                _estimate, each, problems, fit.unknowns, fit.columns, inverses, self.gradient, found.estimate
-            ),
-            bind(
-                _weigh,
-                (count, *found.evidence.shape[1:]),
-                problems,
-                fit.unknowns,
-                self.tests,
-                inverses,
-                found,
-                lanes=64,
-            ),
+            bind(_estimate, each[:2], *given, fit.columns, inverses, self.gradient, found.estimate),
+            bind(_weigh, terms, *given, self.tests, inverses, found, lanes=level.space.lanes(terms, 64)),
         ]

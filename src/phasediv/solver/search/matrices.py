@@ -14,6 +14,7 @@ from phasediv.solver.model.workspace import Workspace
 _SMALLEST_PIVOT = 1e-6  # of a matrix with a unit diagonal: what single precision can tell from zero
 # For a GPU team of 16² lanes and of 32²: the sides of the part of a matrix that a lane may keep in registers.
 _HELD_SIDES = ((2, 4), (3, 5, 6))
+_SMALL_SIDE = 16  # up to which `sweep` keeps a matrix in registers
 _PRODUCT_LANES, _RUN = 128, 4
 
 
@@ -140,14 +141,38 @@ def _sweep(share: _Share, row: Array, k: int, least: float) -> float:
 
 
 @formula
-def sweep(work: Array, start: int, side: int, k: int, least: float) -> float:
-    """Sweeps pivot k of the symmetric matrix at `start`, and gives it. `work` has a row to spare after that.
+def _sweep_all(share: _Share, row: Array, count: int, least: float) -> float:
+    total = 0.0
+    for k in range(count):
+        total += m.log(_sweep(share, row, k, least))
+    m.barrier()
+    return total
 
-    Among the swept columns there is then minus the inverse; among the others, their Schur complement; and
-    between the two, the regression of one on the other.
+
+@formula
+def sweep(work: Array, side: int, longest: int, least: float) -> float:
+    """Sweeps all pivots but the last of a symmetric matrix, and gives the sum of their logarithms.
+
+    Among the swept columns there is then minus the inverse; in the last, their Schur complement; and between
+    the two, the regression of one on the other. `longest` is a constant that `side` does not exceed.
     """
-    row = m.strided(work, (side,), (1,), start + side * side)
-    return _sweep(_share_in_memory(work, start, side), row, k, least)
+    across = (16 if m.lanes() >= 256 else 8) if m.on_gpu() else 1
+    down, row = m.lanes() // across, m.scratch(2 * longest)
+    top, left, held = m.lane() // across, m.lane() % across, _SMALL_SIDE // across
+    if not m.on_gpu() or side > _SMALL_SIDE:
+        return _sweep_all(_share_in_memory(work, 0, side), row, side - 1, least)
+    cells = m.strided(m.local(held * held), (held, held), (held, 1))
+    m.barrier()
+    for a in m.unrolled(held):
+        for b in m.unrolled(held):
+            cells[a, b] = work[min(top + a * down, side - 1) * side + min(left + b * across, side - 1)]
+    total = _sweep_all(_Share(cells, top, down, left, across), row, side - 1, least)
+    for a in m.unrolled(held):
+        for b in m.unrolled(held):
+            if (top + a * down < side) & (left + b * across < side):
+                work[(top + a * down) * side + left + b * across] = cells[a, b]
+    m.barrier()
+    return total
 
 
 class Inverses(NamedTuple):

@@ -58,9 +58,8 @@ def _set_terms(problem: int, beginning: Beginning, term_of: Array, unknowns: Unk
         error = stated[ERROR, 0, p]
         unknowns.centre[problem, p] = stated[VALUE, 0, p]
         unknowns.spread[problem, p] = error if error > 0.0 else beginning.spread[p]
-    if m.lane() == 0:
-        for p in range(term_of.shape[0]):
-            status[term_of[p]] = ALWAYS if stated[ERROR, 0, p] > 0.0 else status[term_of[p]]
+        if error > 0.0:
+            status[term_of[p]] = ALWAYS
 
 
 @team_kernel

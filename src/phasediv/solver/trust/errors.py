@@ -72,10 +72,10 @@ def has_ended(active: Array, state: Array, slot: int) -> bool:
 
 
 @formula
-def _probability(tests: Tests, status: Array, evidence: Array, term: int, frame: int) -> float:
+def _probability(tests: Tests, status: Array, evidence: Array, term: int, frame: int, odds: float) -> float:
     """That a held term is there. One frame's own evidence counts for that frame."""
     own = evidence[block_of(tests, term, frame, evidence.shape[0]), term]
-    before = odds_before(tests, status, term, flaw_odds(tests, status, evidence))
+    before = odds_before(tests, status, term, odds)
     return chance_of(max(own, evidence_for(tests, evidence, term)) + before)
 
 
@@ -106,11 +106,12 @@ def _write_wavefront(
         return
     problem, inverse, modes = active[slot], inverses.inverse[slot], units.overlap.shape[0]
     x, status, last = unknowns.x[problem, frame], unknowns.status[problem], inverse.shape[0] - 1
+    odds = flaw_odds(tests, status, found.evidence[slot])
     for term in range(m.lane(), status.shape[0], m.lanes()):
         held = (
             unknowns.state[problem, at.RUNS] > 0.0 and is_tested(tests, status, term) and status[term] < FREE
         )
-        chances[term] = _probability(tests, status, found.evidence[slot], term, frame) if held else 0.0
+        chances[term] = _probability(tests, status, found.evidence[slot], term, frame, odds) if held else 0.0
     size, noise, rough, variance = 0.0, 0.0, 0.0, 0.0
     for i, j in m.spread(modes, modes):
         size += x[i] * x[j] * units.overlap[i, j]
@@ -211,8 +212,11 @@ class ErrorBars:
         fit, bind, ended = level.fit, level.space.bind, (level.evaluation.active, level.fit.unknowns)
         found = (inverses, evidence.tests, evidence.findings, self.units, self.allowances)
         variances = (inverses.inverse, evidence.tests, evidence.findings.variance)
+        teams = (count, fit.setup.frames)
         return [
-            bind(_write_wavefront, (count, fit.setup.frames), *ended, *found, self.wavefronts, lanes=128),
+            bind(
+                _write_wavefront, teams, *ended, *found, self.wavefronts, lanes=level.space.lanes(teams, 128)
+            ),
             *(
                 bind(
                     _write_terms,

@@ -285,7 +285,7 @@ class Curvature:
         filters = self.objective.propagation.filters.terms
         made = (Static(channels), self.rows, links.rows.view(np.complex64) if frames > 1 else None)
         return [
-            weights.expectation(found, count),  # here it is off the critical path
+            weights.expectation(found, count),
             *self.derivatives.steps(count),
             bind(_weigh_nodes, (count, length), found.active, unknowns, filters, self.signal, nodes, links),
             bind(

@@ -76,13 +76,19 @@ class ExtendedScene:
         self.columns = fit.image_columns(index, promised=True)
 
     def prepare(self) -> list[Step]:
-        placing = self.fit.space.device.fork(
-            self.registration.steps() + self.window.steps(None if self.index else self.fit.unknowns.doubts),
-            self.spectra.trend.steps(),
+        placing = self.registration.steps() + self.window.steps(
+            None if self.index else self.fit.unknowns.doubts
         )
         checks = [] if self.index else self.pixels.checks(self.fit.unknowns.doubts)
-        weighing = self.fit.space.device.fork(self.weights.steps(), self.ramps.take_out())
-        return [*self.pixels.steps(), *checks, placing, *self.spectra.steps(), weighing]
+        weighing = self.weights.steps() + self.ramps.take_out()
+        return [
+            *self.pixels.steps(),
+            *checks,
+            *placing,
+            *self.spectra.trend.steps(),
+            *self.spectra.steps(),
+            *weighing,
+        ]
 
     def model(self, coupling: Coupling) -> "ExtendedModel":
         return ExtendedModel(self, coupling)
@@ -113,8 +119,7 @@ class ExtendedModel:
 
     def measure(self, count: int) -> list[Step]:
         scene, given = self.scene, (self.level.evaluation.active, count)
-        weighing = scene.noise.steps(*given) + self.curvature.gather_signal(*given)
-        return [scene.fit.space.device.fork(weighing, scene.ramps.put_back(*given))]
+        return scene.noise.steps(*given) + self.curvature.gather_signal(*given) + scene.ramps.put_back(*given)
 
     def whole_curvature(self, count: int) -> list[Step]:
         profiles, columns = self.scene.spectra.profiles, self.curvature.columns
