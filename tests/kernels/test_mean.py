@@ -58,7 +58,7 @@ def test_random_shapes(on):
 @pytest.mark.filterwarnings("ignore:Mean of empty slice")
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "float32", "float64"])
 def test_many_rows_that_start_anywhere(on, dtype):
-    for count in (2, 3, 9, 10, 17, 50, 64, 301, 1023):
+    for count in (2, 3, 8, 9, 17, 50, 64, 301, 1023):
         cube = noise((4099, count), dtype)
         if cube.dtype.kind == "f":
             cube[5::7, [0, -1]] = np.nan  # beside rows that have none

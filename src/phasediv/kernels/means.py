@@ -39,7 +39,7 @@ _SHORTEST_CPU_COLUMN = 256  # keeps the partial sums small beside the cube
 _LONGEST_COLUMN = 4096  # bounds the rounding error of one running sum
 _MANY_ROWS, _LONGEST_ROW = 4096, 2**16  # between these a warp for each row fills a GPU
 _RUNS_A_ROW = 2
-_FEW, _ROWS_A_THREAD = 9, 4  # up to so many values in a row, a thread takes so many rows
+_FEW, _ROWS_A_THREAD = 8, 4  # up to so many values in a row, a thread takes so many rows
 _SMALL_ON_GPU = 2**20  # values; up to here one launch beats perfect coalescing
 
 

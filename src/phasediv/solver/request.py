@@ -12,6 +12,7 @@ from phasediv.errors import InputError
 from phasediv.limits import MAX_SIDE
 from phasediv.optics import Optics, as_basis, as_diversity, parse_angle
 from phasediv.optics.grid import Orientation
+from phasediv.optics.units import Angle
 from phasediv.optics.values import as_number, shown
 from phasediv.solver.arguments import as_array, as_frames, as_mask, as_saturation, check_shape, device_for
 from phasediv.solver.result import Result
@@ -52,7 +53,7 @@ class Camera(NamedTuple):
     mask: Any = None
     saturation: float | None = None
     frames: Any = None
-    rotation: Any = "0 deg"
+    rotation: Any = Angle(0.0)
     mirrored: bool = False
 
 

@@ -13,6 +13,7 @@ from phasediv.device.chains import Apply, Transform
 _THREAD_BYTES = 2**20  # of an array, to be worth starting a thread for
 _FFT_PACE = 4  # an FFT gets through an array so many times as fast as other steps
 _USUAL_LANES, _WIDENING, _MOST_LANES = 256, 4, 1024
+_RESIDENT_TEAMS = 16  # of half the usual size, on one multiprocessor
 _MOST_STRIPS = 128
 _STRIP_PIXELS = 2048  # eight a lane keeps a lone problem spread over the GPU
 
@@ -71,12 +72,14 @@ class Workspace:
         """A team kernel that is given no `lanes` must work with any number."""
         threads = self._threads_for(_largest(arguments)) if self.threads > 1 else 1
         if kernel.cooperative:
-            options.setdefault("lanes", self.lanes(grid, _USUAL_LANES))
+            # Where teams crowd a GPU, smaller ones spend less on their sums.
+            crowded = self._teams(grid) > _RESIDENT_TEAMS * self.device.multiprocessors
+            options.setdefault("lanes", _USUAL_LANES // 2 if crowded else self.lanes(grid, _USUAL_LANES))
         return kernel.bind(self.device, grid, *arguments, **options, threads=threads)
 
     def lanes(self, teams: tuple[int, ...], usual: int) -> int:
         """More lanes where teams are too few to fill a GPU, so that each waits for memory less often."""
-        few = self.capacity * math.prod(teams[1:]) <= self.device.multiprocessors
+        few = self._teams(teams) <= self.device.multiprocessors
         return max(min(_WIDENING * usual, _MOST_LANES), usual) if few else usual
 
     def transform(self, planes: Array, count: int, inverse: bool = False) -> Step:
@@ -98,6 +101,10 @@ class Workspace:
             else self.bind(link.kernel, (*teams, *link.grid), *link.arguments)
             for link in links
         ]
+
+    def _teams(self, grid: tuple[int, ...]) -> int:
+        """At full capacity, so that a plan's smaller batches compile nothing more."""
+        return self.capacity * math.prod(grid[1:])
 
     def _by_library(self, planes: Array, count: int, inverse: bool) -> Step:
         return self.device.bind_fft(planes[:count], inverse, self._threads_for(planes.nbytes // _FFT_PACE))

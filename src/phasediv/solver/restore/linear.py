@@ -55,12 +55,12 @@ class _Model(NamedTuple):
 def _passed(transfer: Array, down: float, across: float, cell_y: float, cell_x: float) -> float:
     """t2 near a frequency that is given in cells, from one problem's packed transfer functions."""
     rows, columns, total = transfer.shape[1], transfer.shape[2], 1e-9
-    for i in range(-1, 2):
-        for j in range(-1, 2):
-            row = min(max(int((down + 0.7 * i) * cell_y), 1 - rows // 2), rows // 2 - 1)
-            column = min(max(int((across + 0.7 * j) * cell_x), 1 - columns // 2), columns // 2 - 1)
-            row, column = row + rows * (row < 0), column + columns * (column < 0)
-            for pair in range(transfer.shape[0]):
+    for pair in range(transfer.shape[0]):
+        for i in range(-1, 2):
+            for j in range(-1, 2):
+                row = min(max(int((down + 0.7 * i) * cell_y), 1 - rows // 2), rows // 2 - 1)
+                column = min(max(int((across + 0.7 * j) * cell_x), 1 - columns // 2), columns // 2 - 1)
+                row, column = row + rows * (row < 0), column + columns * (column < 0)
                 total += m.abs2(transfer[pair, row, column])
                 total += m.abs2(transfer[pair, mirror(row, rows), mirror(column, columns)])
     return total / 18.0

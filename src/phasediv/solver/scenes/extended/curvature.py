@@ -297,7 +297,7 @@ class Curvature:
                 self.signal,
                 nodes,
                 *made,
-                lanes=128,
+                lanes=level.space.lanes((count, frames, columns), 128),
             ),
             self.coupling.newton.products.step(
                 count, self.real_rows, nodes.used[1], found.normal, weights.spectra.index > 0, links.seen
