@@ -4,6 +4,7 @@ import copy
 import gc
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -17,6 +18,7 @@ from support.trials import (
     assert_recovered,
     distance,
     error_bar,
+    freed,
     observe,
     star,
     trials,
@@ -113,18 +115,29 @@ def loop_on_the_host(device, steps, count):
     return loop
 
 
-@pytest.mark.parametrize("flaws", [Flaws(), Flaws(diversity=1.2, blur=(0.5, 0.5)), Flaws(slope=(0.02, 0))])
+def flawed_burst(_, flaws):
+    return flawed_scene(imaging.draw_wavefront(frames=3), flaws, size=64)
+
+
 @pytest.mark.parametrize(
-    ("scene", "take", "diversity"), [("extended", flawed_scene, DEFOCUS), ("point", flawed_star, PLANES)]
+    ("call", "take", "diversity", "flaws"),
+    [
+        (solve, flawed_scene, DEFOCUS, Flaws()),
+        (solve, flawed_scene, DEFOCUS, Flaws(turn=2.0)),
+        (solve, flawed_scene, DEFOCUS, Flaws(turn=1.0, diversity=1.3, flow=0.3, spiders=4)),
+        (solve_burst, flawed_burst, DEFOCUS, Flaws(turn=2.0)),
+        (partial(solve, scene="point"), flawed_star, PLANES, Flaws(diversity=1.2, blur=(0.5, 0.5))),
+    ],
 )
-def test_running_ahead_of_the_host_changes_no_bit(device, flaws, scene, take, diversity):
+def test_running_ahead_of_the_host_changes_no_bit(device, call, take, diversity, flaws):
     """A device that can loop screens and finishes a problem before the host knows whether it is clean."""
-    images, kind, results = take(imaging.draw_wavefront(), flaws, size=64), type(resolve_device(device)), []
+    images, kind, results = take(imaging.draw_wavefront(), flaws), type(resolve_device(device)), []
     for repeat in (Device.repeat, loop_on_the_host if device == "cpu" else kind.repeat):
         release_plans()
         with mock.patch.object(kind, "repeat", repeat):
-            results.append(solve(images, Optics(), diversity, scene=scene, device=device))
+            results.append(call(images, Optics(), diversity, device=device))
     release_plans()
+    assert bool(freed(results[0])) == (flaws != Flaws())
     assert_identical(*results)
 
 

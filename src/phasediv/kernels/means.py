@@ -120,25 +120,9 @@ class _Chain:
             arguments = (source, target, divisor, Static(1) if inner == 1 else inner, Static(self.skip_nan))
             self.stages.append(Stage(sum_by_team, (outer, inner), arguments, slots, Launch(lanes, 1)))
             return
-        if by_rows and count <= _FEW:
-            few = (
-                source.reshape(source.size),
-                target.reshape(outer),
-                divisor,
-                Static((count, self.skip_nan, short)),
-            )
-            self.stages.append(
-                Stage(sum_few, (outer,), few, slots, self.launch._replace(work=_ROWS_A_THREAD))
-            )
-            return
         if by_rows:
-            run, group, depth = _row_walk(count, source.dtype.itemsize)
-            reading = AS_WORDS if source.dtype == np.uint8 and run >= 4 else AS_RUNS
-            walk = Static((group, depth, reading if self.request.aligned or self.stages else SINGLY))
-            flat = (source.reshape(source.size), target.reshape(outer))
-            rows = (*flat, divisor, count, walk, Static((run, self.skip_nan, short)))
-            lanes = min(2 * self.launch.lanes, 1024)  # short rows are bound by the rate at which blocks start
-            self.stages.append(Stage(sum_rows, (-(-outer * group // lanes),), rows, slots, Launch(lanes, 1)))
+            flat = (source.reshape(source.size), target.reshape(outer), divisor)
+            self.stages.append(self._along_rows(flat, count, short, slots))
             return
         run = self._run(source, folds * inner)
         span = run if self.request.gpu else CPU_TILE * self.launch.work
@@ -147,6 +131,19 @@ class _Chain:
         self.stages.append(Stage(sum_columns, grid, columns, slots, self.launch._replace(work=1)))
         if folds > 1:
             self.reduce(outer, folds, inner, last)
+
+    def _along_rows(self, flat: tuple[Any, ...], count: int, short: bool, slots: list[int]) -> Stage:
+        """`flat` is the source, the target and the divisor."""
+        dtype, rows = flat[0].dtype, flat[1].size
+        if count <= _FEW:
+            launch = self.launch._replace(work=_ROWS_A_THREAD)
+            return Stage(sum_few, (rows,), (*flat, Static((count, self.skip_nan, short))), slots, launch)
+        run, group, depth = _row_walk(count, dtype.itemsize)
+        reading = AS_WORDS if dtype == np.uint8 else AS_RUNS
+        walk = Static((group, depth, reading if self.request.aligned or self.stages else SINGLY))
+        arguments = (*flat, count, walk, Static((run, self.skip_nan, short)))
+        lanes = min(2 * self.launch.lanes, 1024)  # short rows are bound by the rate at which blocks start
+        return Stage(sum_rows, (-(-rows * group // lanes),), arguments, slots, Launch(lanes, 1))
 
     def _run(self, source: Layout, width: int) -> int:
         """The values that a GPU thread reads in one access, as far as alignment allows."""

@@ -72,8 +72,8 @@ class Plan:
         self._prepare = stages.prepare(self._solver(SEARCH))
         self._openings: dict[tuple[bool, bool], Step] = {}
         self._cold = self._cleared = self._screened = False
-        # A point source's finish overwrites the model that its next review reads.
-        self._hopeful = setup.scene == "extended"
+        # Whether a fit can go on after its finish. A burst's moves the frames; a star's overwrites its model.
+        self._hopeful = setup.scene == "extended" and not setup.burst
 
     def plan_all(self) -> None:
         """Plan now all that would otherwise be planned when it is first needed."""
