@@ -38,7 +38,7 @@ _CPU_COLUMNS = 1024
 _SHORTEST_CPU_COLUMN = 256  # keeps the partial sums small beside the cube
 _LONGEST_COLUMN = 4096  # bounds the rounding error of one running sum
 _MANY_ROWS, _LONGEST_ROW = 4096, 2**16  # between these a warp for each row fills a GPU
-_RUNS_A_ROW = 2
+_RUNS_A_ROW, _RUNS_A_LANE = 2, 4
 _FEW, _ROWS_A_THREAD = 8, 4  # up to so many values in a row, a thread takes so many rows
 _SMALL_ON_GPU = 2**20  # values; up to here one launch beats perfect coalescing
 
@@ -71,8 +71,7 @@ def _row_walk(count: int, itemsize: int) -> tuple[int, int, int]:
     """The values in a run, the lanes for a row of `count` values, and the runs in flight in each."""
     run = min(_RUN_BYTES // itemsize, 1 << (count // _RUNS_A_ROW or 1).bit_length() - 1)
     runs = -(-(count + run - math.gcd(count, run)) // run)
-    each = 4 if itemsize == 1 else 2  # bytes are bound by the arithmetic, which more lanes add to
-    group = min(1 << (runs // each or 1).bit_length() - 1, 32)
+    group = min(1 << (runs // _RUNS_A_LANE or 1).bit_length() - 1, 32)
     return run, group, min(-(-runs // group), 8)
 
 
