@@ -8,8 +8,8 @@ import numpy as np
 
 from phasediv.optics.basis import FIRST_MODE, Basis, Zernike
 from phasediv.optics.grid import disc_quadrature, without_plane
-from phasediv.optics.values import Floats
-from phasediv.optics.zernike import index_to_nm, zernike_values
+from phasediv.optics.values import Floats, read_only
+from phasediv.optics.zernike import index_to_nm, kolmogorov_covariance, zernike_values
 
 _RINGS = 48
 _LACKING = 0.1  # share of a polynomial's power outside a basis, from which the basis lacks it
@@ -38,6 +38,22 @@ def remainders(basis: Basis, noll: tuple[int, ...], x: Floats, y: Floats) -> Flo
     if basis.noll is None:
         values -= _nearest(basis, max(noll))[0][np.subtract(noll, FIRST_MODE)] @ basis.evaluate(x, y)
     return values
+
+
+@lru_cache(maxsize=16)
+def independent_in_turbulence(noll: tuple[int, ...]) -> tuple[Floats, Floats]:
+    """Rows of orthonormal sums of these polynomials that turbulence does not correlate, and their variances.
+
+    Each takes the place of the polynomial that it is most like, which alone is far too steep at the rim.
+    """
+    orders, folds = np.transpose([index_to_nm(j) for j in noll])
+    sums, variances = np.zeros((len(noll), len(noll))), np.zeros(len(noll))
+    for fold in set(folds):
+        members = np.flatnonzero(folds == fold)
+        values, vectors = np.linalg.eigh(kolmogorov_covariance(orders[members], abs(fold)))
+        rows = vectors.T[::-1]
+        sums[np.ix_(members, members)], variances[members] = rows * np.sign(rows[:, :1]), values[::-1]
+    return read_only(sums), read_only(variances)
 
 
 @dataclass(frozen=True, eq=False)

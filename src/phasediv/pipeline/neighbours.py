@@ -62,6 +62,12 @@ def misfitting(values: Values, basis: Basis) -> NDArray[np.bool_]:
     return np.asarray(misfit > _MISFITTING * max(usual(misfit, values, basis), 1) * brighter)
 
 
+def _own_doubts(flags: NDArray[Any]) -> NDArray[Any]:
+    """Those that neighbours can end. Where a frame of a burst has a rival, it mostly has the right one."""
+    rivalled = (flags & Doubt.AMBIGUOUS > 0) & (flags.shape[1] > 1)
+    return np.where(rivalled, flags & ~(Doubt.AMBIGUOUS | Doubt.UNCERTAIN).value, flags)
+
+
 def strays(values: Values, tiling: Tiling, basis: Basis) -> tuple[NDArray[np.bool_], NDArray[Any]]:
     """Which wavefronts may lie in a wrong minimum, and (patch, frame, J) where their neighbours are."""
     coefficients, flags = values["coefficients"], values["flags"]
@@ -78,7 +84,7 @@ def strays(values: Values, tiling: Tiling, basis: Basis) -> tuple[NDArray[np.boo
     noise = np.where(flags & Doubt.RESIDUAL, 0, variance(values["covariance"], basis))
     noise = np.fmax(noise, median(noise[around], counted))
     far = apart > np.maximum(9 * np.fmax(median(apart, known), noise), _STRAY**2)
-    return known & (far | (flags & LOST > 0)), expected
+    return known & (far | (_own_doubts(flags) & LOST > 0)), expected
 
 
 def borrow(values: Values, tiling: Tiling, setup: Setup) -> NDArray[np.bool_]:
@@ -86,7 +92,7 @@ def borrow(values: Values, tiling: Tiling, setup: Setup) -> NDArray[np.bool_]:
 
     If a frame has no sound patch, those with no signal at all borrow from those that have some.
     """
-    flags, signed = values["flags"], setup.signed
+    flags, signed = _own_doubts(values["flags"]) if setup.signed else values["flags"], setup.signed
     # Without an even diversity every wavefront is ambiguous, and two of opposite signs have no useful mean.
     wanting = flags & (_TOO_LITTLE_SIGNAL | (Doubt.AMBIGUOUS if signed else 0)) > 0
     wanting |= misfitting(values, setup.basis)[:, None]

@@ -128,7 +128,9 @@ class PatchFits:
                     self.values[name][batch.patches, seen[lone.frames], None] * ratio
                     for name in ("coefficients", "fine")
                 )
-                setup = Setup((alone,), 1, False, self.setup.basis, fit_modes=False)
+                setup = Setup(
+                    (alone,), 1, False, self.setup.basis, fit_modes=False, turbulent=self.setup.turbulent
+                )
                 setup, stated = with_found(setup, self.setup, self.values["terms"][batch.patches], fine)
                 given = (self._radians(coefficients), stated, [lone.moved] * view.moved)
                 found = self._solved(

@@ -14,6 +14,7 @@ from phasediv.solver.terms import REPORTED
 from phasediv.solver.terms.fine_modes import FINE
 from phasediv.solver.terms.illumination import amplitude_of
 from phasediv.solver.terms.term import Floats, Scales
+from phasediv.solver.terms.turbulence import TURBULENCE, passed
 
 MAP_SIDE = 64
 
@@ -119,6 +120,30 @@ class Instrument(Mapping[str, Finding]):
             given = Optics().aperture.average(edges, edges) if optics.pupil is None else optics.pupil
             changes["pupil"] = given * self._illumination(own["illumination"], len(given), optics.rotation)
         return replace(optics, **changes) if changes else optics
+
+    def unfitted(self) -> Floats | None:
+        """(..., 2) parameters of the turbulence that a burst's modes lack, if there is any."""
+        values = self._parameters[TURBULENCE][0] if TURBULENCE in self._parameters else None
+        return values.astype(np.float64) if values is not None and values.any() else None
+
+    def veiled_mtf(self, moduli: Floats) -> Floats:
+        """Those of a burst's fitted modes, as `mtf` gives them, with the rest of the turbulence."""
+        unfitted, size = self.unfitted(), moduli.shape[-1]
+        return (
+            moduli
+            if unfitted is None
+            else moduli * passed(unfitted, (np.arange(size) - size // 2) * 2 / size)
+        )
+
+    def veiled_psf(self, images: Floats, oversampling: int) -> Floats:
+        """The same for PSFs. The padding takes the light that leaves them."""
+        if (unfitted := self.unfitted()) is None:
+            return images
+        size, sampling = images.shape[-1], self._scales.optics.sampling * oversampling
+        spectra = np.fft.fft2(images, (2 * size, 2 * size)) * passed(
+            unfitted, np.fft.fftfreq(2 * size) * sampling
+        )
+        return np.fft.ifft2(spectra).real[..., :size, :size]
 
     @staticmethod
     def _illumination(values: Floats, side: int, rotation: float) -> Floats:

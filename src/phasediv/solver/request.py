@@ -98,6 +98,7 @@ def setup_of(
         always=frozenset(name for name, wanted in always.items() if wanted),
         source_diameter=as_number(options.source_diameter, "source_diameter (in pixels)", 0, MAX_SIDE),
         image=bool(options.image),
+        turbulent=frames > 1,
     )
     if both := setup.fixed & setup.always:
         raise InputError(f"the {min(both)} cannot be both fixed and fitted; leave one of the two options out")

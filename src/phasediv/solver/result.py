@@ -25,10 +25,11 @@ from phasediv.optics import (
     wavefront_map,
     wavefront_rms,
 )
-from phasediv.optics.completed import completed
+from phasediv.optics.completed import completed, independent_in_turbulence
 
 if TYPE_CHECKING:
     from phasediv.solver.instrument import Instrument
+    from phasediv.solver.seeing import Seeing
 
 Array = Any  # NumPy, or CuPy where the images were on the GPU
 
@@ -215,16 +216,36 @@ class Result:
             own = np.moveaxis(_on_host(self.terms), -2, 0)[..., first : first + math.prod(shape)]
             parameters[name], first = own.reshape(3, *self.shape, *shape), first + math.prod(shape)
         if self.fine is not None:
-            parameters[FINE] = np.moveaxis(_on_host(self.fine), -2, 0)
+            parameters[FINE] = np.moveaxis(self._fine_polynomials(), -2, 0)
         scales = Scales(self.optics, _on_host(self.noise), self.settings.get("source_diameter", 0.0))
         return Instrument(parameters, len(self.shape), scales)
+
+    @cached_property
+    def seeing(self) -> "Seeing | None":
+        """A burst's turbulence: D / r₀, and how much of each order adaptive optics removed. Else None."""
+        from phasediv.solver.seeing import Seeing
+
+        if (found := self.instrument.get("turbulence")) is None:
+            return None
+        whole, lit = self.whole_wavefront(), _on_host(self.flags) & Doubt.NO_SIGNAL == 0
+        sigma = np.concatenate([_on_host(self.sigma), self._fine_polynomials()[..., 1, :]], axis=-1)
+        return Seeing.of(found, self.optics, whole, sigma[..., : len(whole[1])], lit)
 
     def whole_wavefront(self) -> tuple[NDArray[Any], Basis]:
         """(..., [F], modes) `coefficients` followed by any finer modes that were fitted, and their basis."""
         coefficients = _on_host(self.coefficients)
-        if self.fine is None or not (fine := _on_host(self.fine)[..., 0, :]).any():
+        if self.fine is None or not (fine := self._fine_polynomials()[..., 0, :]).any():
             return coefficients, self.basis
         return np.concatenate([coefficients, fine], axis=-1), completed(self.basis, self.fine_noll)
+
+    def _fine_polynomials(self) -> NDArray[Any]:
+        """`fine` for the polynomials of `fine_noll`. A burst keeps it for sums of them."""
+        fine = _on_host(self.fine)
+        if not (self.fine_noll and self.settings.get("burst") and fine.shape[-3] > 1):
+            return fine
+        sums = independent_in_turbulence(self.fine_noll)[0][: fine.shape[-1]].astype(fine.dtype)
+        values, errors, fitted = np.moveaxis(fine, -2, 0)
+        return np.stack([values @ sums, np.sqrt(errors**2 @ sums**2), fitted @ (sums != 0) > 0], axis=-2)
 
     @cached_property
     def rms(self) -> Any:
@@ -235,7 +256,8 @@ class Result:
     @cached_property
     def strehl(self) -> Any:
         """(..., [F]) peak of the PSF over that of flawless optics, at the reference wavelength."""
-        return _locked(self._through_optics(strehl))
+        peaks, unfitted = self._through_optics(strehl), self.instrument.unfitted()
+        return _locked(peaks if unfitted is None else peaks * np.exp(-unfitted[..., :1]))
 
     def wavefront(self, size: int = 128) -> NDArray[np.float64]:
         """(..., [F], size, size) radians in maps that span the diameter; NaN where the pupil is dark."""
@@ -244,11 +266,12 @@ class Result:
 
     def psf(self, size: int = 64, *, oversampling: int = 1, diversity: object = 0) -> NDArray[np.float64]:
         """(..., [F], size, size) PSF, in focus unless given one channel's `diversity`. See `phasediv.psf`."""
-        return self._through_optics(psf, size=size, oversampling=oversampling, diversity=diversity)
+        images = self._through_optics(psf, size=size, oversampling=oversampling, diversity=diversity)
+        return self.instrument.veiled_psf(images, oversampling)
 
     def mtf(self, size: int = 64, *, diversity: object = 0) -> NDArray[np.float64]:
         """(..., [F], size, size) MTF, centred, and spanning ± the cut-off D/λ. See `phasediv.mtf`."""
-        return self._through_optics(mtf, size=size, diversity=diversity)
+        return self.instrument.veiled_mtf(self._through_optics(mtf, size=size, diversity=diversity))
 
     def _through_optics(
         self, function: Callable[..., NDArray[np.float64]], **options: Any

@@ -58,6 +58,8 @@ class Setup:
         The names of terms that are never freed, that are freed without a test, and that come with values.
     slopes : Slopes, optional
         With known modes: the gradient that is wanted as a result.
+    turbulent
+        The wavefronts are those of a burst of several frames, even if this has only one of them.
     """
 
     views: tuple[View, ...]
@@ -73,6 +75,7 @@ class Setup:
     source_diameter: float = 0.0
     image: bool = True
     slopes: Slopes | None = None
+    turbulent: bool = False
 
     @property
     def calibrates(self) -> bool:

@@ -7,10 +7,13 @@ SPILL_EVEN, SPILL_LOW = 0.02, 0.004  # of the edges' mismatch over the field: ev
 EDGE_LIGHT = 4e-3  # of the images' contrast, which the edges spread over all frequencies
 USUAL_SHARE = 0.2  # how much of these allowances a good fit does leave
 LEAST_NOISE = 0.1  # of what a good fit leaves: a lower residual is taken for chance
+SPECKLE_WEIGHT = 8.0  # what each rad² of turbulence beyond the last mode adds to the noise, as a share
 MODEL_ERROR_WEIGHT = 5.0  # what it leaves does not average out, so it counts so many times as much as noise
 
 # Priors.
 PRIOR_RMS = 0.8  # radians; the prior has heavy tails, so far larger aberrations cost little
+USUAL_SEEING = 6.0  # D / r₀ that a burst starts from
+LOW_ORDERS_WARM, LOW_ORDERS_AFRESH = 2.0, 0.4  # of their usual prior, in the two runs of annealing
 FINE_SHARE = 0.4  # of that prior: the size of fine modes that the first test looks for
 FINE_MOST = 2.0  # the same: the largest that their learned prior may be
 OTHER_ORDERS_WEIGHT = 4.0  # measured modes that all orders together are worth, in one order's learned prior
@@ -31,7 +34,9 @@ SUSPECT_MISFIT = 1.2
 SUSPECT_RMS = 0.9  # radians; from here a second run checks the first
 TREACHEROUS_RMS = 1.25  # from here two runs can agree on a wrong minimum
 SUSPECT_FRAME = 1.12  # a frame's misfit over its burst's
+LAST_ALLOWANCE, COOLING = 0.12, 3.2  # in annealing: of the signal's power, and its fall at each stage
 SAME_PLACE = 0.1  # radians beyond the error bars, within which two runs agree
+RIVAL_DISTANCE = 1.0  # radians in all modes, beyond which a frame's two runs of annealing do not
 POOR_RUN_HANDICAP = 0.25  # of a run's cost beyond the noise: the lead that it needs over an earlier one
 SEARCH_TOLERANCE = 0.3  # the last step of a run, squared, in error bars a mode
 LINEAR_STEP = 1.5  # the same, for a step that is taken without a look at where it leads

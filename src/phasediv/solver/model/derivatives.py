@@ -16,6 +16,7 @@ def _vary_fields(
     pair: int,
     plane: int,
     second: int,
+    first_pair: int,
     active: Array,
     unknowns: Array,
     places: Array,
@@ -24,7 +25,10 @@ def _vary_fields(
     changes: Array,
 ) -> None:
     """A team takes a whole plane, so that its term is looked for once and not at every pixel."""
-    image, channels = min(2 * pair + second, fields.values.shape[1] - 1), tables.diversity.shape[2]
+    image, channels = (
+        min(2 * (first_pair + pair) + second, fields.values.shape[1] - 1),
+        tables.diversity.shape[2],
+    )
     values, out = fields.values[slot, image, 0], changes[slot, pair, plane, second]
     x = unknowns[max(active[slot], 0), frame_of(tables.seen, image // channels)]
     lower, upper, share = tables_around(tables, x)
@@ -58,18 +62,20 @@ def _vary_intensity(
     plane: int,
     y: int,
     x: int,
+    first_pair: int,
     scattered: int | None,
     waves: Array,
     changes: Array,
     planes: Array,
 ) -> None:
     factor, own = 2.0 if plane > 0 else 1.0, changes[slot, pair, plane]
-    last = min(2 * pair + 1, waves.shape[1] - 1)
-    first = _overlap(waves[slot, 2 * pair, 0, y, x], own[0, y, x])
+    image = min(2 * (first_pair + pair), waves.shape[1] - 1)
+    last = min(image + 1, waves.shape[1] - 1)
+    first = _overlap(waves[slot, image, 0, y, x], own[0, y, x])
     second = _overlap(waves[slot, last, 0, y, x], own[len(own) - 1, y, x])
     if scattered is not None and plane == scattered:
         factor, first, second = 1.0, m.abs2(own[0, y, x]), m.abs2(own[len(own) - 1, y, x])
-    planes[slot, pair, plane, y, x] = m.cplx(factor * first, factor * (last - 2 * pair) * second)
+    planes[slot, pair, plane, y, x] = m.cplx(factor * first, factor * (last - image) * second)
 
 
 @map_kernel
@@ -90,7 +96,9 @@ class Derivatives:
     Attributes
     ----------
     planes : (slot, pair, 1 + `Level.transformed`, rows, columns)
-        The packed transfer functions before any filter, then their derivatives.
+        Of `Level.at_once` frames: the packed transfer functions before any filter, then their derivatives.
+    transfers
+        The same for all frames, with at least the first plane.
     scattered
         The plane, if any, of the light that leaves the mean field. It completes the derivative before it.
     """
@@ -99,25 +107,45 @@ class Derivatives:
         self, level: Level, view: int, grid: PupilGrid, gain: Array, without: tuple[str, ...] = ()
     ) -> None:
         self.level = level
-        self.pupils = Pupils(level, view, grid, gain, whole_band=False, without=without)
-        stack, together = ((self.pupils.images + 1) // 2, 1 + level.transformed), min(self.pupils.images, 2)
-        self.changes = level.space.passing_planes(*stack, together, *grid.shape)
-        self.planes = level.space.planes(*stack, *grid.shape, together=together)
-        incoherent = (term for term in self.pupils.tables.terms if term.incoherent.value and term.rows)
+        self.pupils = pupils = Pupils(level, view, grid, gain, whole_band=False, without=without)
+
+        def room(images: int, depth: int) -> tuple[Array, Array]:
+            shape, together = ((images + 1) // 2, depth), min(images, 2)
+            changes = level.space.passing_planes(*shape, together, *grid.shape)
+            return changes, level.space.planes(*shape, *grid.shape, together=together)
+
+        self._some = room(min(level.at_once, pupils.frames) * pupils.channels, 1 + level.transformed)
+        self._all = self._some if level.at_once >= pupils.frames else room(pupils.images, 1)
+        self.planes, self.transfers = self._some[1], self._all[1]
+        incoherent = (term for term in pupils.tables.terms if term.incoherent.value and term.rows)
         self.scattered = next((term.row + term.rows for term in incoherent), None)
 
     def steps(self, count: int) -> list[Step]:
-        pupils, active, changes, planes = self.pupils, self.level.evaluation.active, self.changes, self.planes
-        fields = (active, self.level.fit.unknowns.x, pupils.places, pupils.tables, pupils.fields)
-        steps = pupils.steps(active, count) + self.level.space.chain(
+        """Makes `transfers`."""
+        steps = self.pupils.steps(self.level.evaluation.active, count) + self._vary(count, 0, *self._all)
+        if self.scattered is not None:
+            grid = (count, self.planes.shape[1], *self.planes.shape[3:])
+            steps.append(self.level.space.bind(_add_scattered, grid, self.scattered, self.planes))
+        return steps
+
+    def from_frame(self, count: int, first: int) -> list[Step]:
+        """Then makes `planes`."""
+        return (
+            []
+            if self._some is self._all
+            else self._vary(count, first * self.pupils.channels // 2, *self._some)
+        )
+
+    def _vary(self, count: int, first_pair: int, changes: Array, planes: Array) -> list[Step]:
+        pupils, active = self.pupils, self.level.evaluation.active
+        fields = (first_pair, active, self.level.fit.unknowns.x, pupils.places, pupils.tables, pupils.fields)
+        return self.level.space.chain(
             (count, *planes.shape[1:3]),
             Apply(_vary_fields, changes.shape[3:4], (*fields, changes)),
             Transform(changes),
-            Apply(_vary_intensity, planes.shape[3:], (self.scattered, pupils.waves, changes, planes)),
+            Apply(
+                _vary_intensity, planes.shape[3:], (first_pair, self.scattered, pupils.waves, changes, planes)
+            ),
             Transform(planes),
             active=active,
         )
-        if self.scattered is not None:
-            grid = (count, planes.shape[1], *planes.shape[3:])
-            steps.append(self.level.space.bind(_add_scattered, grid, self.scattered, planes))
-        return steps

@@ -1,6 +1,8 @@
 """What the scenes and the search hand to each other."""
 
 import itertools
+import math
+from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +19,8 @@ DATA_COST, RESIDUAL_POWER, NOISE_POWER = 0, 1, 2
 # The values of `Unknowns.status`: no effect; at its stated value; fitted for as long as the data ask; fitted.
 NEUTRAL, HELD, FREE, ALWAYS = 0, 1, 2, 3
 # `Fit.report`, which the host reads, counts the problems at each level and then holds these.
-CORRECTED, DESCENDING, REPEATED = DETAIL + 1, DETAIL + 2, DETAIL + 3
+CORRECTED, DESCENDING, ANNEALING, REPEATED = range(DETAIL + 1, DETAIL + 5)
+_MOST_TURNS = 16
 
 
 class Unknowns(NamedTuple):
@@ -76,6 +79,15 @@ class Evaluation(NamedTuple):
     sums: Array
     gradient: Array
     normal: Array
+
+
+class Wanted(IntEnum):
+    """How much an evaluation gives beside the cost. Each includes those before it."""
+
+    PUPIL_SLOPES = auto()  # the gradient, but for the terms that act on the images
+    SLOPES = auto()
+    SAMPLE = auto()  # the curvature of the first `Level.at_once` frames
+    CURVATURE = auto()
 
 
 class Inlined(NamedTuple):
@@ -203,8 +215,8 @@ class Level:
             space.array(len(layout.free), self.columns, self.columns),
         )
         self._rows: dict[object, int] = {}
-        self.row_of, self.rows, self.transformed = np.zeros(self.columns, np.intp), 0, 0
-        varied = [span for span in layout.spans if span.owners and span.level <= number]
+        self.row_of, self.rows, self.transformed = np.full(self.columns, self.columns), 0, 0
+        varied = [span for span in layout.spans if self._varies(span)]
         for span in sorted(varied, key=lambda span: not _takes_ffts(span)):
             if _kind(span) not in self._rows:
                 self._rows[_kind(span)] = self.rows
@@ -224,14 +236,31 @@ class Level:
             s for s in every if s.term.stage is stage and (SEARCH in (s.term.level, s.level) or not self.lean)
         ]
 
+    @property
+    def annealed(self) -> bool:
+        """Whether it has hundreds of modes in each frame of a burst."""
+        return self.number == DETAIL and self.fit.setup.frames > 1
+
+    @property
+    def at_once(self) -> int:
+        """The frames whose curvature is made together. With many modes, all would take too much memory."""
+        frames = self.fit.setup.frames
+        return min(2 * math.ceil(frames / (2 * _MOST_TURNS)), frames) if self.annealed else frames
+
+    def _varies(self, span: Span) -> bool:
+        return bool(span.owners) and span.level <= self.number and span.term.fitted
+
     def includes(self, span: Span) -> bool:
         return bool(span.owners) and (span.level <= self.number or span.term.name in self.fit.setup.stated)
 
     def inline(self, span: Span, view: int, table: Array = None) -> Inlined:
-        term, space, varied = span.term, self.fit.space, bool(span.owners) and span.level <= self.number
+        term, space, varied = span.term, self.fit.space, self._varies(span)
         channels = range(self.fit.setup.views[view].channels)
         firsts = [span.first(view, k) if self.includes(span) else NONE for k in channels]
-        if term.stage is not Stage.PUPIL and (constants := term.table()) is not None:
+        if (
+            term.stage is not Stage.PUPIL
+            and (constants := term.table(self.fit.setup, self.fit.setup.views[view])) is not None
+        ):
             table = space.table(constants)
         return Inlined(
             term.forward,
@@ -262,7 +291,8 @@ class Level:
     def terms(self, stage: Stage, view: int) -> tuple[Inlined, ...]:
         """Of the transfer or the data stage, as far as this kind of scene has them."""
         scene = self.fit.setup.scene
-        return tuple(self.inline(span, view) for span in self.spans(stage) if scene in span.term.scenes)
+        spans = [span for span in self.spans(stage) if scene in span.term.scenes]
+        return tuple(self.inline(span, view) for span in spans if span.term.fitted or span.owners)
 
 
 def _takes_ffts(span: Span) -> bool:

@@ -41,7 +41,12 @@ GAIN = 29  # the fall in cost over the last descent
 AT_REST = 30  # 1 if that ended because its steps had become short
 DESCENDING = 31  # 1 between two reviews
 
-FIELDS = 32
+# Annealing, in a burst.
+STAGES = 32  # that are still to come
+ALLOWANCE = 33  # for model error, as a share of the signal's power; zero where the noise is measured
+BEYOND = 34  # rad² of turbulence beyond the last mode
+
+FIELDS = 35
 
 DONE = 3  # the value of LEVEL at the end
 FULL_BAND = 1000.0  # the value of BAND that passes everything

@@ -10,7 +10,7 @@ import numpy as np
 
 from phasediv.device import Array, Device, Step, resolve_device
 from phasediv.errors import InputError
-from phasediv.solver.model.fit import CORRECTED, DESCENDING, REPEATED
+from phasediv.solver.model.fit import ANNEALING, CORRECTED, DESCENDING, REPEATED
 from phasediv.solver.model.workspace import Workspace
 from phasediv.solver.prepare.pixels import unlike_pairs
 from phasediv.solver.runtime.stages import MakeScene, Phase, Solver, Stages
@@ -84,6 +84,7 @@ class Plan:
             self._graph(Phase.FINISH, level, 0, corrected)
             self._graph(Phase.DEAL, level)
             phases = (Phase.REVIEW, Phase.DESCENT, *[Phase.SCREEN] * (level != DETAIL))
+            phases += (Phase.ANNEAL,) * self._solver(level).level.annealed
             for phase, size in itertools.product(phases, self._sizes(level)):
                 self._graph(phase, level, size, corrected)
 
@@ -162,7 +163,8 @@ class Plan:
         screening = (level != DETAIL and not self._screened) or self.setup.slopes is not None
         while self._report[level]:
             size = self._size(level)
-            self._run(Phase.SCREEN if screening else Phase.REVIEW, level, size)
+            annealing = level == DETAIL and self._report[ANNEALING]
+            self._run(Phase.SCREEN if screening else Phase.ANNEAL if annealing else Phase.REVIEW, level, size)
             if not screening:
                 while self._report[DESCENDING]:
                     self._run(Phase.DESCENT, level, size)

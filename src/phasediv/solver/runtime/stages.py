@@ -8,18 +8,20 @@ from typing import Any
 from phasediv.device import Array, Step, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.model import search_state as at
-from phasediv.solver.model.fit import CORRECTED, Evaluation, Fit, Level
+from phasediv.solver.model.fit import ANNEALING, CORRECTED, Evaluation, Fit, Level, Wanted
 from phasediv.solver.model.workspace import Workspace
 from phasediv.solver.runtime.outputs import Outputs
 from phasediv.solver.scenes import Scene
 from phasediv.solver.scenes.extended.scene import ExtendedScene
 from phasediv.solver.scenes.point.scene import PointScene
+from phasediv.solver.search.annealing import Annealing
 from phasediv.solver.search.coupling import Coupling
 from phasediv.solver.search.descent import Descent
 from phasediv.solver.search.optimiser import Optimiser, Search
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms.term import DETAIL, SEARCH
 from phasediv.solver.trust.errors import ErrorBars
+from phasediv.solver.trust.unfitted import unfitted_steps
 from phasediv.solver.trust.verdict import Verdict
 
 _LISTING_LANES = 256
@@ -32,6 +34,7 @@ class Phase(Enum):
 
     SEARCH = auto()
     SCREEN = auto()
+    ANNEAL = auto()
     REVIEW = auto()
     DESCENT = auto()
     DEAL = auto()
@@ -40,20 +43,23 @@ class Phase(Enum):
 
 @team_kernel
 def _deal_slots(level: int, state: Array, slots: Array, report: Array) -> None:
-    """Gives the first slots of a level to the problems that are at it, in order."""
+    """Gives the first slots of a level to the problems that are at it, in order, annealing ones first."""
     counts, problems = m.scratch(_LISTING_LANES), state.shape[0]
     share = (problems + m.lanes() - 1) // m.lanes()
     first, end = min(m.lane() * share, problems), min((m.lane() + 1) * share, problems)
-    mine, corrected = 0.0, 0.0
+    mine, corrected, annealing = 0.0, 0.0, 0.0
+    for problem in range(first, end if level == DETAIL else 0):
+        annealing = max(annealing, min(state[problem, at.STAGES], 1.0))
+    annealing = m.team_max(annealing)
     for problem in range(first, end):
-        mine += 1.0 if state[problem, at.LEVEL] == level else 0.0
+        mine += 1.0 if state[problem, at.LEVEL] == level and state[problem, at.STAGES] >= annealing else 0.0
         corrected += state[problem, at.CORRECTED]
     counts[m.lane()] = mine
     slot, total, corrected = 0, int(m.team_sum(mine)), m.team_sum(corrected)
     for lane in range(m.lane() if mine > 0.0 else 0):
         slot += int(counts[lane])
     for problem in range(first, end):
-        if state[problem, at.LEVEL] == level:
+        if state[problem, at.LEVEL] == level and state[problem, at.STAGES] >= annealing:
             slots[level, slot] = problem
             slot += 1
     for unused in range(total + m.lane(), problems, m.lanes()):
@@ -62,6 +68,8 @@ def _deal_slots(level: int, state: Array, slots: Array, report: Array) -> None:
         report[level] = total
         if level == SEARCH:
             report[CORRECTED] = int(corrected)
+        if level == DETAIL:
+            report[ANNEALING] = int(annealing)
 
 
 @team_kernel
@@ -135,16 +143,15 @@ class Solver:
         if number != SEARCH:
             out = stages.outputs.arrays
             trail = stages.search.trail
-            self.verdict = Verdict(ErrorBars(self.optimiser.evidence, out), trail.misfits, out)
+            self.verdict = Verdict(ErrorBars(self.optimiser.evidence, trail.apart, out), trail, out)
+            self.annealing = Annealing(self.optimiser.newton, trail)
             self.descent = Descent(self.optimiser.newton, stages.search.trail, stages.fit.report[CORRECTED:])
 
-    def evaluate(self, count: int, curvature: bool, pixels: bool = True) -> tuple[list[Step], list[Step]]:
-        parts = [model.evaluate(count, curvature, pixels) for model in self.models]
+    def evaluate(self, count: int, wanted: Wanted) -> tuple[list[Step], list[Step]]:
+        parts = [model.evaluate(count, wanted) for model in self.models]
         gradient, matrix = ([step for part in side for step in part] for side in zip(*parts, strict=True))
-        if curvature:
-            matrix += self.coupling.own_blocks(count)
-            matrix += self.models[0].whole_curvature(count)
-            matrix += self.coupling.common_block(count)
+        if wanted is Wanted.CURVATURE:
+            matrix += self.models[0].whole_curvature(count) + self.coupling.common_block(count)
         return gradient, matrix
 
     def steps(self, phase: Phase, count: int, corrected: bool) -> list[Step]:
@@ -159,17 +166,33 @@ class Solver:
         if phase is Phase.DESCENT:
             return [
                 *steps,
-                *self.evaluate(count, False, corrected)[0],
+                *self.evaluate(count, Wanted.SLOPES if corrected else Wanted.PUPIL_SLOPES)[0],
                 self.optimiser.judge(count),
                 *self.descent.steps(count),
             ]
+        if phase is Phase.ANNEAL:
+            steps.append(self.annealing.before(count))
         if phase is not Phase.SEARCH:
             steps += [step for model in self.models for step in model.measure(count)]
+        if phase is Phase.ANNEAL:
+            steps += itertools.chain(*self.evaluate(count, Wanted.SAMPLE))
+            return [
+                *steps,
+                *self.annealing.after(count, self.optimiser.judge(count)),
+                *self.descent.steps(count),
+            ]
         if (slopes := level.fit.setup.slopes) and phase is not Phase.SEARCH:
             out = [self.stages.outputs.arrays[name] for name in ("gradient", "normal")]
             export = level.space.bind(_export, (count,), level.evaluation, level.fit.unknowns.state, *out)
-            return [*steps, *itertools.chain(*self.evaluate(count, slopes.curvature)), export, deal]
-        gradient, curvature = self.evaluate(count, True)
+            return [
+                *steps,
+                *itertools.chain(
+                    *self.evaluate(count, Wanted.CURVATURE if slopes.curvature else Wanted.SLOPES)
+                ),
+                export,
+                deal,
+            ]
+        gradient, curvature = self.evaluate(count, Wanted.CURVATURE)
         curvature += self.optimiser.newton.inversion(active, count, phase is Phase.SEARCH)
         between = [step for model in self.models for step in model.after_inversion(count)]
         steps += [*curvature, *between, *gradient]
@@ -178,6 +201,7 @@ class Solver:
             return [*steps, deal]
         return [
             *steps,
+            *unfitted_steps(self.optimiser.newton, count),
             *self.verdict.steps(count),
             *([deal] if phase is Phase.SCREEN else self.descent.begin(count)),
         ]

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from phasediv.device import Array, Step
+from phasediv.solver.model.fit import Wanted
 from phasediv.solver.search.coupling import Coupling
 
 
@@ -18,11 +19,8 @@ class Model(Protocol):
     def measure(self, count: int) -> list[Step]:
         """At the start of a review: new weights, from the last residual."""
 
-    def evaluate(self, count: int, curvature: bool, pixels: bool) -> tuple[list[Step], list[Step]]:
-        """The cost with its gradient, and if asked the curvature. The two may run side by side.
-
-        Without `pixels`, the gradient may leave out the terms that act on the images.
-        """
+    def evaluate(self, count: int, wanted: Wanted) -> tuple[list[Step], list[Step]]:
+        """The cost with its gradient, and if asked the curvature. The two may run side by side."""
 
     def whole_curvature(self, count: int) -> list[Step]:
         """For the first view, once all have added theirs."""

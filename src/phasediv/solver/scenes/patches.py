@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from phasediv.device import Array, Step, resolve_device, to_host
 from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
-from phasediv.solver.model.fit import DATA_COST, NOISE_POWER, RESIDUAL_POWER, Fit, Level
+from phasediv.solver.model.fit import DATA_COST, NOISE_POWER, RESIDUAL_POWER, Fit, Level, Wanted
 from phasediv.solver.runtime.plan import Plan
 from phasediv.solver.search.coupling import Coupling
 from phasediv.solver.search.restarts import end_search
@@ -93,8 +93,8 @@ class PooledModel:
 
         return [skip_search] if self.level.number == SEARCH else []
 
-    def evaluate(self, count: int, curvature: bool, pixels: bool) -> tuple[list[Step], list[Step]]:
-        return [partial(self._evaluate, curvature)] if self._first else [], []
+    def evaluate(self, count: int, wanted: Wanted) -> tuple[list[Step], list[Step]]:
+        return [partial(self._evaluate, wanted >= Wanted.SAMPLE)] if self._first else [], []
 
     def measure(self, count: int) -> list[Step]:
         return []

@@ -26,8 +26,10 @@ class Links(NamedTuple):
     Attributes
     ----------
     rows : (frame, P, length)
-        The part of each column's effect that a change of the scene could mimic.
+        The part of each column's effect that a change of the scene could mimic, for `Level.at_once` frames.
     shares : (frame, length)
+    total : (1, P, length)
+        T's sum over the frames.
     used : ()
         How much of the length lies within the band.
     seen
@@ -38,6 +40,7 @@ class Links(NamedTuple):
 
     rows: Array
     shares: Array
+    total: Array
     used: Array
     seen: Array
     first_chunk: int
@@ -52,15 +55,16 @@ def _add_frames(slot: int, i: int, j: int, normal: Array) -> None:
 
 
 @team_kernel
-def _add_links(slot: int, p: int, links: Links, total: Array) -> None:
-    frames, block = links.rows.shape[1], m.unrolled(4)
+def _add_links(slot: int, p: int, links: Links, earlier: int, frames: int) -> None:
+    """`rows` holds so many `frames`, after the `earlier` ones."""
+    block, shares = m.unrolled(4), links.shares[slot]
     for first in range(0, frames, len(block)):
         for n in range(m.lane(), links.used[slot], m.lanes()):
-            added = total[slot, 0, p, n] if first else 0.0
+            added = links.total[slot, 0, p, n] if earlier + first else 0.0
             for i in block:
                 frame = min(first + i, frames - 1)
-                added += links.shares[slot, frame, n] * links.rows[slot, frame, p, n] * (first + i < frames)
-            total[slot, 0, p, n] = added
+                added += shares[earlier + frame, n] * links.rows[slot, frame, p, n] * (first + i < frames)
+            links.total[slot, 0, p, n] = added
 
 
 @formula
@@ -193,20 +197,21 @@ class Coupling:
         space, (frames, columns) = newton.level.space, newton.vectors.direction.shape[1:]
         self.newton, self.spare = newton, space.array(frames, columns)
         self.width = _GPU_CHUNK if space.chip_bytes else _CPU_CHUNK
-        self.joined: list[tuple[Links, Array]] = []  # each with room for its sum over the frames
+        self.joined: list[Links] = []
         self.product = _Product(newton.inverses.penalty, None, space.array(frames, columns))
         self._chunks = np.zeros(frames, int)
 
     def join(self, frames: Sequence[int] | None, seen: Array, length: int) -> Links:
         """The links of a view that saw these frames, over `length` real numbers."""
-        space, (every, columns) = self.newton.level.space, self.spare.shape[1:]
+        level, space, (every, columns) = self.newton.level, self.newton.level.space, self.spare.shape[1:]
         own = list(frames or range(every))
         length, first = length if len(own) > 1 else 2, int(self._chunks[own].max())
-        arrays = (space.array(len(own), columns, length), space.array(len(own), length))
-        links = Links(*arrays, space.array(dtype=np.int32), seen, first)
+        rows = space.array(min(len(own), level.at_once), columns, length)
+        sums = (space.array(len(own), length), space.array(1, columns, length), space.array(dtype=np.int32))
+        links = Links(rows, *sums, seen, first)
         if len(own) > 1:
-            self.joined.append((links, space.array(1, columns, length)))
-            self._chunks[own] = first + -(-length // self.width)
+            self.joined.append(links)
+            self._chunks[own] = 0 if level.annealed else first + -(-length // self.width)
         return links
 
     def close(self) -> None:
@@ -214,41 +219,43 @@ class Coupling:
         parts = self.newton.level.space.array(int(self._chunks.max()), *self.spare.shape[1:])
         self.product = self.product._replace(parts=parts)
 
-    def own_blocks(self, count: int) -> list[Step]:
-        """Adds the part of each frame's curvature that lies in its links."""
-        normal, step = self.newton.level.evaluation.normal, self.newton.products.step
-        return [step(count, links.rows, links.used, normal, True, links.seen) for links, _ in self.joined]
+    def take(self, count: int, links: Links, first: int, seen: Array) -> list[Step]:
+        """Adds the part of the curvature that lies in the links of a view's frames, from its `first` on."""
+        level = self.newton.level
+        if links.shares.shape[1] == 1:
+            return []
+        return [
+            self.newton.products.step(count, links.rows, links.used, level.evaluation.normal, True, seen),
+            level.space.bind(_add_links, (count, level.columns), links, first, len(seen)),
+        ]
 
     def common_block(self, count: int) -> list[Step]:
         """The curvature for a move of all frames together."""
-        level = self.newton.level
-        normal, bind = level.evaluation.normal, level.space.bind
-        steps = [bind(_add_frames, (count, *normal.shape[2:]), normal)] if self.joined else []
-        for links, total in self.joined:
-            steps += [
-                bind(_add_links, (count, level.columns), links, total),
-                self.newton.products.taken_from_last(count, total, links.used, normal),
-            ]
-        return steps
+        level, products = self.newton.level, self.newton.products
+        normal = level.evaluation.normal
+        steps = [level.space.bind(_add_frames, (count, *normal.shape[2:]), normal)] if self.joined else []
+        return steps + [
+            products.taken_from_last(count, links.total, links.used, normal) for links in self.joined
+        ]
 
     def refinement(self, count: int) -> list[Step]:
-        """Conjugate gradients from the preconditioned gradient."""
+        """Conjugate gradients from the preconditioned gradient, where the links of all frames are kept."""
         newton, product, vectors = self.newton, self.product, self.newton.vectors
         found, state, bind = newton.level.evaluation, newton.level.fit.unknowns.state, newton.level.space.bind
-        if not self.joined:
+        if not self.joined or newton.level.annealed:
             return []
         shared = (Static(self.width), vectors.conjugate, product.parts)
         couple = [
             bind(
                 _couple,
-                (count, -(-total.shape[3] // self.width)),
+                (count, -(-links.total.shape[3] // self.width)),
                 found.active,
                 state,
                 links,
                 *shared,
                 lanes=512,
             )
-            for links, total in self.joined
+            for links in self.joined
         ]
         given = (found, state, product, newton.inverses.inverse, vectors, self.spare)
         first, later = (bind(_descend, (count,), *given, flag, lanes=1024) for flag in (True, False))

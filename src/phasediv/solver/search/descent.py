@@ -17,6 +17,7 @@ from phasediv.solver.search.stepping import propose, take_step
 from phasediv.solver.search.trail import Trail, forget_cost, trail_of
 
 _STEPS = 24  # from one review to the next
+_TEMPERED_STEPS = 16  # in a stage of annealing, whose minimum is only a station
 _RETRIES = 4  # more, to end on an accepted point
 _LEAST_BEND = 0.1  # of the slope along a step: the least change in it that is believed
 _LEAST_SCALE = 0.2
@@ -117,7 +118,7 @@ def _descend(
     _direct(slot, known, trail.gradient, inverse, vectors, memory)
     step = propose(slot, state, inverse, modes, vectors, trail.gradient)
     resting = step.promised < enough and not dropped
-    ending = resting or steps >= _STEPS
+    ending = resting or steps >= (_TEMPERED_STEPS if state[at.ALLOWANCE] > 0.0 else _STEPS)
     take_step(x, vectors.direction[slot], 0.0 if ending else step.share, trail.last, False)
     if m.lane() == 0:
         state[at.PROMISED], state[at.KNOWN], state[at.ROUND_STEPS], state[at.DROPPED] = (

@@ -250,7 +250,12 @@ def _count(level: Level, span: Span) -> int:
     fixed = span.term.name in level.fit.setup.fixed
     return (
         0
-        if span.always or learned or fixed or span.level > level.number or span.end - span.start > MOST_TESTED
+        if span.always
+        or not span.term.fitted
+        or learned
+        or fixed
+        or span.level > level.number
+        or span.end - span.start > MOST_TESTED
         else span.end - span.start
     )
 

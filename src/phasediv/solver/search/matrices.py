@@ -81,15 +81,17 @@ class Products:
         self, count: int, rows: Array, used: Array, out: Array, add: bool = False, seen: Array = None
     ) -> Step:
         """out[slot, frame_of(seen, group)] (+)= R Rᵀ, with R = rows[slot, group, :, : used[slot]]."""
-        return self._bind(count, rows, used, add, 1.0, seen, out)
+        return self._bind(
+            count, rows.shape[1] if seen is None else len(seen), rows, used, add, 1.0, seen, out
+        )
 
     def taken_from_last(self, count: int, rows: Array, used: Array, out: Array) -> Step:
         """out[slot, −1] −= R Rᵀ, for a single group."""
-        return self._bind(count, rows, used, True, -1.0, None, out)
+        return self._bind(count, 1, rows, used, True, -1.0, None, out)
 
-    def _bind(self, count: int, rows: Array, *arguments: object) -> Step:
+    def _bind(self, count: int, groups: int, rows: Array, *arguments: object) -> Step:
         tiles, run = (_PRODUCT_LANES // 32, math.gcd(rows.shape[3], _RUN)) if self.gpu else (1, 1)
-        grid, walk = (count, rows.shape[1], -(-len(self.corners) // tiles)), Static((self.side, run))
+        grid, walk = (count, groups, -(-len(self.corners) // tiles)), Static((self.side, run))
         return self.space.bind(_products, grid, self.corners, walk, rows, *arguments, lanes=_PRODUCT_LANES)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from phasediv.device import Array, Step, formula, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.model import search_state as at
-from phasediv.solver.model.fit import Columns, Level, Unknowns
+from phasediv.solver.model.fit import Columns, Level, Unknowns, is_free
 from phasediv.solver.search.matrices import Inverses, Products, invert, spare_size
 from phasediv.solver.search.prior import prior_precision
 from phasediv.solver.terms.term import SEARCH
@@ -14,7 +14,7 @@ _RIDGE = 2e-6  # of the diagonal: keeps rounding from making a matrix indefinite
 
 
 class Vectors(NamedTuple):
-    """(slot, frame, P), apart from `summed`, which has no frames.
+    """(slot, frame, P), apart from `summed` and `together`, which are for all frames at once.
 
     Attributes
     ----------
@@ -24,6 +24,8 @@ class Vectors(NamedTuple):
         The part of the gradient that `direction` does not yet account for, and the way to account for it.
     step, change
         The last step, and what it did to the gradient.
+    diagonal
+        None, or what stands for each frame's inverse where that has too many modes to apply at each step.
     """
 
     direction: Array
@@ -31,7 +33,9 @@ class Vectors(NamedTuple):
     conjugate: Array
     step: Array
     change: Array
+    diagonal: Array
     summed: Array
+    together: Array
 
 
 @team_kernel
@@ -45,6 +49,7 @@ def _penalise(
     modes: int,
     damped: float,
     penalty: Array,
+    diagonal: Array,
 ) -> None:
     """The prior, and a damping that holds back the high orders most, as the prior does."""
     problem, frames = problems[slot], unknowns.x.shape[1]
@@ -59,6 +64,9 @@ def _penalise(
         for frame in range(block if block < frames else 0, min(block + 1, frames)):
             total += prior_precision(unknowns, columns, problem, frame, p)
         penalty[slot, block, p] = total
+        if diagonal is not None and block < frames:
+            free = is_free(columns, unknowns.status[problem], block, p)
+            diagonal[slot, block, p] = 1.0 / (total + normal[slot, block, p, p]) if free else 0.0
 
 
 @formula
@@ -73,12 +81,20 @@ def precondition(slot: int, inverse: Array, vectors: Vectors, target: Array) -> 
             total += remainder[frame, p]
         vectors.summed[slot, p] = total
     m.barrier()
-    product = 0.0
-    for frame, p in m.spread(frames, side):
+    for p in range(m.lane(), side, m.lanes()):
         total = 0.0
         for q in range(side):
-            total += inverse[slot, last, q, p] * vectors.summed[slot, q]
-        if last > 0:
+            total += (
+                inverse[slot, last, q, p] if m.on_gpu() else inverse[slot, last, p, q]
+            ) * vectors.summed[slot, q]
+        vectors.together[slot, p] = total
+    m.barrier()
+    product = 0.0
+    for frame, p in m.spread(frames, side):
+        total = vectors.together[slot, p]
+        if vectors.diagonal is not None:
+            total += vectors.diagonal[slot, frame, p] * remainder[frame, p]
+        elif last > 0:
             for q in range(side):
                 total += inverse[slot, frame, q, p] * remainder[frame, q]
         target[slot, frame, p] = total
@@ -99,11 +115,13 @@ class Newton:
             space.array(blocks, spare_size(columns)).reshape(-1),
         )
         by_frame = [space.array(level.fit.setup.frames, columns) for _ in range(5)]
-        self.vectors = Vectors._make([*by_frame, space.array(columns)])
+        diagonal = space.array(level.fit.setup.frames, columns) if level.annealed else None
+        self.vectors = Vectors._make([*by_frame, diagonal, space.array(columns), space.array(columns)])
 
-    def inversion(self, problems: Array, count: int, damped: bool) -> list[Step]:
+    def inversion(self, problems: Array, count: int, damped: bool, blocks: int = 0) -> list[Step]:
+        """Of the first `blocks`, or of all."""
         fit, bind, normal = self.level.fit, self.level.space.bind, self.level.evaluation.normal
-        grid, lanes = (count, normal.shape[1]), 256 if self.level.columns < 64 else 1024
+        grid, lanes = (count, blocks or normal.shape[1]), 256 if self.level.columns < 64 else 1024
         return [
             bind(
                 _penalise,
@@ -115,6 +133,7 @@ class Newton:
                 fit.layout.modes,
                 float(damped),
                 self.inverses.penalty,
+                self.vectors.diagonal,
                 lanes=32,
             ),
             bind(

@@ -71,7 +71,7 @@ def _reset(
     _set_terms(problem, beginning, term_of, unknowns)
     for frame in range(m.lane(), x.shape[0], m.lanes()):
         lit += unknowns.signal[problem, frame]
-        trail.misfits[frame] = 0.0
+        trail.misfits[frame], trail.apart[frame] = 0.0, 0.0
     idle = m.team_sum(lit) == 0.0 or beginning.idle
     for frame, p in m.spread(*trail.best.shape):
         if p < restarts.starts.shape[2]:
@@ -153,7 +153,9 @@ class Optimiser:
         if level.number != SEARCH:
             self.evidence = Evidence(self.newton)
             self.selection = Selection(self.evidence)
-            self.rules = Rules.of(level, self.evidence.tests, self.evidence.findings.evidence)
+            self.rules = Rules.of(
+                level, search.beginning.status, self.evidence.tests, self.evidence.findings.evidence
+            )
 
     def judge(self, count: int) -> Step:
         level, fit, newton = self.level, self.level.fit, self.newton

@@ -2,7 +2,7 @@
 
 A wrong minimum shows as a residual above the noise, but only faintly where the aberration is large. Such
 problems, and only they, start again until runs agree on the best point: in turn from afar, and from a hop
-off the best. In a burst only the frames that stand out start again.
+off the best. In a burst only the frames that stand out start again, unless all fit poorly.
 """
 
 from typing import NamedTuple
@@ -87,7 +87,7 @@ def _runs_needed(state: Array, misfits: Array, converged: bool, size: float) -> 
         for frame in range(m.lane(), misfits.shape[0], m.lanes()):
             worst = max(worst, misfits[frame])
         uneven = stands_out(m.team_max(worst), state[at.BEST_MISFIT])
-        return 2.0 if uneven or (poor and warm and first) else 0.0
+        return 2.0 if (warm and first if poor else uneven) else 0.0
     large = size > tuned.SUSPECT_RMS and not (warm and first)
     rivalled = state[at.RIVAL_LEAD] < m.inf
     if not (poor or large or rivalled):

@@ -12,8 +12,9 @@ from phasediv.device import Array, formula, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
-from phasediv.solver.model.fit import FREE, Columns, Level, Unknowns, is_free
+from phasediv.solver.model.fit import ALWAYS, FREE, Columns, Level, Unknowns, is_free
 from phasediv.solver.search.acceptance import ROUNDING
+from phasediv.solver.search.annealing import STAGES
 from phasediv.solver.search.evidence import Tests, any_free, evidence_for
 from phasediv.solver.search.matrices import Inverses
 from phasediv.solver.search.newton import Vectors
@@ -38,26 +39,30 @@ class Rules(NamedTuple):
     learned, tried, correcting, rough : (term,)
         1 for those whose prior is learned, that the last level begins with, that act on the images, and
         that must go through a descent once they are freed.
+    origin : (term,), optional
+        In a burst: each one's first status, to which it goes back when the annealing begins.
     evidence : (slot, block, term)
     """
 
     modes: int
     finer: bool
     wanted: bool
-    extended: bool
+    dispersed: bool
     learned: Array
     tried: Array
     correcting: Array
     rough: Array
+    origin: Array
     tests: Tests
     evidence: Array
 
     @classmethod
-    def of(cls, level: Level, tests: Tests, evidence: Array) -> "Rules":
+    def of(cls, level: Level, origin: Array, tests: Tests, evidence: Array) -> "Rules":
         layout, setup, table = level.fit.layout, level.fit.setup, level.space.table
         learned = [span.term.reported and any(p.order for p in span.parameters) for span in layout.spans]
         tried = [
-            bool(s.owners) and not s.term.positive and s.term.name not in setup.fixed for s in layout.spans
+            bool(s.owners) and s.term.fitted and not s.term.positive and s.term.name not in setup.fixed
+            for s in layout.spans
         ]
         correcting = [span.term.stage is Stage.DATA and bool(span.owners) for span in layout.spans]
         wanted = any(span.level == DETAIL for name in setup.always for span in layout.named(name))
@@ -66,11 +71,12 @@ class Rules(NamedTuple):
             layout.modes,
             level.number < layout.levels[-1],
             wanted,
-            setup.scene == "extended",
+            setup.scene == "extended" and setup.frames == 1,
             table(learned, np.int32),
             table(tried, np.int32),
             table(correcting, np.int32),
             table(rough, np.int32),
+            origin if setup.frames > 1 else None,
             tests,
             evidence,
         )
@@ -89,15 +95,33 @@ def _shows_fine_modes(slot: int, status: Array, rules: Rules) -> bool:
 
 
 @formula
+def _is_turbulent(slot: int, rules: Rules) -> bool:
+    """Whether a burst's frames together ask for fine modes more strongly than for any other term."""
+    evidence, fine, other = rules.evidence[slot], 0.0, 0.0
+    for term in range(evidence.shape[1]):
+        for frame in range(len(evidence) - 1 if rules.learned[term] and rules.tests.count[term] > 0 else 0):
+            fine += evidence[frame, term]
+        other = max(other, evidence[len(evidence) - 1, term] if rules.tests.flaws[term] else 0.0)
+    return fine > other
+
+
+@formula
 def _go_finer(problem: int, unknowns: Unknowns, columns: Columns, rules: Rules) -> None:
-    """Terms mimic those that are missing, so all are freed together, and dropped again where they can be."""
+    """Terms mimic those that are missing, so all are freed together, and dropped again where they can be.
+
+    A burst has frames enough to tell them apart, and anneals its modes on the instrument as stated.
+    """
     status, state = unknowns.status[problem], unknowns.state[problem]
     for term in range(status.shape[0]):
-        status[term] = max(status[term], FREE) if rules.tried[term] else status[term]
+        if rules.tried[term] and (rules.origin is None or rules.learned[term]):
+            status[term] = max(status[term], FREE)
+        elif rules.origin is not None:
+            status[term] = rules.origin[term] if status[term] < ALWAYS else ALWAYS
     for p in range(columns.order.shape[0]):
         if columns.order[p] > 0:
             unknowns.spread[problem, p] = columns.spread[p]
     state[at.LEVEL], state[at.ROUNDS], state[at.GAIN], state[at.AT_REST] = DETAIL, 0.0, m.inf, 0.0
+    state[at.STAGES] = 0.0 if rules.origin is None else STAGES
 
 
 @formula
@@ -150,21 +174,30 @@ def conclude_or_go_on(
     ready, dispersion = converged or rounds >= _MOST_ROUNDS, 1.0
     if (
         last_level
-        and rules.extended
+        and rules.dispersed
         and state[at.DISPERSION] == 1.0
         and (converged or rounds >= _DISPERSION_ROUND)
     ):
         dispersion = _dispersion(state[at.MISFIT])
     unexplained = ready and state[at.MISFIT] > tuned.UNEXPLAINED_MISFIT
+    judged = rounds > 0.0 or (rules.origin is not None and _is_turbulent(slot, rules))
     finer = (
         rules.finer
         and not blank
-        and (rules.wanted or unexplained or (rounds > 0.0 and _shows_fine_modes(slot, status, rules)))
+        and (rules.wanted or unexplained or (judged and _shows_fine_modes(slot, status, rules)))
     )
     ending = blank or (ready and not finer and dispersion < 2.0)
     take_step(
         x, vectors.direction[slot], step.share if ending and linear and not blank else 0.0, trail.last, False
     )
+    if finer and rules.origin is not None:
+        for frame, p in m.spread(*trail.best.shape):
+            x[frame, p] = (
+                trail.best[frame, p]
+                if unknowns.status[problem, columns.term[p]] == ALWAYS
+                else trail.origin[frame, p]
+            )
+        m.barrier()
     if m.lane() == 0:
         state[at.FIRST_MISFIT] = state[at.FIRST_MISFIT] if state[at.FIRST_MISFIT] > 0.0 else state[at.MISFIT]
         state[at.REVIEWED_COST], state[at.KNOWN], state[at.ROUND_STEPS] = (

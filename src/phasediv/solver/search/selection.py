@@ -1,4 +1,4 @@
-"""Which terms to free, and how large the fine modes are likely to be.
+"""Which terms to free.
 
 Terms can mimic each other, so they are freed or dropped one at a time, the clearest case first, and all
 are weighed again after each. That takes no new evaluation, only a new inverse.
@@ -10,8 +10,9 @@ from phasediv.device import Array, Step, formula, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
-from phasediv.solver.model.fit import FREE, HELD, Columns, Evaluation, Unknowns, is_free
+from phasediv.solver.model.fit import FREE, HELD, Columns, Evaluation, Unknowns
 from phasediv.solver.search.evidence import Evidence, Tests, evidence_for, flaw_odds, is_tested, odds_before
+from phasediv.solver.search.learning import Learner, Orders, learn
 from phasediv.solver.search.matrices import Inverses
 from phasediv.solver.search.prior import departure
 from phasediv.solver.search.trail import forget_cost
@@ -19,8 +20,6 @@ from phasediv.solver.terms.term import DETAIL, INSTRUMENT
 
 _PASSES = {INSTRUMENT: 3, DETAIL: 6}  # changes in one review
 _LAST_ROUND = 5  # after it the choice stands, or two terms that mimic each other could take turns for ever
-_GUESS, _GUESS_WEIGHT = 0.25, 0.5  # the same for all orders: a share of the usual variance, and its worth
-_LONGEST, _SETTLED = 2.0, 1.4  # ratio between one estimate of a prior's scale and the next
 
 
 @formula
@@ -66,61 +65,19 @@ def _drop(slot: int, problem: int, start: int, end: int, found: Evaluation, unkn
         unknowns.x[problem, frame, start + q] = unknowns.centre[problem, start + q]
 
 
-@formula
-def _measured(
-    slot: int, problem: int, unknowns: Unknowns, columns: Columns, order: int, inverses: Inverses
-) -> tuple[float, float]:
-    """The power in one order's modes, or with 0 in all, over the usual; and how many the data determine."""
-    power, determined = 0.0, 0.0
-    for frame, p in m.spread(unknowns.x.shape[1], inverses.penalty.shape[2]):
-        if (
-            columns.order[p] > 0
-            and (order == 0 or columns.order[p] == order)
-            and is_free(columns, unknowns.status[problem], frame, p)
-        ):
-            power += (unknowns.x[problem, frame, p] / columns.spread[p]) ** 2
-            determined += max(
-                1.0 - inverses.inverse[slot, frame, p, p] * inverses.penalty[slot, frame, p], 0.0
-            )
-    return m.team_sum(power), m.team_sum(determined)
-
-
-@formula
-def _learn(
-    slot: int, problem: int, unknowns: Unknowns, columns: Columns, orders: tuple[int, int], inverses: Inverses
-) -> bool:
-    """A step of MacKay's toward the priors that make the data likeliest. Says whether it was a long one."""
-    power, determined = _measured(slot, problem, unknowns, columns, 0, inverses)
-    overall, moved = (power + _GUESS * _GUESS_WEIGHT) / (determined + _GUESS_WEIGHT), 0.0
-    for order in range(orders[0], orders[1]):
-        own_power, own = _measured(slot, problem, unknowns, columns, order, inverses)
-        scale = min(
-            m.sqrt((own_power + tuned.OTHER_ORDERS_WEIGHT * overall) / (own + tuned.OTHER_ORDERS_WEIGHT)),
-            tuned.FINE_MOST,
-        )
-        for p in range(m.lane(), inverses.penalty.shape[2], m.lanes()):
-            if columns.order[p] == order:
-                change = min(
-                    max(scale * columns.spread[p] / unknowns.spread[problem, p], 1.0 / _LONGEST), _LONGEST
-                )
-                moved = max(moved, abs(m.log(change)))
-                unknowns.spread[problem, p] *= change
-    return bool(m.team_max(moved) > m.log(_SETTLED))
-
-
 @team_kernel
 def _begin(
     slot: int,
     active: Array,
     unknowns: Unknowns,
     columns: Columns,
-    orders: tuple[int, int],
+    orders: Orders,
     inverses: Inverses,
     choosing: Array,
 ) -> None:
     problem, moved = active[slot], False
-    if problem >= 0 and orders[1] > orders[0] and unknowns.state[problem, at.ROUNDS] > 0.0:
-        moved = _learn(slot, problem, unknowns, columns, orders, inverses)
+    if problem >= 0 and orders.end > orders.first and unknowns.state[problem, at.ROUNDS] > 0.0:
+        moved = learn(Learner(slot, problem, unknowns, columns, inverses, unknowns.x.shape[1]), orders)
     if m.lane() == 0:
         choosing[slot] = problem
         if problem >= 0:
@@ -164,10 +121,8 @@ class Selection:
 
     def __init__(self, evidence: Evidence) -> None:
         level = evidence.newton.level
-        orders = level.fit.layout.each("order").astype(int)
-        learned: list[int] = orders[orders > 0].tolist() if level.number == DETAIL else []
         self.evidence, self.choosing = evidence, level.space.array(dtype=np.int32)
-        self.orders = (int(min(learned, default=1)), int(max(learned, default=0)) + 1)
+        self.orders = Orders.of(level)
 
     def steps(self, count: int) -> list[Step]:
         evidence, newton, choosing = self.evidence, self.evidence.newton, self.choosing

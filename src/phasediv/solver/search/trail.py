@@ -24,6 +24,8 @@ class Trail(NamedTuple):
     history, best_history : (step,)
         The misfit after each step of the run in hand, and of the best.
     misfits, best_misfits : (frame,)
+    apart : (frame,)
+        Radians RMS between the two runs of annealing.
     """
 
     last: Array
@@ -34,11 +36,12 @@ class Trail(NamedTuple):
     best_history: Array
     misfits: Array
     best_misfits: Array
+    apart: Array
 
     @classmethod
     def of(cls, fit: Fit) -> "Trail":
         frames = fit.setup.frames
-        shapes = [(frames, len(fit.layout))] * 4 + [(at.MAX_RUN_STEPS,)] * 2 + [(frames,)] * 2
+        shapes = [(frames, len(fit.layout))] * 4 + [(at.MAX_RUN_STEPS,)] * 2 + [(frames,)] * 3
         return cls(*(fit.space.array(*shape) for shape in shapes))
 
 

@@ -15,6 +15,7 @@ from phasediv.solver.terms.shift import ChannelShift, FrameShift
 from phasediv.solver.terms.source_size import SourceSize
 from phasediv.solver.terms.stray_light import StrayLight
 from phasediv.solver.terms.term import DETAIL, SEARCH, Term
+from phasediv.solver.terms.turbulence import Turbulence
 from phasediv.solver.terms.warp import Warp
 
 TERMS: tuple[Term, ...] = (
@@ -39,6 +40,7 @@ TERMS: tuple[Term, ...] = (
     Illumination(DETAIL),
     FineModes(DETAIL),
     FocusSpread(DETAIL),
+    Turbulence(DETAIL),
 )
 
 # The terms that users see, by name.

@@ -1,7 +1,7 @@
 """Aberrations finer than the user's modes. Left out, they would bias those.
 
 The first two radial orders serve as a test. If the data show them, all the rest are fitted too, under
-a prior that each order learns.
+a prior that each order learns. A burst's are the sums of polynomials that are independent in turbulence.
 """
 
 from functools import lru_cache, partial
@@ -10,10 +10,10 @@ import numpy as np
 
 from phasediv.limits import MAX_MODES
 from phasediv.optics import Basis, Zernike
-from phasediv.optics.completed import lacking, remainders
+from phasediv.optics.completed import independent_in_turbulence, lacking, remainders
 from phasediv.optics.zernike import index_to_nm
 from phasediv.solver.setup import Setup
-from phasediv.solver.terms.modes import LAST_FIXED_ORDER, prior_of
+from phasediv.solver.terms.modes import LAST_FIXED_ORDER, prior_of, turbulent_prior
 from phasediv.solver.terms.term import (
     INSTRUMENT,
     SEARCH,
@@ -29,13 +29,20 @@ from phasediv.solver.terms.term import (
 FINE = "fine_modes"
 _TESTED = 15  # modes
 _LAST_SEARCHED = 10  # Noll: up to coma and trefoil
-_LAST_ORDER = {False: 14, True: 9}  # by whether it is a burst, in which every frame has its own
+_SOFTENING_ORDERS = 4  # beyond the last, which a burst's modes need at the rim
+_LAST_ORDER = {False: 14, True: 16}  # by whether the wavefront is turbulent
 
 
 @lru_cache(maxsize=32)
-def fine_noll(basis: Basis, burst: bool) -> tuple[int, ...]:
-    order = max(_LAST_ORDER[burst], basis.order + 2 if basis.noll else 0)
+def fine_noll(basis: Basis, turbulent: bool, further: int = 0) -> tuple[int, ...]:
+    """One for each fine mode, and those of so many `further` orders."""
+    order = max(_LAST_ORDER[turbulent], basis.order + 2 if basis.noll else 0) + further
     return lacking(basis, min((order + 1) * (order + 2) // 2, MAX_MODES))
+
+
+def polynomials_of(setup: Setup) -> tuple[int, ...]:
+    """The Noll indices that make up the fine modes."""
+    return fine_noll(setup.basis, setup.turbulent, _SOFTENING_ORDERS * setup.turbulent)
 
 
 @lru_cache(maxsize=1)
@@ -57,23 +64,37 @@ class FineModes(SumOfMaps):
         )
         return SEARCH if any(j <= _LAST_SEARCHED for j in first) else self.level
 
+    @property
+    def _part(self) -> slice:
+        return slice(_TESTED) if self.level == INSTRUMENT else slice(_TESTED, None)
+
     def noll(self, setup: Setup) -> tuple[int, ...]:
-        every = fine_noll(setup.basis, setup.frames > 1)
-        return every[:_TESTED] if self.level == INSTRUMENT else every[_TESTED:]
+        return fine_noll(setup.basis, setup.turbulent)[self._part]
 
     def owners(self, setup: Setup) -> list[Owner]:
         return [Owner()] if self.noll(setup) else []
 
     def parameters(self, setup: Setup) -> list[Parameter]:
+        every = fine_noll(setup.basis, setup.turbulent)
+        spreads = _prior()[np.subtract(every, 4)]
+        if setup.turbulent:
+            spreads = turbulent_prior(independent_in_turbulence(polynomials_of(setup))[1][: len(every)])
         return [
-            Parameter(f"Noll {j}", _prior()[j - 4], max(index_to_nm(j)[0], LAST_FIXED_ORDER))
-            for j in self.noll(setup)
+            Parameter(f"Noll {j}", spread, max(index_to_nm(j)[0], LAST_FIXED_ORDER))
+            for j, spread in zip(every[self._part], spreads[self._part], strict=True)
         ]
 
     def maps(self, light: Light) -> Floats:
-        setup = light.setup
-        modes = light.grid.sample(partial(remainders, setup.basis, self.noll(setup)))
-        return modes * (setup.phase_ratio(light.view) / light.ratio)
+        return light.grid.sample(partial(self._values, light.setup)) * (
+            light.setup.phase_ratio(light.view) / light.ratio
+        )
+
+    def _values(self, setup: Setup, x: Floats, y: Floats) -> Floats:
+        if not setup.turbulent:
+            return remainders(setup.basis, self.noll(setup), x, y)
+        polynomials = polynomials_of(setup)
+        sums = independent_in_turbulence(polynomials)[0][: len(fine_noll(setup.basis, True))]
+        return sums[self._part] @ remainders(setup.basis, polynomials, x, y)
 
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
         size = np.sqrt(np.mean(np.sum(values**2, axis=-1)))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms import TERMS
-from phasediv.solver.terms.fine_modes import FINE, fine_noll
+from phasediv.solver.terms.fine_modes import FINE, polynomials_of
 from phasediv.solver.terms.term import (
     DETAIL,
     EVERY,
@@ -124,7 +124,7 @@ class Layout:
 
     @cached_property
     def fine_noll(self) -> tuple[int, ...]:
-        return fine_noll(self.setup.basis, self.setup.frames > 1)[: len(self.fine_columns)]
+        return polynomials_of(self.setup) if self.fine_columns else ()
 
     @cached_property
     def instrument(self) -> dict[str, NDArray[np.intp]]:

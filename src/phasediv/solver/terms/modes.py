@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phasediv.optics import Basis, KarhunenLoeve
-from phasediv.optics.zernike import index_to_nm
+from phasediv.optics.zernike import index_to_nm, kolmogorov_covariance
 from phasediv.solver import tuned
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms.term import Floats, Light, Parameter, SumOfMaps
 
-LAST_FIXED_ORDER = 5  # the prior of higher ones is learned
+LAST_FIXED_ORDER = 5  # the prior of higher ones is learned, and in a burst that of all
 _FLATTENING = 0.7  # figure errors fall more slowly with order than turbulence does
 
 
@@ -19,6 +19,11 @@ def prior_of(basis: Basis) -> Floats:
     return np.asarray(tuned.PRIOR_RMS * shape / np.linalg.norm(shape))
 
 
+def turbulent_prior(variances: Floats) -> Floats:
+    """Radians RMS that are expected of modes with these variances at D = r₀."""
+    return np.asarray(np.sqrt(variances * tuned.USUAL_SEEING ** (5 / 3)))
+
+
 class Modes(SumOfMaps):
     name = "modes"
     by_frame, reported = True, False
@@ -26,9 +31,15 @@ class Modes(SumOfMaps):
     def parameters(self, setup: Setup) -> list[Parameter]:
         basis = setup.basis
         orders = [index_to_nm(j)[0] for j in basis.noll] if basis.noll else [0] * len(basis)
+        spreads, learned_from = prior_of(basis), 1 if setup.turbulent else LAST_FIXED_ORDER + 1
+        # Adaptive optics leaves the higher orders as they are. With no diversity, a burst says too little of
+        # the lower ones to outgrow a narrow prior, and their blur would stay in the image.
+        least = LAST_FIXED_ORDER + 1 if setup.signed else 1
+        for j in np.flatnonzero(np.greater_equal(orders, least) & setup.turbulent):
+            spreads[j] = turbulent_prior(kolmogorov_covariance([orders[j]], orders[j]))[0, 0]
         return [
-            Parameter(name, spread, order if order > LAST_FIXED_ORDER else 0)
-            for name, spread, order in zip(basis.names, prior_of(basis), orders, strict=True)
+            Parameter(name, spread, order if order >= learned_from else 0)
+            for name, spread, order in zip(basis.names, spreads, orders, strict=True)
         ]
 
     def free_frames(self, setup: Setup) -> NDArray[np.bool_]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from phasediv.device import formula
 from phasediv.device import maths as m
-from phasediv.solver.setup import Setup
+from phasediv.solver.setup import Setup, View
 from phasediv.solver.terms.term import (
     Floats,
     Frequency,
@@ -67,7 +67,7 @@ class SourceSize(SquaredSize):
         return [Parameter("diameter", (1.2 * setup.views[0].optics.sampling) ** 2)]
 
     @cache  # noqa: B019
-    def table(self) -> Floats:
+    def table(self, setup: Setup, view: View) -> Floats:
         """2 J₁(u) / u, and its derivative along u²."""
         from scipy.special import j1, jv
 

@@ -151,6 +151,8 @@ class Term:
         Of a `SumOfMaps`: the part of the field's logarithm that it makes.
     positive
         A value below zero has no meaning.
+    fitted
+        False for one that the images cannot show. It has no `derivative`, and follows from others.
     late
         At the first level, it is only fitted once a run has ended in a poor fit.
     largest
@@ -163,7 +165,7 @@ class Term:
     unit: ClassVar[str] = ""
     stage: ClassVar[Stage]
     forward: ClassVar[Any] = None
-    derivative: ClassVar[Formula]
+    derivative: ClassVar[Any] = None
     response: ClassVar[Formula | None] = None
     scenes: ClassVar[tuple[str, ...]] = ("extended", "point")
     width: ClassVar[int] = 0
@@ -172,6 +174,7 @@ class Term:
     incoherent: ClassVar[bool] = False
     summed: ClassVar[int | None] = None
     positive: ClassVar[bool] = False
+    fitted: ClassVar[bool] = True
     late: ClassVar[bool] = False
     largest: ClassVar[float] = math.inf
     reported: ClassVar[bool] = True
@@ -203,7 +206,7 @@ class Term:
         """In the pupil stage: (count, rows, columns) values that formulas read as ``own.table[j, at.n]``."""
         return None
 
-    def table(self) -> Floats | None:
+    def table(self, setup: Setup, view: View) -> Floats | None:
         """In the other stages: constants, which formulas read as ``own.table``."""
         return None
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from phasediv.device import Array, formula
 from phasediv.device import maths as m
-from phasediv.solver.setup import Setup
+from phasediv.solver.setup import Setup, View
 from phasediv.solver.terms.term import (
     DETAIL_ACROSS,
     DETAIL_DOWN,
@@ -118,7 +118,7 @@ class Warp(Term):
             Parameter(name, 0.005, profile=each) for name, each in zip(self.labels, profiles, strict=True)
         ]
 
-    def table(self) -> Floats:
+    def table(self, setup: Setup, view: View) -> Floats:
         return _kernel(np.arange(_TAPS) - _BEFORE - np.linspace(0, 1, _PHASES + 1)[:, None])
 
     def to_user(self, values: Floats, scales: Scales) -> Floats:

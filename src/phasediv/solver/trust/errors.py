@@ -50,10 +50,13 @@ class Allowances(NamedTuple):
         A share of the wavefront.
     rough : (P,)
         1 for the modes that bend the valley.
+    apart : (problem, frame), optional
+        `Trail.apart`, which in a burst shows that instead.
     """
 
     bias: float
     rough: Array
+    apart: Array
 
 
 class Wavefronts(NamedTuple):
@@ -121,6 +124,8 @@ def _write_wavefront(
     size, noise, covariance = abs(m.team_sum(size)), m.team_sum(noise), out.covariance[problem, frame]
     biased = 1.0 + allowances.bias**2 * size / max(noise, 1e-20)
     widening = _valley(tests, status, unknowns.state[problem]) + m.team_sum(rough) ** 2
+    if allowances.apart is not None:
+        widening += (allowances.apart[problem, frame] / tuned.RIVAL_DISTANCE) ** 2
     for i, j in m.spread(modes, modes):
         value = biased * (
             inverse[last, i, j]
@@ -179,7 +184,7 @@ def _write_terms(
 class ErrorBars:
     """Writes the results of the problems that have just ended."""
 
-    def __init__(self, evidence: Evidence, out: dict[str, Array]) -> None:
+    def __init__(self, evidence: Evidence, apart: Array, out: dict[str, Array]) -> None:
         level = evidence.newton.level
         space, layout, basis, frames = (
             level.fit.space,
@@ -189,9 +194,11 @@ class ErrorBars:
         )
         assert len(layout.spans) <= _MOST_TERMS
         self.evidence, extended = evidence, layout.setup.scene == "extended"
-        finest = level.number == DETAIL
+        finest = level.number == DETAIL and not level.annealed
         rough = space.table((layout.each("order") > LAST_FIXED_ORDER) & finest)
-        self.allowances = Allowances(tuned.MODEL_BIAS * extended, rough)
+        self.allowances = Allowances(
+            tuned.MODEL_BIAS * extended, rough, apart if level.annealed and layout.setup.signed else None
+        )
         self.units = Units(
             space.table(1 / basis.rms), space.table(basis.overlap / np.outer(basis.rms, basis.rms))
         )

@@ -13,6 +13,7 @@ from phasediv.solver.model.fit import Fit, Unknowns
 from phasediv.solver.result import Doubt
 from phasediv.solver.search.evidence import any_free
 from phasediv.solver.search.restarts import stands_out
+from phasediv.solver.search.trail import Trail
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms.fine_modes import FINE
 from phasediv.solver.trust.errors import ErrorBars, Wavefronts, has_ended
@@ -116,14 +117,14 @@ def _conclude(
     frame: int,
     active: Array,
     unknowns: Unknowns,
-    misfits: Array,
+    frames: tuple[Array, Array],
     wavefronts: Wavefronts,
     checks: Checks,
     out: tuple[Array, Array],
 ) -> None:
     if not has_ended(active, unknowns.state, slot):
         return
-    problem, (flags, reliable) = active[slot], out
+    problem, (misfits, apart), (flags, reliable) = active[slot], frames, out
     found, widest = (
         unknowns.doubts[problem, frame],
         max(WIDEST_ERROR, WIDEST_SHARE * min(wavefronts.size[problem, frame], 1.0)),
@@ -136,6 +137,7 @@ def _conclude(
             unknowns.state[problem], misfits[problem, frame], misfits.shape[1] == 1, too_wide
         )
         found = found | (_RESIDUAL if misfits[problem, frame] > checks.most_misfit else 0)
+        found = found | (_AMBIGUOUS if apart[problem, frame] > tuned.RIVAL_DISTANCE else 0)
         x, sizes = unknowns.x[problem], wavefronts.size[problem]
         found = found | checks.doubts | (_SWAPPED if _swapped(x, sizes, checks.defocused) else 0)
         found = found | (_MISALIGNED if any_free(checks.promised, unknowns.status[problem]) else 0)
@@ -146,10 +148,10 @@ def _conclude(
 class Verdict:
     """Writes the wavefronts of the problems that have just ended, with all that is known of their errors."""
 
-    def __init__(self, errors: ErrorBars, misfits: Array, out: dict[str, Array]) -> None:
+    def __init__(self, errors: ErrorBars, trail: Trail, out: dict[str, Array]) -> None:
         self.errors, self.level = errors, errors.evidence.newton.level
         self.given = (
-            misfits,
+            (trail.misfits, trail.apart),
             errors.wavefronts,
             _checks(self.level.fit, errors.evidence.tests.promised),
             (out["flags"], out["reliable"]),

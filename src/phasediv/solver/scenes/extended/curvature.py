@@ -45,7 +45,7 @@ class _Nodes(NamedTuple):
 
     Attributes
     ----------
-    planes
+    transfers, planes
         Those of `Derivatives`.
     transfer, factors : (slot, image, node)
         The transfer functions, and the filters' part in them.
@@ -62,6 +62,7 @@ class _Nodes(NamedTuple):
     places: Array
     table: Array
     sampling: float
+    transfers: Array
     planes: Array
     transfer: Array
     factors: Array
@@ -147,7 +148,7 @@ def _weigh_nodes(
         factor = factor_of(
             filters, unknowns.x[problem, 0], unknowns.status[problem], image % channels, _frequency(nodes, n)
         )
-        transfer = derivative_of(nodes.planes, slot, image, 0, y, x) * factor
+        transfer = derivative_of(nodes.transfers, slot, image, 0, y, x) * factor
         nodes.transfer[slot, image, n], nodes.factors[slot, image, n] = transfer, factor
         total, lit = total + m.abs2(transfer), lit + (1.0 if m.abs2(transfer) > 0.0 else 0.0)
     power = max(signal.power[problem, y, x], 0.0) * nodes.table[_COPIES, n] * signal.fill[problem] * lit
@@ -181,8 +182,9 @@ def _in_closed_form(
 @team_kernel
 def _make_rows(
     slot: int,
-    frame: int,
+    turn: int,
     p: int,
+    first_frame: int,
     active: Array,
     x: Array,
     columns: _Columns,
@@ -197,6 +199,7 @@ def _make_rows(
     In a burst the scene is shared, so the part that it could mimic is kept apart, in `links`.
     """
     problem, plane, used = active[slot], columns.plane[p], nodes.used[0, slot]
+    frame = first_frame + turn
     first, mirrors = frame * channels, nodes.mirrors[slot]
     changes = m.local(channels, m.cplx(0.0, 0.0))
     for n in range(m.lane(), used, m.lanes()):
@@ -204,7 +207,7 @@ def _make_rows(
             for k in range(channels):
                 size = nodes.strength[slot, n] * columns.acting[p, k] * nodes.factors[slot, first + k, n]
                 place = nodes.places[0, n], nodes.places[1, n]
-                changes[k] = derivative_of(nodes.planes, slot, first + k, plane, *place) * size
+                changes[k] = derivative_of(nodes.planes, slot, turn * channels + k, plane, *place) * size
         else:
             # A slope's light lies in the first frequencies, where the weights rise steeply.
             level = (
@@ -223,12 +226,12 @@ def _make_rows(
         for k in range(channels):
             along += changes[k] * m.conj(mirrors[first + k, n])
         for k in range(channels - 1):
-            rows[slot, frame, p, n, k] = changes[k] - mirrors[first + k, n] * along
+            rows[slot, turn, p, n, k] = changes[k] - mirrors[first + k, n] * along
         if links is not None:
             mimicked = (changes[channels - 1] - mirrors[first + channels - 1, n] * along) * nodes.phases[
                 slot, frame, n
             ]
-            links[slot, frame, p, n] = mimicked if columns.profile[p] == UNIFORM else 0j
+            links[slot, turn, p, n] = mimicked if columns.profile[p] == UNIFORM else 0j
 
 
 class Curvature:
@@ -251,6 +254,7 @@ class Curvature:
             space.table(places, np.int32),
             space.table(table),
             geometry.sampling,
+            self.derivatives.transfers,
             self.derivatives.planes,
             space.array(pupils.images, count, dtype=np.complex64),
             space.array(pupils.images, count),
@@ -260,7 +264,9 @@ class Curvature:
             space.array(2, dtype=np.int32).reshape(2, space.capacity),
         )
         seen = fit.seen[spectra.index]
-        self.links = coupling.join(fit.setup.views[spectra.index].frames, seen, 2 * count)
+        frames = fit.setup.views[spectra.index].frames
+        self.links = coupling.join(frames, seen, 2 * count)
+        self._frames = space.table(frames or range(pupils.frames), np.int32)
         axes = None if seen is None else space.table(fit.setup.shift_matrix(fit.setup.views[spectra.index]))
         in_pupil = (
             term._replace(table=axes) for term in objective.propagation.pupils.tables.terms if term.response
@@ -272,36 +278,52 @@ class Curvature:
             (*in_pupil, *objective.propagation.filters.terms, *objective.corrections.terms),
         )
         kept = max(pupils.channels - 1, 1)
-        self.rows = space.array(pupils.frames, level.columns, count, kept, dtype=np.complex64)
+        self.rows = space.array(
+            min(level.at_once, pupils.frames), level.columns, count, kept, dtype=np.complex64
+        )
         self.real_rows = self.rows.view(np.float32).reshape(*self.rows.shape[:3], 2 * count * kept)
 
     def gather_signal(self, problems: Array, count: int) -> list[Step]:
         return self.binning.steps(problems, count, self.objective.weights.weighed.signal)
 
-    def steps(self, count: int) -> list[Step]:
-        level, weights, links, nodes = self.objective.level, self.objective.weights, self.links, self.nodes
-        found, unknowns, bind = level.evaluation, level.fit.unknowns, level.space.bind
-        (frames, columns, length), channels = self.rows.shape[1:4], self.derivatives.pupils.channels
-        filters = self.objective.propagation.filters.terms
-        made = (Static(channels), self.rows, links.rows.view(np.complex64) if frames > 1 else None)
+    def steps(self, count: int, whole: bool) -> list[Step]:
+        """Each frame's block; unless `whole`, only those of the first `Level.at_once`."""
+        level, weights, nodes = self.objective.level, self.objective.weights, self.nodes
+        found, filters, at_once = (
+            level.evaluation,
+            self.objective.propagation.filters.terms,
+            self.rows.shape[1],
+        )
+        weighing = (found.active, level.fit.unknowns, filters, self.signal, nodes, self.links)
+        firsts = range(0, len(self._frames) if whole else 1, at_once)
         return [
             weights.expectation(found, count),
             *self.derivatives.steps(count),
-            bind(_weigh_nodes, (count, length), found.active, unknowns, filters, self.signal, nodes, links),
-            bind(
-                _make_rows,
-                (count, frames, columns),
-                found.active,
-                unknowns.x,
-                self.columns,
-                self.signal,
-                nodes,
-                *made,
-                lanes=level.space.lanes((count, frames, columns), 128),
+            level.space.bind(_weigh_nodes, (count, self.rows.shape[3]), *weighing),
+            *(step for first in firsts for step in self._blocks(count, first)),
+        ]
+
+    def _blocks(self, count: int, first: int) -> list[Step]:
+        level, links, coupling = self.objective.level, self.links, self.coupling
+        found, seen, later = (
+            level.evaluation,
+            self._frames[first : first + self.rows.shape[1]],
+            self.objective.weights.spectra.index > 0,
+        )
+        given = (first, found.active, level.fit.unknowns.x, self.columns, self.signal, self.nodes)
+        grid = (count, len(seen), level.columns)
+        made = (
+            Static(self.derivatives.pupils.channels),
+            self.rows,
+            links.rows.view(np.complex64) if len(self._frames) > 1 else None,
+        )
+        return [
+            *self.derivatives.from_frame(count, first),
+            level.space.bind(_make_rows, grid, *given, *made, lanes=level.space.lanes(grid, 128)),
+            coupling.newton.products.step(
+                count, self.real_rows, self.nodes.used[1], found.normal, later, seen
             ),
-            self.coupling.newton.products.step(
-                count, self.real_rows, nodes.used[1], found.normal, weights.spectra.index > 0, links.seen
-            ),
+            *coupling.take(count, links, first, seen),
         ]
 
     def _folding(self, side: int) -> NDArray[np.float64]:

@@ -96,12 +96,28 @@ def _measure_cell(
     )
 
 
+@formula
+def _temper(problem: int, cells: Cells, allowance: float, threshold: float) -> None:
+    """The first weights, with so much of the images' power taken for noise as well."""
+    for y, x in m.spread(*cells.weight.shape[1:]):
+        if cells.first[problem, y, x] > 0.0:
+            power = cells.power[problem, y, x]
+            share = 1.0 - threshold / power
+            variance = share / cells.first[problem, y, x] + allowance * power
+            cells.variance[problem, y, x], cells.noise[problem, y, x] = variance, 1.0
+            cells.weight[problem, y, x] = m.sqrt(share / variance)
+            cells.expected[problem, y, x] = share / variance * cells.usual[problem, y, x]
+
+
 @team_kernel
 def _reweigh(
     slot: int, problems: Array, cells: Cells, measures: _Measures, sizes: _Sizes, unknowns: Unknowns
 ) -> None:
     problem, side, lit = problems[slot], cells.weight.shape[1], 0.0
     if problem < 0:
+        return
+    if unknowns.state[problem, at.ALLOWANCE] > 0.0:
+        _temper(problem, cells, unknowns.state[problem, at.ALLOWANCE], sizes.threshold)
         return
     for image in range(m.lane(), sizes.gain.shape[1], m.lanes()):
         lit += 1.0 if sizes.gain[problem, image] > 0.0 else 0.0
@@ -135,6 +151,8 @@ def _reweigh(
             variance = max(measured, 1.0 + tuned.LEAST_NOISE * (usual - 1.0))
             variance += (tuned.MODEL_ERROR_WEIGHT - 1.0) * (min(variance, usual) - 1.0)
             variance *= max(coherence, 1.0) * unknowns.state[problem, at.DISPERSION]
+            # The fitted modes take up much of the speckle of those beyond, which no residual then shows.
+            variance *= 1.0 + tuned.SPECKLE_WEIGHT * unknowns.state[problem, at.BEYOND]
             noise = 1.0 + max(measured - _CHANCE * usual, 0.0)
             squared = (
                 max(1.0 - sizes.threshold * noise / power, _FAINTEST * (1.0 - sizes.threshold / power))

@@ -2,7 +2,7 @@
 
 from phasediv.device import Array, Step, map_kernel, team_kernel
 from phasediv.device import maths as m
-from phasediv.solver.model.fit import REPEATED, Fit
+from phasediv.solver.model.fit import REPEATED, Fit, Wanted
 from phasediv.solver.prepare.pixels import UNIT, Pixels
 from phasediv.solver.prepare.ramps import Ramps
 from phasediv.solver.prepare.registration import Placing, Registration
@@ -110,9 +110,13 @@ class ExtendedModel:
         everyone = (self.level.fit.everyone, self.level.space.capacity)
         return self.curvature.gather_signal(*everyone) + self.correct(*everyone)
 
-    def evaluate(self, count: int, curvature: bool, pixels: bool) -> tuple[list[Step], list[Step]]:
-        gradient = self.objective.steps(count, self.occam.charge(count) if self.occam else ([], []), pixels)
-        return gradient, self.curvature.steps(count) if curvature else []
+    def evaluate(self, count: int, wanted: Wanted) -> tuple[list[Step], list[Step]]:
+        gradient = self.objective.steps(
+            count, self.occam.charge(count) if self.occam else ([], []), wanted >= Wanted.SLOPES
+        )
+        return gradient, self.curvature.steps(
+            count, wanted is Wanted.CURVATURE
+        ) if wanted >= Wanted.SAMPLE else []
 
     def after_inversion(self, count: int) -> list[Step]:
         return [self.occam.weigh(count)] if self.occam else []

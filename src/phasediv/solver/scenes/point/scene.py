@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from phasediv.device import Array, Step, map_kernel, team_kernel
 from phasediv.device import maths as m
-from phasediv.solver.model.fit import REPEATED, Fit, Inlined, Level, Unknowns
+from phasediv.solver.model.fit import REPEATED, Fit, Inlined, Level, Unknowns, Wanted
 from phasediv.solver.prepare.cutouts import Cutouts, Source
 from phasediv.solver.prepare.finder import LEVEL, NOISE, Finder
 from phasediv.solver.prepare.pixels import MEAN, UNIT, Pixels
@@ -127,8 +127,8 @@ class PointModel:
     def begin(self) -> list[Step]:
         return []
 
-    def evaluate(self, count: int, curvature: bool, pixels: bool) -> tuple[list[Step], list[Step]]:
-        return self.objective.steps(count), self.curvature.steps(count) if curvature else []
+    def evaluate(self, count: int, wanted: Wanted) -> tuple[list[Step], list[Step]]:
+        return self.objective.steps(count), self.curvature.steps(count) if wanted >= Wanted.SAMPLE else []
 
     def measure(self, count: int) -> list[Step]:
         return self.scene.noise.steps(self.level.evaluation.active, count)

@@ -1,0 +1,144 @@
+"""The search for hundreds of modes in each frame of a burst.
+
+A fit of few modes to real turbulence leaves many frames in a wrong minimum, where patches of the pupil are a
+whole wave off. So all modes are fitted under an allowance for model error that is larger than the signal at
+first, and falls in stages. The last stages measure the noise and learn the prior instead.
+
+There are two such runs, and each frame keeps the better. One goes on from the fit of few modes, which is
+near the answer where the low orders are large. The other starts afresh and holds those back, for turbulence
+from which adaptive optics has removed them.
+
+Each stage is a descent. It needs only the diagonal of the curvature, and takes that from the first few
+frames, so its cost grows as modes × frames.
+"""
+
+from phasediv.device import Array, Step, formula, map_kernel, team_kernel
+from phasediv.device import maths as m
+from phasediv.solver import tuned
+from phasediv.solver.model import search_state as at
+from phasediv.solver.model.fit import Columns, Unknowns, is_free
+from phasediv.solver.search.learning import Learner, Orders, learn
+from phasediv.solver.search.matrices import Inverses
+from phasediv.solver.search.newton import Newton
+from phasediv.solver.search.prior import prior_precision
+from phasediv.solver.search.trail import Trail, forget_cost, trail_of
+from phasediv.solver.terms.modes import LAST_FIXED_ORDER
+
+_WARM, _AFRESH, _MEASURED = 3, 4, 2  # stages
+STAGES = _WARM + _AFRESH + _MEASURED
+
+
+@formula
+def _expect_low_orders(problem: int, unknowns: Unknowns, columns: Columns, share: float) -> None:
+    for p in range(m.lane(), columns.order.shape[0], m.lanes()):
+        if 0 < columns.order[p] <= LAST_FIXED_ORDER:
+            unknowns.spread[problem, p] = share * columns.spread[p]
+
+
+@formula
+def _keep_better(x: Array, columns: Columns, trail: Trail) -> None:
+    """`trail.best` holds the first run, and `x` the second."""
+    for frame in range(m.lane(), len(x), m.lanes()):
+        squared, earlier = 0.0, trail.best_misfits[frame] < trail.misfits[frame]
+        for p in range(trail.best.shape[1]):
+            squared += (x[frame, p] - trail.best[frame, p]) ** 2 if columns.order[p] > 0 else 0.0
+            x[frame, p] = trail.best[frame, p] if earlier and columns.share[p] == 1.0 else x[frame, p]
+        trail.apart[frame] = m.sqrt(squared)
+
+
+@team_kernel
+def _begin_stage(slot: int, active: Array, unknowns: Unknowns, columns: Columns, trails: Trail) -> None:
+    problem = active[slot]
+    if problem < 0:
+        return
+    x, state, trail = unknowns.x[problem], unknowns.state[problem], trail_of(trails, problem)
+    left = state[at.STAGES] - _MEASURED
+    if left == _WARM + _AFRESH:
+        _expect_low_orders(problem, unknowns, columns, tuned.LOW_ORDERS_WARM)
+    elif left == _AFRESH:
+        _expect_low_orders(problem, unknowns, columns, tuned.LOW_ORDERS_AFRESH)
+        for frame, p in m.spread(*trail.best.shape):
+            trail.best[frame, p], x[frame, p] = x[frame, p], trail.origin[frame, p]
+        for frame in range(m.lane(), len(x), m.lanes()):
+            trail.best_misfits[frame] = trail.misfits[frame]
+    elif left == 0.0:
+        _expect_low_orders(problem, unknowns, columns, 1.0)
+        _keep_better(x, columns, trail)
+    if m.lane() == 0:
+        # Both runs end at one allowance, so that their misfits compare.
+        warmer = left - 1.0 - (_AFRESH if left > _AFRESH else 0)
+        state[at.ALLOWANCE] = tuned.LAST_ALLOWANCE * tuned.COOLING**warmer if left > 0.0 else 0.0
+
+
+@formula
+def _mean_curvature(normal: Array, signal: Array, sampled: int, p: int) -> float:
+    total, lit = 0.0, 0.0
+    for frame in range(sampled):
+        total, lit = total + normal[frame, p, p], lit + signal[frame]
+    return total / max(lit, 1.0)
+
+
+@team_kernel
+def _precondition(
+    slot: int,
+    active: Array,
+    unknowns: Unknowns,
+    columns: Columns,
+    orders: Orders,
+    sampled: int,
+    normal: Array,
+    inverses: Inverses,
+    diagonal: Array,
+) -> None:
+    """Writes the `diagonal` of every frame, and the last block of the inverse for what frames share."""
+    problem, (frames, count) = active[slot], diagonal.shape[1:]
+    if problem < 0:
+        return
+    state, status, signal = unknowns.state[problem], unknowns.status[problem], unknowns.signal[problem]
+    if state[at.ALLOWANCE] == 0.0:
+        learn(Learner(slot, problem, unknowns, columns, inverses, sampled), orders)
+    for p, q in m.spread(count, count):
+        inverses.inverse[slot, frames, p, q] = 0.0
+    m.barrier()
+    for p in range(m.lane(), count, m.lanes()):
+        mean = _mean_curvature(normal[slot], signal, sampled, p)
+        for frame in range(frames):
+            own = mean + prior_precision(unknowns, columns, problem, frame, p)
+            diagonal[slot, frame, p] = 1.0 / own if is_free(columns, status, frame, p) else 0.0
+        if columns.share[p] < 1.0 and is_free(columns, status, frames, p):
+            inverses.inverse[slot, frames, p, p] = 1.0 / (
+                frames * (mean + prior_precision(unknowns, columns, problem, 0, p))
+            )
+    if m.lane() == 0:
+        forget_cost(state)
+
+
+@map_kernel
+def _begin_descent(slot: int, active: Array, state: Array) -> None:
+    if active[slot] >= 0:
+        own = state[active[slot]]
+        own[at.STAGES], own[at.REVIEWED_COST] = own[at.STAGES] - 1.0, own[at.COST]
+        own[at.ROUNDS], own[at.KNOWN], own[at.ROUND_STEPS] = 0.0, 0.0, 0.0
+
+
+class Annealing:
+    """The steps of a stage, around the weights, the gradient and the curvature of a few frames."""
+
+    def __init__(self, newton: Newton, trail: Trail) -> None:
+        self.newton, self.level, self.trail = newton, newton.level, trail
+
+    def before(self, count: int) -> Step:
+        level, fit = self.level, self.level.fit
+        given = (level.evaluation.active, fit.unknowns, fit.columns, self.trail)
+        return level.space.bind(_begin_stage, (count,), *given, lanes=512)
+
+    def after(self, count: int, judge: Step) -> list[Step]:
+        newton, fit, found, bind = self.newton, self.level.fit, self.level.evaluation, self.level.space.bind
+        learning = (fit.unknowns, fit.columns, Orders.of(self.level), self.level.at_once)
+        matrices = (found.normal, newton.inverses, newton.vectors.diagonal)
+        return [
+            *newton.inversion(found.active, count, damped=False, blocks=self.level.at_once),
+            bind(_precondition, (count,), found.active, *learning, *matrices, lanes=256),
+            judge,
+            bind(_begin_descent, (count,), found.active, fit.unknowns.state),
+        ]
