@@ -6,11 +6,15 @@ first, and falls in stages. The last stages measure the noise and learn the prio
 
 There are two such runs, and each frame keeps the better. One goes on from the fit of few modes, which is
 near the answer where the low orders are large. The other starts afresh and holds those back, for turbulence
-from which adaptive optics has removed them.
+from which adaptive optics has removed them. Where most frames find that the two disagree, a slow third follows.
 
 Each stage is a descent. It needs only the diagonal of the curvature, and takes that from the first few
 frames, so its cost grows as modes × frames.
 """
+
+from typing import NamedTuple
+
+import numpy as np
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
@@ -22,52 +26,92 @@ from phasediv.solver.search.matrices import Inverses
 from phasediv.solver.search.newton import Newton
 from phasediv.solver.search.prior import prior_precision
 from phasediv.solver.search.trail import Trail, forget_cost, trail_of
+from phasediv.solver.setup import Setup
 from phasediv.solver.terms.modes import LAST_FIXED_ORDER
 
-_WARM, _AFRESH, _MEASURED = 3, 4, 2  # stages
-STAGES = _WARM + _AFRESH + _MEASURED
+
+class _Run(NamedTuple):
+    """Its stages; the first allowance over the last; and the priors of low and high orders over the usual."""
+
+    stages: int
+    hottest: float
+    low: float
+    high: float
+
+
+_RUNS = (
+    _Run(3, tuned.COOLING**2, tuned.LOW_ORDERS_WARM, 1.0),
+    _Run(4, tuned.COOLING**3, tuned.LOW_ORDERS_AFRESH, 1.0),
+    _Run(12, tuned.COOLING**4.5, tuned.LOW_ORDERS_AFRESH * tuned.POOR_SEEING, tuned.POOR_SEEING),
+)
+_MEASURED = 2  # stages
+_OPTIONAL = _RUNS[-1].stages + _MEASURED  # stages that are left when the last run would begin
+_STAGES = sum(run.stages for run in _RUNS) + _MEASURED
+_ALLOWANCE, _LOW, _HIGH = 0, 1, 2
+
+
+def stages_of(setup: Setup) -> int:
+    """With no sign, a flat wavefront is a saddle, into which an allowance would draw every frame."""
+    return _STAGES if setup.signed else _MEASURED
+
+
+def _schedule() -> list[tuple[float, float, float]]:
+    """By the number of stages that are left. Only a run's first has priors.
+
+    All runs end at one allowance, so that their misfits compare.
+    """
+    stages = [
+        (tuned.LAST_ALLOWANCE * factor, run.low * (n == 0), run.high * (n == 0))
+        for run in _RUNS
+        for n, factor in enumerate(np.geomspace(run.hottest, 1, run.stages))
+    ]
+    return [*stages, (0.0, 1.0, 1.0), *[(0.0, 0.0, 0.0)] * _MEASURED][::-1]
 
 
 @formula
-def _expect_low_orders(problem: int, unknowns: Unknowns, columns: Columns, share: float) -> None:
-    for p in range(m.lane(), columns.order.shape[0], m.lanes()):
-        if 0 < columns.order[p] <= LAST_FIXED_ORDER:
-            unknowns.spread[problem, p] = share * columns.spread[p]
-
-
-@formula
-def _keep_better(x: Array, columns: Columns, trail: Trail) -> None:
-    """`trail.best` holds the first run, and `x` the second."""
+def _keep_better(x: Array, columns: Columns, trail: Trail, first: bool) -> float:
+    """Of the run that has ended at `x`, and the best before it. Gives the share of frames that disagree."""
+    disagreeing = 0.0
     for frame in range(m.lane(), len(x), m.lanes()):
-        squared, earlier = 0.0, trail.best_misfits[frame] < trail.misfits[frame]
+        squared, better = 0.0, first or trail.misfits[frame] < trail.best_misfits[frame]
         for p in range(trail.best.shape[1]):
             squared += (x[frame, p] - trail.best[frame, p]) ** 2 if columns.order[p] > 0 else 0.0
-            x[frame, p] = trail.best[frame, p] if earlier and columns.share[p] == 1.0 else x[frame, p]
-        trail.apart[frame] = m.sqrt(squared)
+            trail.best[frame, p] = x[frame, p] if better or columns.share[p] < 1.0 else trail.best[frame, p]
+        trail.apart[frame] = (
+            m.inf if first else m.sqrt(squared) if better else min(m.sqrt(squared), trail.apart[frame])
+        )
+        trail.best_misfits[frame] = trail.misfits[frame] if better else trail.best_misfits[frame]
+        disagreeing += 1.0 if trail.apart[frame] > tuned.RIVAL_DISTANCE else 0.0
+    return float(m.team_sum(disagreeing) / len(x))
 
 
 @team_kernel
-def _begin_stage(slot: int, active: Array, unknowns: Unknowns, columns: Columns, trails: Trail) -> None:
+def _begin_stage(
+    slot: int,
+    active: Array,
+    unknowns: Unknowns,
+    columns: Columns,
+    schedule: Array,
+    stages: int,
+    trails: Trail,
+) -> None:
     problem = active[slot]
     if problem < 0:
         return
     x, state, trail = unknowns.x[problem], unknowns.state[problem], trail_of(trails, problem)
-    left = state[at.STAGES] - _MEASURED
-    if left == _WARM + _AFRESH:
-        _expect_low_orders(problem, unknowns, columns, tuned.LOW_ORDERS_WARM)
-    elif left == _AFRESH:
-        _expect_low_orders(problem, unknowns, columns, tuned.LOW_ORDERS_AFRESH)
+    left = int(state[at.STAGES])
+    if schedule[left, _LOW] > 0.0 and left < stages:
+        disagreeing = _keep_better(x, columns, trail, left == _STAGES - _RUNS[0].stages)
+        left = _MEASURED if left == _OPTIONAL and disagreeing < 0.5 else left
         for frame, p in m.spread(*trail.best.shape):
-            trail.best[frame, p], x[frame, p] = x[frame, p], trail.origin[frame, p]
-        for frame in range(m.lane(), len(x), m.lanes()):
-            trail.best_misfits[frame] = trail.misfits[frame]
-    elif left == 0.0:
-        _expect_low_orders(problem, unknowns, columns, 1.0)
-        _keep_better(x, columns, trail)
+            x[frame, p] = trail.origin[frame, p] if left > _MEASURED else trail.best[frame, p]
+    for p in range(m.lane(), columns.order.shape[0] if schedule[left, _LOW] > 0.0 else 0, m.lanes()):
+        if columns.order[p] > 0:
+            share = schedule[left, _LOW if columns.order[p] <= LAST_FIXED_ORDER else _HIGH]
+            unknowns.spread[problem, p] = share * columns.spread[p]
+    m.barrier()
     if m.lane() == 0:
-        # Both runs end at one allowance, so that their misfits compare.
-        warmer = left - 1.0 - (_AFRESH if left > _AFRESH else 0)
-        state[at.ALLOWANCE] = tuned.LAST_ALLOWANCE * tuned.COOLING**warmer if left > 0.0 else 0.0
+        state[at.STAGES], state[at.ALLOWANCE] = left, schedule[left, _ALLOWANCE]
 
 
 @formula
@@ -126,10 +170,18 @@ class Annealing:
 
     def __init__(self, newton: Newton, trail: Trail) -> None:
         self.newton, self.level, self.trail = newton, newton.level, trail
+        self.schedule = self.level.space.table(_schedule())
 
     def before(self, count: int) -> Step:
         level, fit = self.level, self.level.fit
-        given = (level.evaluation.active, fit.unknowns, fit.columns, self.trail)
+        given = (
+            level.evaluation.active,
+            fit.unknowns,
+            fit.columns,
+            self.schedule,
+            stages_of(fit.setup),
+            self.trail,
+        )
         return level.space.bind(_begin_stage, (count,), *given, lanes=512)
 
     def after(self, count: int, judge: Step) -> list[Step]:

@@ -48,7 +48,7 @@ class Restarts(NamedTuple):
         draws = np.random.default_rng(0).normal(size=(runs, setup.frames, modes))
         starts = draws * layout.each("spread")[:modes]
         starts[2::2] = draws[2::2] * _HOP / np.sqrt(modes)
-        starts[0] *= 0.0 if setup.signed else 0.4  # with no even diversity, zero is a saddle
+        starts[0] *= not setup.signed  # with no even diversity, zero is a saddle
         following = at.DONE if layout.levels == (SEARCH,) else layout.levels[1]
         late = [s.late and bool(s.owners) and s.term.name not in setup.fixed for s in layout.spans]
         tolerance = tuned.SEARCH_TOLERANCE if setup.fit_modes else _LAST_TOLERANCE

@@ -14,7 +14,7 @@ from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import ALWAYS, FREE, Columns, Level, Unknowns, is_free
 from phasediv.solver.search.acceptance import ROUNDING
-from phasediv.solver.search.annealing import STAGES
+from phasediv.solver.search.annealing import stages_of
 from phasediv.solver.search.evidence import Tests, any_free, evidence_for
 from phasediv.solver.search.matrices import Inverses
 from phasediv.solver.search.newton import Vectors
@@ -34,6 +34,8 @@ class Rules(NamedTuple):
 
     Attributes
     ----------
+    stages
+        Of annealing, with which the last level begins.
     finer, wanted
         There is a further level; and the user has asked for a term of it.
     learned, tried, correcting, rough : (term,)
@@ -45,6 +47,7 @@ class Rules(NamedTuple):
     """
 
     modes: int
+    stages: int
     finer: bool
     wanted: bool
     dispersed: bool
@@ -69,6 +72,7 @@ class Rules(NamedTuple):
         rough = [span.term.stage is Stage.PUPIL and not span.always for span in layout.spans]
         return cls(
             layout.modes,
+            stages_of(setup) if setup.frames > 1 else 0,
             level.number < layout.levels[-1],
             wanted,
             setup.scene == "extended" and setup.frames == 1,
@@ -121,7 +125,7 @@ def _go_finer(problem: int, unknowns: Unknowns, columns: Columns, rules: Rules) 
         if columns.order[p] > 0:
             unknowns.spread[problem, p] = columns.spread[p]
     state[at.LEVEL], state[at.ROUNDS], state[at.GAIN], state[at.AT_REST] = DETAIL, 0.0, m.inf, 0.0
-    state[at.STAGES] = 0.0 if rules.origin is None else STAGES
+    state[at.STAGES] = rules.stages
 
 
 @formula

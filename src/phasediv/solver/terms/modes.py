@@ -19,9 +19,9 @@ def prior_of(basis: Basis) -> Floats:
     return np.asarray(tuned.PRIOR_RMS * shape / np.linalg.norm(shape))
 
 
-def turbulent_prior(variances: Floats) -> Floats:
+def turbulent_prior(variances: Floats, seeing: float = tuned.USUAL_SEEING) -> Floats:
     """Radians RMS that are expected of modes with these variances at D = r₀."""
-    return np.asarray(np.sqrt(variances * tuned.USUAL_SEEING ** (5 / 3)))
+    return np.asarray(np.sqrt(variances * seeing ** (5 / 3)))
 
 
 class Modes(SumOfMaps):
@@ -32,11 +32,12 @@ class Modes(SumOfMaps):
         basis = setup.basis
         orders = [index_to_nm(j)[0] for j in basis.noll] if basis.noll else [0] * len(basis)
         spreads, learned_from = prior_of(basis), 1 if setup.turbulent else LAST_FIXED_ORDER + 1
-        # Adaptive optics leaves the higher orders as they are. With no diversity, a burst says too little of
-        # the lower ones to outgrow a narrow prior, and their blur would stay in the image.
-        least = LAST_FIXED_ORDER + 1 if setup.signed else 1
-        for j in np.flatnonzero(np.greater_equal(orders, least) & setup.turbulent):
-            spreads[j] = turbulent_prior(kolmogorov_covariance([orders[j]], orders[j]))[0, 0]
+        for j, order in enumerate(orders if setup.turbulent and basis.noll else ()):
+            variance = kolmogorov_covariance([order], order)
+            if order > LAST_FIXED_ORDER:  # adaptive optics leaves these as they are
+                spreads[j] = turbulent_prior(variance)[0, 0]
+            elif not setup.signed:  # such a burst says too little to outgrow a narrow prior
+                spreads[j] = turbulent_prior(variance, tuned.SPECKLE_SEEING)[0, 0]
         return [
             Parameter(name, spread, order if order >= learned_from else 0)
             for name, spread, order in zip(basis.names, spreads, orders, strict=True)

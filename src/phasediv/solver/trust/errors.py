@@ -196,9 +196,7 @@ class ErrorBars:
         self.evidence, extended = evidence, layout.setup.scene == "extended"
         finest = level.number == DETAIL and not level.annealed
         rough = space.table((layout.each("order") > LAST_FIXED_ORDER) & finest)
-        self.allowances = Allowances(
-            tuned.MODEL_BIAS * extended, rough, apart if level.annealed and layout.setup.signed else None
-        )
+        self.allowances = Allowances(tuned.MODEL_BIAS * extended, rough, apart if level.annealed else None)
         self.units = Units(
             space.table(1 / basis.rms), space.table(basis.overlap / np.outer(basis.rms, basis.rms))
         )
