@@ -18,7 +18,7 @@ import phasediv.solver
 from phasediv import Camera, Optics, Sensor, release_plans, restore, solve, solve_burst, solve_field
 from phasediv.device import Kernel, resolve_device, to_host
 from phasediv.device.base import in_order
-from phasediv.solver.model.fit import ALWAYS, DATA_COST
+from phasediv.solver.model.fit import ALWAYS, DATA_COST, Wanted
 from phasediv.solver.model.search_state import BAND, FULL_BAND
 from phasediv.solver.model.workspace import Workspace
 from phasediv.solver.request import Request
@@ -173,13 +173,13 @@ class Probe:
 
         fit, models = stages.fit, self.solver.models
         self.unknowns, self.found, layout = fit.unknowns, self.solver.level.evaluation, fit.layout
-        spans = [span for span in layout.spans if span.owners and span.level <= level]
+        spans = [span for span in layout.spans if span.owners and span.level <= level and span.term.fitted]
         self.on.copy_into(
             fit.unknowns.status[0], np.int32([ALWAYS * (span in spans) for span in layout.spans])
         )
         self.found.active.fill(0)
         fit.unknowns.state[0, BAND] = band
-        gradient, curvature = self.solver.evaluate(1, curvature=True)
+        gradient, curvature = self.solver.evaluate(1, Wanted.CURVATURE)
         self._evaluate, self._curve = in_order(gradient), in_order(curvature)
 
         self.x = to_host(fit.unknowns.x)[0].astype(float)

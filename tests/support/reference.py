@@ -15,6 +15,7 @@ from scipy.special import i0, j1
 from support.imaging import turning, zernike
 
 from phasediv.device import to_host
+from phasediv.optics.completed import independent_in_turbulence
 
 
 def cost(residuals):
@@ -63,8 +64,13 @@ class View:
         grid = replace(
             self.grid, sampling=self.grid.sampling * colour * zoom, orientation=self.view.orientation
         )
-        noll = (*self.setup.basis.noll, *self.layout.fine_noll)
-        wavefront = np.r_[of("modes", len(self.setup.basis)), of("fine_modes", len(self.layout.fine_noll))]
+        noll, fine = (
+            (*self.setup.basis.noll, *self.layout.fine_noll),
+            of("fine_modes", len(self.layout.fine_noll)),
+        )
+        if self.setup.turbulent and len(fine):
+            fine = fine @ independent_in_turbulence(self.layout.fine_noll)[0]
+        wavefront = np.r_[of("modes", len(self.setup.basis)), fine]
         shift = of("shift", 2) + of("pointing", 2)  # λ/D
         if self.view.frames:  # then those of the first camera
             shift = self.turn @ shift * self.setup.phase_ratio(self.view)

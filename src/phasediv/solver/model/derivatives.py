@@ -1,5 +1,8 @@
 """How each transfer function changes with each unknown, on a grid just fine enough for a curvature."""
 
+import itertools
+import math
+
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.device.chains import Apply, Transform
@@ -9,14 +12,16 @@ from phasediv.solver.model.fit import Level
 from phasediv.solver.model.formulas import frame_of, mirror, unpack
 from phasediv.solver.model.pupils import Pupils, darken, place_of
 
+_MOST_PLANES = 24  # of changed fields at a time, where they do not stay on the chip
+
 
 @team_kernel
 def _vary_fields(
     slot: int,
     pair: int,
-    plane: int,
+    turn: int,
     second: int,
-    first_pair: int,
+    first: tuple[int, int],
     active: Array,
     unknowns: Array,
     places: Array,
@@ -26,10 +31,10 @@ def _vary_fields(
 ) -> None:
     """A team takes a whole plane, so that its term is looked for once and not at every pixel."""
     image, channels = (
-        min(2 * (first_pair + pair) + second, fields.values.shape[1] - 1),
+        min(2 * (first[0] + pair) + second, fields.values.shape[1] - 1),
         tables.diversity.shape[2],
     )
-    values, out = fields.values[slot, image, 0], changes[slot, pair, plane, second]
+    values, out, plane = fields.values[slot, image, 0], changes[slot, pair, turn, second], first[1] + turn
     x = unknowns[max(active[slot], 0), frame_of(tables.seen, image // channels)]
     lower, upper, share = tables_around(tables, x)
     zoom, other, away = (upper, lower, 1.0 - share) if share > 0.5 else (lower, upper, share)
@@ -59,17 +64,18 @@ def _overlap(wave: complex, change: complex) -> float:
 def _vary_intensity(
     slot: int,
     pair: int,
-    plane: int,
+    turn: int,
     y: int,
     x: int,
-    first_pair: int,
+    start: tuple[int, int],
     scattered: int | None,
     waves: Array,
     changes: Array,
     planes: Array,
 ) -> None:
-    factor, own = 2.0 if plane > 0 else 1.0, changes[slot, pair, plane]
-    image = min(2 * (first_pair + pair), waves.shape[1] - 1)
+    plane = start[1] + turn
+    factor, own = 2.0 if plane > 0 else 1.0, changes[slot, pair, turn]
+    image = min(2 * (start[0] + pair), waves.shape[1] - 1)
     last = min(image + 1, waves.shape[1] - 1)
     first = _overlap(waves[slot, image, 0, y, x], own[0, y, x])
     second = _overlap(waves[slot, last, 0, y, x], own[len(own) - 1, y, x])
@@ -110,9 +116,10 @@ class Derivatives:
         self.pupils = pupils = Pupils(level, view, grid, gain, whole_band=False, without=without)
 
         def room(images: int, depth: int) -> tuple[Array, Array]:
-            shape, together = ((images + 1) // 2, depth), min(images, 2)
-            changes = level.space.passing_planes(*shape, together, *grid.shape)
-            return changes, level.space.planes(*shape, *grid.shape, together=together)
+            space, pairs, together = level.space, (images + 1) // 2, min(images, 2)
+            turns = 1 if space.on_chip(together, *grid.shape) else math.ceil(depth / _MOST_PLANES)
+            changes = space.passing_planes(pairs, math.ceil(depth / turns), together, *grid.shape)
+            return changes, space.planes(pairs, depth, *grid.shape, together=together)
 
         self._some = room(min(level.at_once, pupils.frames) * pupils.channels, 1 + level.transformed)
         self._all = self._some if level.at_once >= pupils.frames else room(pupils.images, 1)
@@ -137,15 +144,20 @@ class Derivatives:
         )
 
     def _vary(self, count: int, first_pair: int, changes: Array, planes: Array) -> list[Step]:
-        pupils, active = self.pupils, self.level.evaluation.active
-        fields = (first_pair, active, self.level.fit.unknowns.x, pupils.places, pupils.tables, pupils.fields)
-        return self.level.space.chain(
-            (count, *planes.shape[1:3]),
-            Apply(_vary_fields, changes.shape[3:4], (*fields, changes)),
-            Transform(changes),
-            Apply(
-                _vary_intensity, planes.shape[3:], (first_pair, self.scattered, pupils.waves, changes, planes)
-            ),
-            Transform(planes),
-            active=active,
-        )
+        pupils, space, active = self.pupils, self.level.space, self.level.evaluation.active
+        fields = (active, self.level.fit.unknowns.x, pupils.places, pupils.tables, pupils.fields, changes)
+        teams, depth, some = (count, *changes.shape[1:3]), planes.shape[2], changes.shape[2]
+
+        def links(*first: int) -> tuple[Apply | Transform, ...]:
+            return (
+                Apply(_vary_fields, changes.shape[3:4], (first, *fields)),
+                Transform(changes),
+                Apply(
+                    _vary_intensity, planes.shape[3:], (first, self.scattered, pupils.waves, changes, planes)
+                ),
+            )
+
+        if some == depth:
+            return space.chain(teams, *links(first_pair, 0), Transform(planes), active=active)
+        turns = [links(first_pair, min(first, depth - some)) for first in range(0, depth, some)]
+        return [*space.chain(teams, *itertools.chain(*turns)), space.transform(planes, count)]

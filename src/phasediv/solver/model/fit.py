@@ -86,7 +86,7 @@ class Wanted(IntEnum):
 
     PUPIL_SLOPES = auto()  # the gradient, but for the terms that act on the images
     SLOPES = auto()
-    SAMPLE = auto()  # the curvature of the first `Level.at_once` frames
+    SAMPLE = auto()  # the curvature of the `Level.sampled` frames
     CURVATURE = auto()
 
 
@@ -244,8 +244,14 @@ class Level:
     @property
     def at_once(self) -> int:
         """The frames whose curvature is made together. With many modes, all would take too much memory."""
-        frames = self.fit.setup.frames
-        return min(2 * math.ceil(frames / (2 * _MOST_TURNS)), frames) if self.annealed else frames
+        setup = self.fit.setup
+        packed = 2 if any(view.channels % 2 for view in setup.views) else 1  # two images share a plane
+        return packed * math.ceil(setup.frames / (packed * _MOST_TURNS)) if self.annealed else setup.frames
+
+    @property
+    def sampled(self) -> int:
+        """The first frames, whose curvature stands for that of all in annealing."""
+        return max(self.at_once, 2)
 
     def _varies(self, span: Span) -> bool:
         return bool(span.owners) and span.level <= self.number and span.term.fitted

@@ -6,7 +6,7 @@ first, and falls in stages. The last stages measure the noise and learn the prio
 
 There are two such runs, and each frame keeps the better. One goes on from the fit of few modes, which is
 near the answer where the low orders are large. The other starts afresh and holds those back, for turbulence
-from which adaptive optics has removed them. Where most frames find that the two disagree, a slow third follows.
+from which adaptive optics has removed them. Where they disagree in most frames, a slow third follows.
 
 Each stage is a descent. It needs only the diagonal of the curvature, and takes that from the first few
 frames, so its cost grows as modes × frames.
@@ -186,10 +186,10 @@ class Annealing:
 
     def after(self, count: int, judge: Step) -> list[Step]:
         newton, fit, found, bind = self.newton, self.level.fit, self.level.evaluation, self.level.space.bind
-        learning = (fit.unknowns, fit.columns, Orders.of(self.level), self.level.at_once)
+        learning = (fit.unknowns, fit.columns, Orders.of(self.level), self.level.sampled)
         matrices = (found.normal, newton.inverses, newton.vectors.diagonal)
         return [
-            *newton.inversion(found.active, count, damped=False, blocks=self.level.at_once),
+            *newton.inversion(found.active, count, damped=False, blocks=self.level.sampled),
             bind(_precondition, (count,), found.active, *learning, *matrices, lanes=256),
             judge,
             bind(_begin_descent, (count,), found.active, fit.unknowns.state),

@@ -18,6 +18,7 @@ from phasediv.solver.search.trail import FIRST_BAND, Trail, begin_run
 from phasediv.solver.terms.term import SEARCH
 
 _HOP, _HOP_BAND = 0.8, 0.15  # radians RMS, alike in all modes; a narrower band would undo it
+_UNSIGNED_START = 0.15  # of the prior
 _LAST_TOLERANCE = 0.03  # where no calibration follows
 
 
@@ -48,7 +49,7 @@ class Restarts(NamedTuple):
         draws = np.random.default_rng(0).normal(size=(runs, setup.frames, modes))
         starts = draws * layout.each("spread")[:modes]
         starts[2::2] = draws[2::2] * _HOP / np.sqrt(modes)
-        starts[0] *= not setup.signed  # with no even diversity, zero is a saddle
+        starts[0] *= 0.0 if setup.signed else _UNSIGNED_START  # with no even diversity, zero is a saddle
         following = at.DONE if layout.levels == (SEARCH,) else layout.levels[1]
         late = [s.late and bool(s.owners) and s.term.name not in setup.fixed for s in layout.spans]
         tolerance = tuned.SEARCH_TOLERANCE if setup.fit_modes else _LAST_TOLERANCE

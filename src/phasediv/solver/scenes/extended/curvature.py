@@ -287,7 +287,7 @@ class Curvature:
         return self.binning.steps(problems, count, self.objective.weights.weighed.signal)
 
     def steps(self, count: int, whole: bool) -> list[Step]:
-        """Each frame's block; unless `whole`, only those of the first `Level.at_once`."""
+        """Each frame's block; unless `whole`, only those of the `Level.sampled` ones."""
         level, weights, nodes = self.objective.level, self.objective.weights, self.nodes
         found, filters, at_once = (
             level.evaluation,
@@ -295,7 +295,7 @@ class Curvature:
             self.rows.shape[1],
         )
         weighing = (found.active, level.fit.unknowns, filters, self.signal, nodes, self.links)
-        firsts = range(0, len(self._frames) if whole else 1, at_once)
+        firsts = range(0, len(self._frames) if whole else min(level.sampled, len(self._frames)), at_once)
         return [
             weights.expectation(found, count),
             *self.derivatives.steps(count),
