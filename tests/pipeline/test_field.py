@@ -15,7 +15,7 @@ import phasediv
 from phasediv import Camera, Doubt, FieldResult, InputError, Optics, Result
 from phasediv.device import is_gpu_array, resolve_device, to_host
 from phasediv.pipeline import neighbours, patch_fits
-from phasediv.solver.trust.verdict import HIGH_MISFIT
+from phasediv.solver.tuned import HIGH_MISFIT
 
 OPTICS, PAIR = Optics(sampling=2.0), [0, ONE_WAVE_PV]
 SHAPE = (300, 341)

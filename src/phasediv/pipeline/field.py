@@ -22,7 +22,7 @@ from phasediv.solver.arguments import as_memory
 from phasediv.solver.request import Camera, Request
 from phasediv.solver.result import Doubt, Result
 from phasediv.solver.runtime.batch import Progress
-from phasediv.solver.trust.verdict import HIGH_MISFIT
+from phasediv.solver.tuned import HIGH_MISFIT
 
 OVERLAP = 0.3
 _MOST_OVERLAP = 0.75

@@ -28,6 +28,8 @@ PRIOR_ODDS_WEIGHT = 1.5  # tested terms that those odds are worth
 PROMISE_LOG_ODDS = -7.0  # of a flaw that the user promised was not there
 FRAME_EVIDENCE = 5.0  # the most that one frame of a burst counts for, since it may only have lost its way
 RESTING_GAIN = 30.0  # a round that lowers the cost by less is near enough to the answer to drop a term
+SLIGHT_GAIN = 0.15  # of the cost: a round that gains less will not cure a high misfit
+HIGH_MISFIT = 2.0  # from here it is the residual, more than the light, that makes error bars wide
 UNEXPLAINED_MISFIT = 1.5  # above it the finest terms are tried, whatever the first tests say
 
 # The search.

@@ -129,6 +129,12 @@ def _go_finer(problem: int, unknowns: Unknowns, columns: Columns, rules: Rules) 
 
 
 @formula
+def _is_hopeless(state: Array) -> bool:
+    """Whether the last descent took so little off a high misfit that further ones will leave most of it."""
+    return bool(state[at.MISFIT] > tuned.HIGH_MISFIT and state[at.GAIN] < tuned.SLIGHT_GAIN * state[at.COST])
+
+
+@formula
 def _dispersion(misfit: float) -> float:
     """By how much the likelihood overstates the data, where even the last level leaves a residual.
 
@@ -180,7 +186,7 @@ def conclude_or_go_on(
         last_level
         and rules.dispersed
         and state[at.DISPERSION] == 1.0
-        and (converged or rounds >= _DISPERSION_ROUND)
+        and (converged or rounds >= _DISPERSION_ROUND or _is_hopeless(state))
     ):
         dispersion = _dispersion(state[at.MISFIT])
     unexplained = ready and state[at.MISFIT] > tuned.UNEXPLAINED_MISFIT

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from phasediv.solver.result import Doubt, Result
 from phasediv.solver.setup import differences
-from phasediv.solver.trust.verdict import HIGH_MISFIT, WIDEST_ERROR
+from phasediv.solver.trust.verdict import WIDEST_ERROR
+from phasediv.solver.tuned import HIGH_MISFIT
 
 
 def image_flags(result: Result) -> NDArray[np.int32]:

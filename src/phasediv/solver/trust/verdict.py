@@ -25,7 +25,6 @@ _MISALIGNED = int(Doubt.MISALIGNED)
 # Error bars are too wide above both a floor in radians RMS and a share of the wavefront's first radian.
 WIDEST_ERROR = 0.15
 WIDEST_SHARE = 0.25
-HIGH_MISFIT = 2.0  # from here it is the residual, more than the light, that makes them so
 _CLEAR_LEAD = 10.0  # in cost, which is a log-likelihood
 _SHARPER = 0.2  # a channel with less phase variance by this share is plainly the sharper one
 _MOSTLY_DEFOCUS = 0.5  # share of a diversity's power
@@ -103,7 +102,7 @@ def _doubts(state: Array, misfit: float, single: bool, too_wide: bool) -> int:
     """In a burst, a rival for one frame says nothing of the others."""
     alone = state[at.RUNS] > 1.0 and state[at.AGREED] < 2.0
     stray = not single and stands_out(misfit, state[at.MISFIT])
-    found = _RESIDUAL if stray or (too_wide and not misfit <= HIGH_MISFIT) else 0
+    found = _RESIDUAL if stray or (too_wide and not misfit <= tuned.HIGH_MISFIT) else 0
     found += _UNCERTAIN if too_wide else 0
     # The search compared its runs under the stated instrument. If that was far off, a lead says nothing.
     compared = state[at.FIRST_MISFIT] < tuned.SUSPECT_MISFIT * state[at.MISFIT]
