@@ -60,6 +60,7 @@ class Columns(NamedTuple):
     share: Array
     spread: Array
     order: Array
+    turbulent: Array
 
 
 class Evaluation(NamedTuple):
@@ -174,6 +175,7 @@ class Fit:
             space.table(np.where(by_frame, 1, 1 / frames)),
             space.table(layout.each("spread")),
             space.table(layout.each("order"), np.int32),
+            space.table(layout.each("turbulent")),
         )
         self.unknowns = Unknowns(
             space.array(frames, len(layout) + 1),

@@ -39,7 +39,7 @@ class Tail(NamedTuple):
         unused = independent_in_turbulence(noll)[1][len(layout.fine_columns) :]
         # Far out, what is left falls as the −5/3 power of the order.
         beyond = unused.sum() + np.sum(variances) + variances[-1] * 0.6 * _LAST_SUMMED
-        return cls(last, float(turbulent_prior(beyond) ** 2))
+        return cls(last, turbulent_prior(beyond) ** 2)
 
 
 class Orders(NamedTuple):
@@ -61,8 +61,14 @@ class Orders(NamedTuple):
 
 
 class Measured(NamedTuple):
-    """Of some orders: their power over the usual, the part of it that changes from frame to frame, and how
-    many of their modes the data determine.
+    """Of some orders.
+
+    Attributes
+    ----------
+    power, moving
+        Over the usual prior; and the part that changes from frame to frame, over the usual turbulence.
+    determined
+        How many of their modes the data determine.
     """
 
     power: float
@@ -103,7 +109,7 @@ def _measure(fit: Learner, first: int, end: int) -> Measured:
             for frame in range(inverted):
                 own += max(1.0 - inverses.inverse[slot, frame, p, p] * inverses.penalty[slot, frame, p], 0.0)
                 counted += signal[frame]
-            moving += moving_power(x, signal, p) / columns.spread[p] ** 2
+            moving += moving_power(x, signal, p) / max(columns.turbulent[p] ** 2, 1e-20)
             determined += own * lit / max(counted, 1.0)
     return Measured(m.team_sum(power), m.team_sum(moving), m.team_sum(determined))
 

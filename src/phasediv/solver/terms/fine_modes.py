@@ -76,11 +76,13 @@ class FineModes(SumOfMaps):
 
     def parameters(self, setup: Setup) -> list[Parameter]:
         every = fine_noll(setup.basis, setup.turbulent)
-        spreads = _prior()[np.subtract(every, 4)]
+        spreads = _prior()[np.subtract(every, 4)].tolist()
         if setup.turbulent:
-            spreads = turbulent_prior(independent_in_turbulence(polynomials_of(setup))[1][: len(every)])
+            spreads = list(
+                map(turbulent_prior, independent_in_turbulence(polynomials_of(setup))[1][: len(every)])
+            )
         return [
-            Parameter(f"Noll {j}", spread, max(index_to_nm(j)[0], LAST_FIXED_ORDER))
+            Parameter(f"Noll {j}", spread, max(index_to_nm(j)[0], LAST_FIXED_ORDER), turbulent=spread)
             for j, spread in zip(every[self._part], spreads[self._part], strict=True)
         ]
 

@@ -1,5 +1,7 @@
 """The wavefront, in the modes that the user asked for. Each is scaled to unit RMS."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,9 +21,9 @@ def prior_of(basis: Basis) -> Floats:
     return np.asarray(tuned.PRIOR_RMS * shape / np.linalg.norm(shape))
 
 
-def turbulent_prior(variances: Floats, seeing: float = tuned.USUAL_SEEING) -> Floats:
-    """Radians RMS that are expected of modes with these variances at D = r₀."""
-    return np.asarray(np.sqrt(variances * seeing ** (5 / 3)))
+def turbulent_prior(variance: float, seeing: float = tuned.USUAL_SEEING) -> float:
+    """Radians RMS that are expected of a mode with this variance at D = r₀."""
+    return math.sqrt(variance * seeing ** (5 / 3))
 
 
 class Modes(SumOfMaps):
@@ -31,17 +33,18 @@ class Modes(SumOfMaps):
     def parameters(self, setup: Setup) -> list[Parameter]:
         basis = setup.basis
         orders = [index_to_nm(j)[0] for j in basis.noll] if basis.noll else [0] * len(basis)
-        spreads, learned_from = prior_of(basis), 1 if setup.turbulent else LAST_FIXED_ORDER + 1
-        for j, order in enumerate(orders if setup.turbulent and basis.noll else ()):
-            variance = kolmogorov_covariance([order], order)
-            if order > LAST_FIXED_ORDER:  # adaptive optics leaves these as they are
-                spreads[j] = turbulent_prior(variance)[0, 0]
-            elif not setup.signed:  # such a burst says too little to outgrow a narrow prior
-                spreads[j] = turbulent_prior(variance, tuned.SPECKLE_SEEING)[0, 0]
-        return [
-            Parameter(name, spread, order if order >= learned_from else 0)
-            for name, spread, order in zip(basis.names, spreads, orders, strict=True)
-        ]
+        parameters = []
+        for name, spread, order in zip(basis.names, prior_of(basis), orders, strict=True):
+            if not (setup.turbulent and order):
+                parameters.append(Parameter(name, spread, order if order > LAST_FIXED_ORDER else 0))
+                continue
+            variance = kolmogorov_covariance([order], order)[0, 0]
+            if (
+                not setup.signed and order <= LAST_FIXED_ORDER
+            ):  # too little is known to outgrow a narrow prior
+                spread = turbulent_prior(variance, tuned.SPECKLE_SEEING)
+            parameters.append(Parameter(name, spread, order, turbulent=turbulent_prior(variance)))
+        return parameters
 
     def free_frames(self, setup: Setup) -> NDArray[np.bool_]:
         return np.full(setup.frames + 1, setup.fit_modes)

@@ -47,13 +47,14 @@ class Parameter(NamedTuple):
     """An unknown that is zero for the instrument as stated.
 
     `spread` is the scale of its prior. Those that have the same `order`, above zero, learn that scale
-    from the data together.
+    from the data together. `turbulent` is a burst's mode's RMS in turbulence of the usual strength.
     """
 
     name: str
     spread: float
     order: int = 0
     profile: int = UNIFORM
+    turbulent: float = 0.0
 
 
 class Owner(NamedTuple):

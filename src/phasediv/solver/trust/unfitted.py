@@ -34,7 +34,9 @@ def _extrapolate(
         lit += signal[frame]
     for p in range(m.lane(), inverses.penalty.shape[2], m.lanes()):
         if columns.order[p] >= end:  # what these took up of those beyond is not lacking
-            lacking += lit * strength * columns.spread[p] ** 2 - moving_power(unknowns.x[problem], signal, p)
+            lacking += lit * strength * columns.turbulent[p] ** 2 - moving_power(
+                unknowns.x[problem], signal, p
+            )
         elif columns.order[p] > 0:
             for frame in range(frames):
                 lacking += signal[frame] * inverses.inverse[slot, frame, p, p]
