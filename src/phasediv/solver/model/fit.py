@@ -241,7 +241,7 @@ class Level:
     @property
     def annealed(self) -> bool:
         """Whether it has hundreds of modes in each frame of a burst."""
-        return self.number == DETAIL and self.fit.setup.frames > 1
+        return self.fit.layout.anneals_at_once or (self.number == DETAIL and self.fit.setup.frames > 1)
 
     @property
     def at_once(self) -> int:

@@ -23,7 +23,7 @@ from phasediv.solver.search.coupling import Coupling
 from phasediv.solver.search.restarts import end_search
 from phasediv.solver.setup import Setup, Slopes
 from phasediv.solver.terms.layout import Layout
-from phasediv.solver.terms.term import INSTRUMENT, SEARCH, Floats
+from phasediv.solver.terms.term import SEARCH, Floats
 
 
 class Patches(NamedTuple):
@@ -89,7 +89,7 @@ class PooledModel:
         def skip_search() -> None:
             state = self.level.fit.unknowns.state[0]
             state[at.RUNS] = 1
-            end_search(state, INSTRUMENT, True)
+            end_search(state, self.level.fit.layout.levels[1], True)
 
         return [skip_search] if self.level.number == SEARCH else []
 

@@ -28,6 +28,7 @@ from phasediv.solver.search.prior import prior_precision
 from phasediv.solver.search.trail import Trail, forget_cost, trail_of
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms.modes import LAST_FIXED_ORDER
+from phasediv.solver.terms.term import Floats
 
 
 class _Run(NamedTuple):
@@ -47,7 +48,8 @@ _RUNS = (
 _MEASURED = 2  # stages
 _OPTIONAL = _RUNS[-1].stages + _MEASURED  # stages that are left when the last run would begin
 _STAGES = sum(run.stages for run in _RUNS) + _MEASURED
-_ALLOWANCE, _LOW, _HIGH = 0, 1, 2
+_FIRST_BANDS = (0.08, 0.16)  # of the cut-off, where no search has gone before
+_ALLOWANCE, _LOW, _HIGH, _BAND = 0, 1, 2, 3
 
 
 def stages_of(setup: Setup) -> int:
@@ -55,7 +57,7 @@ def stages_of(setup: Setup) -> int:
     return _STAGES if setup.signed else _MEASURED
 
 
-def _schedule() -> list[tuple[float, float, float]]:
+def _schedule(searched: bool) -> Floats:
     """By the number of stages that are left. Only a run's first has priors.
 
     All runs end at one allowance, so that their misfits compare.
@@ -65,7 +67,10 @@ def _schedule() -> list[tuple[float, float, float]]:
         for run in _RUNS
         for n, factor in enumerate(np.geomspace(run.hottest, 1, run.stages))
     ]
-    return [*stages, (0.0, 1.0, 1.0), *[(0.0, 0.0, 0.0)] * _MEASURED][::-1]
+    bands = np.full(_STAGES + 1, at.FULL_BAND)
+    if not searched:
+        bands[: len(_FIRST_BANDS)] = _FIRST_BANDS
+    return np.column_stack([[*stages, (0.0, 1.0, 1.0), *[(0.0, 0.0, 0.0)] * _MEASURED], bands])[::-1]
 
 
 @formula
@@ -112,6 +117,7 @@ def _begin_stage(
     m.barrier()
     if m.lane() == 0:
         state[at.STAGES], state[at.ALLOWANCE] = left, schedule[left, _ALLOWANCE]
+        state[at.BAND] = schedule[left, _BAND]
 
 
 @formula
@@ -170,7 +176,7 @@ class Annealing:
 
     def __init__(self, newton: Newton, trail: Trail) -> None:
         self.newton, self.level, self.trail = newton, newton.level, trail
-        self.schedule = self.level.space.table(_schedule())
+        self.schedule = self.level.space.table(_schedule(not self.level.fit.layout.anneals_at_once))
 
     def before(self, count: int) -> Step:
         level, fit = self.level, self.level.fit

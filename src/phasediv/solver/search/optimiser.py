@@ -10,6 +10,7 @@ from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import ALWAYS, FREE, HELD, NEUTRAL, Fit, Level, Unknowns
 from phasediv.solver.search.acceptance import judge
+from phasediv.solver.search.annealing import stages_of
 from phasediv.solver.search.evidence import Evidence
 from phasediv.solver.search.newton import Newton
 from phasediv.solver.search.restarts import Restarts, end_search
@@ -18,7 +19,8 @@ from phasediv.solver.search.selection import Selection
 from phasediv.solver.search.stepping import move
 from phasediv.solver.search.trail import FIRST_BAND, Trail, begin_run, trail_of
 from phasediv.solver.setup import Setup
-from phasediv.solver.terms.layout import Span
+from phasediv.solver.terms.fine_modes import FINE
+from phasediv.solver.terms.layout import Span, layout_of
 from phasediv.solver.terms.term import SEARCH
 
 _WARM_BAND = 0.25
@@ -37,6 +39,8 @@ class Beginning(NamedTuple):
     given : (P,)
         1 for the columns that `stated` sets. The scenes have filled in the rest.
     status, spread : (term,), (P,)
+    stages
+        Of annealing, where that takes the place of the search; else 0.
     """
 
     start: Array
@@ -46,6 +50,7 @@ class Beginning(NamedTuple):
     spread: Array
     warm_band: float
     idle: bool
+    stages: int
 
 
 @formula
@@ -90,6 +95,9 @@ def _reset(
         state[at.WARM], state[at.BEST_COST], state[at.RIVAL_LEAD] = 1.0 if warm else 0.0, m.inf, m.inf
         if idle:
             end_search(state, restarts.next_level, False)
+        elif beginning.stages:
+            state[at.RUNS], state[at.STAGES] = 1.0, beginning.stages
+            end_search(state, restarts.next_level, True)
 
 
 @map_kernel
@@ -104,6 +112,8 @@ def _first_status(setup: Setup, span: Span) -> int:
     if name in setup.always or span.always:
         return ALWAYS
     if span.level == SEARCH and not (name in setup.fixed or span.late or setup.slopes):
+        return FREE
+    if name == FINE and name not in setup.fixed and layout_of(setup).anneals_at_once:
         return FREE
     return HELD if name in setup.stated else NEUTRAL
 
@@ -128,6 +138,7 @@ class Search:
             ),
             _WARM_BAND if shifted else at.FULL_BAND,
             not (layout.free & searched).any(),
+            stages_of(setup) * layout.anneals_at_once,
         )
         self.lanes = 64 if setup.frames == 1 else 512
 

@@ -24,6 +24,7 @@ from phasediv.solver.terms.term import (
     channels_of,
 )
 
+_MOST_SEARCHED = 52  # modes: up to the ninth order
 NONE = -1  # in place of a column
 SHIFT_Y, SHIFT_X, GAIN, BACKGROUND = 0, 1, 2, 3  # in a row of `Layout.image_columns`
 
@@ -83,8 +84,16 @@ class Layout:
         """Those through which a problem may go."""
         if self.setup.slopes is not None:
             return SEARCH, self.setup.slopes.level
+        if self.anneals_at_once:
+            return SEARCH, DETAIL
         finer = (DETAIL,) * (self.columns(DETAIL) > self.columns(INSTRUMENT))
         return (SEARCH, INSTRUMENT, *finer) if self.setup.fit_modes else (SEARCH,)
+
+    @property
+    def anneals_at_once(self) -> bool:
+        """Whether a burst has too many modes for a search that makes the whole curvature at each step."""
+        setup = self.setup
+        return setup.frames > 1 and setup.fit_modes and setup.signed and self.modes > _MOST_SEARCHED
 
     def order(self, level: int) -> int:
         """The highest radial order of the fine modes at a level, or 0."""
