@@ -4,7 +4,7 @@
 
 Each file holds `images` (problem, frame, channel, row, column), `batches` (call, problem) as indices into
 them, `modes`, `defocus`, `sampling` and `obscuration`. Beside it goes FILE.peer.npz, with the coefficients
-from Noll 4 and each call's seconds, in the optimiser's loop and in all.
+from Noll 4, each call's seconds in the optimiser's loop and in all, and its first restored scene.
 """
 
 import contextlib
@@ -76,7 +76,7 @@ def configuration(case, method, device):
 
 
 def deconvolve(kind, case, batch, device):
-    """One call: the coefficients, the loop's seconds and all the seconds."""
+    """One call: the coefficients, the loop's seconds, all the seconds, and the first scene over its mean."""
     images = case["images"][batch]
     method = FOR_BURSTS if images.shape[1] > 1 else FOR_PAIRS
     frames = torch.from_numpy(images * (method.level / images.mean(axis=(-2, -1), keepdims=True)))
@@ -95,7 +95,12 @@ def deconvolve(kind, case, batch, device):
         infer_object=False,
     )
     found = peer.modes.detach().cpu().numpy()[..., 2:]
-    return found, peer.total_time_convergence, time.perf_counter() - start
+    return (
+        found,
+        peer.total_time_convergence,
+        time.perf_counter() - start,
+        peer.obj[0][0].cpu().numpy() / method.level,
+    )
 
 
 def rehearse(case, device, threads):
@@ -117,9 +122,9 @@ def time_case(path, device):
         rehearsed, threads = min((rehearse(case, device, count), count) for count in choices)
         torch.set_num_threads(threads)
         calls = [deconvolve(torchmfbd.Deconvolution, case, batch, device) for batch in case["batches"]]
-    found, loops, wholes = map(np.array, zip(*calls, strict=True))
+    found, loops, wholes, scenes = map(np.array, zip(*calls, strict=True))
     loops[0] = min(loops[0], rehearsed)
-    np.savez(path.with_suffix(".peer.npz"), found=found, loops=loops, wholes=wholes)
+    np.savez(path.with_suffix(".peer.npz"), found=found, loops=loops, wholes=wholes, scenes=scenes)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
+from scipy.ndimage import shift as moved
 from support.imaging import ONE_WAVE_PV, Instrument, expose, extended, make_scene
 
 REACH = 32
@@ -57,3 +58,13 @@ def displacement(image, truth):
     image, truth = (gaussian_filter(each / each.mean(), 1.5) for each in (image, truth))
     slopes = np.reshape(np.gradient((image + truth) / 2), (2, -1))
     return np.linalg.lstsq(slopes.T, (truth - image).ravel())[0]
+
+
+def compare_images(image, truth):
+    """`image_error` once the two are aligned, and the share of the true contrast that the image has."""
+    offset = np.zeros(2)
+    for _ in range(5):
+        offset += displacement(image, moved(truth, offset, mode="reflect"))
+    image, truth = (each[4:-4, 4:-4] for each in (image, moved(truth, offset, mode="reflect")))
+    seen, true = (gaussian_filter(each - each.mean(), 1.0) for each in (image, truth))
+    return image_error(image, truth), np.vdot(seen, true) / np.vdot(true, true)

@@ -39,6 +39,7 @@ _SINGLE_TERMS = ("diversity", "sampling", "obscuration", "source_size")
 INSTRUMENT_COLUMNS = (
     *(f"{name}{end}" for name in _SINGLE_TERMS for end in ("", "_sigma")),
     "fine_rms",
+    "d_over_r0",
     "freed",
 )
 
@@ -106,6 +107,8 @@ def instrument_cells(result: Result, radians: float) -> NDArray[np.object_]:
     put("freed", np.char.lstrip(freed))
     if result.fine is not None:
         put("fine_rms", np.linalg.norm(result.fine[..., 0, :], axis=-1) / radians)
+    if "turbulence" in instrument:
+        put("d_over_r0", instrument["turbulence"].value[..., 0])
     return cells
 
 

@@ -16,7 +16,19 @@ def calibration(result: Result) -> str:
 
 def findings(result: Result) -> list[str]:
     """A sentence for each term that was freed and shows something."""
-    return [f"{words[:1].upper()}{words[1:]}." for words in result.instrument.sentences().values()]
+    said = result.instrument.sentences()
+    if "turbulence" in said and result.seeing is not None:
+        said["correction"] = _correction(result.seeing.orders, result.seeing.removed)
+    return [f"{words[:1].upper()}{words[1:]}." for words in said.values()]
+
+
+def _correction(orders: np.ndarray, removed: np.ndarray) -> str:
+    """The orders from the first on that have lost most of their variance."""
+    count = int(np.argmin(np.append(removed, 0) > 0.5))
+    if not count:
+        return "its low orders are about as strong as the air makes them"
+    span = f"orders {orders[0]} to {orders[count - 1]}" if count > 1 else f"order {orders[0]}"
+    return f"adaptive optics removed {100 * removed[:count].mean():.0f} % of the variance in radial {span}"
 
 
 def held_terms(result: Result) -> list[tuple[str, str]]:

@@ -224,12 +224,15 @@ class Result:
     def seeing(self) -> "Seeing | None":
         """A burst's turbulence: D / r₀, and how much of each order adaptive optics removed. Else None."""
         from phasediv.solver.seeing import Seeing
+        from phasediv.solver.terms.fine_modes import last_order
 
         if (found := self.instrument.get("turbulence")) is None:
             return None
         whole, lit = self.whole_wavefront(), _on_host(self.flags) & Doubt.NO_SIGNAL == 0
         sigma = np.concatenate([_on_host(self.sigma), self._fine_polynomials()[..., 1, :]], axis=-1)
-        return Seeing.of(found, self.optics, whole, sigma[..., : len(whole[1])], lit)
+        return Seeing.of(
+            found, self.optics, whole, sigma[..., : len(whole[1])], lit, last_order(self.basis, True)
+        )
 
     def whole_wavefront(self) -> tuple[NDArray[Any], Basis]:
         """(..., [F], modes) `coefficients` followed by any finer modes that were fitted, and their basis."""

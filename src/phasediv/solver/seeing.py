@@ -43,8 +43,12 @@ class Seeing(NamedTuple):
         wavefronts: tuple[Floats, Basis],
         sigma: Floats,
         lit: NDArray[np.bool_],
+        last: int,
     ) -> "Seeing":
-        """`wavefronts` and `sigma` are (..., frame, mode), of which the frames that are `lit` count."""
+        """`wavefronts` and `sigma` are (..., frame, mode), of which the frames that are `lit` count.
+
+        Orders beyond the `last` are only partly fitted.
+        """
         (strength, unfitted), (coefficients, basis) = np.moveaxis(found.value, -1, 0), wavefronts
         matrix = basis.zernike_matrix()
         each = np.array([index_to_nm(j + 4)[0] for j in range(len(matrix))])
@@ -53,7 +57,7 @@ class Seeing(NamedTuple):
         moving = (coefficients - np.sum(weights * coefficients, -2, keepdims=True)) @ matrix.T
         variances = np.sum(weights * moving**2, -2) / np.maximum(1 - np.sum(weights**2, -2), 1e-9)
         variances += np.sum(weights * sigma**2, -2) @ matrix.T**2
-        orders = np.unique(each)
+        orders = np.unique(each[each <= last])
         shares = [variances[..., each == n].mean(-1) / kolmogorov_covariance([n], n)[0, 0] for n in orders]
         known = np.where(strength > 0, strength, np.nan)
         removed = np.maximum(1 - np.stack(shares, -1) / known[..., None] ** (5 / 3), 0)

@@ -90,6 +90,13 @@ def _keep_better(x: Array, columns: Columns, trail: Trail, first: bool) -> float
     return float(m.team_sum(disagreeing) / len(x))
 
 
+@formula
+def _doubt_all(apart: Array) -> None:
+    """Where most frames are lost so is the scene, and the others may agree on a wrong answer."""
+    for frame in range(m.lane(), len(apart), m.lanes()):
+        apart[frame] = max(apart[frame], 1.01 * tuned.RIVAL_DISTANCE)
+
+
 @team_kernel
 def _begin_stage(
     slot: int,
@@ -107,7 +114,9 @@ def _begin_stage(
     left = int(state[at.STAGES])
     if schedule[left, _LOW] > 0.0 and left < stages:
         disagreeing = _keep_better(x, columns, trail, left == _STAGES - _RUNS[0].stages)
-        left = _MEASURED if left == _OPTIONAL and disagreeing < 0.5 else left
+        if left == _MEASURED and disagreeing > 0.5:
+            _doubt_all(trail.apart)
+        left = _MEASURED if left == _OPTIONAL and disagreeing <= 0.5 else left
         for frame, p in m.spread(*trail.best.shape):
             x[frame, p] = trail.origin[frame, p] if left > _MEASURED else trail.best[frame, p]
     for p in range(m.lane(), columns.order.shape[0] if schedule[left, _LOW] > 0.0 else 0, m.lanes()):

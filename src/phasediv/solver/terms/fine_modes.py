@@ -33,10 +33,14 @@ _SOFTENING_ORDERS = 4  # beyond the last, which a burst's modes need at the rim
 _LAST_ORDER = {False: 14, True: 16}  # by whether the wavefront is turbulent
 
 
+def last_order(basis: Basis, turbulent: bool) -> int:
+    return max(_LAST_ORDER[turbulent], basis.order + 2 if basis.noll else 0)
+
+
 @lru_cache(maxsize=32)
 def fine_noll(basis: Basis, turbulent: bool, further: int = 0) -> tuple[int, ...]:
     """One for each fine mode, and those of so many `further` orders."""
-    order = max(_LAST_ORDER[turbulent], basis.order + 2 if basis.noll else 0) + further
+    order = last_order(basis, turbulent) + further
     return lacking(basis, min((order + 1) * (order + 2) // 2, MAX_MODES))
 
 
