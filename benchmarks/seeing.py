@@ -108,10 +108,10 @@ def speed(device):
 
 
 def field(device, side, frames):
-    """One tile's burst is repeated over the field, and each frame is then distorted by 2 pixels RMS."""
+    """One tile is repeated over the field. Each frame is then distorted, by 2 pixels RMS at points 256 apart."""
     tile, screens = make_scene("leaves", (256, 256), 0), phasediv.PhaseScreens(8, frames=frames, removed=0.7)
     wide, copies = np.pad(tile, 64, "wrap"), -(-side // 256)
-    flows = np.random.default_rng(0).normal(0, 2.5, (frames, 2, 2 + side // 200, 2 + side // 200))
+    flows = np.random.default_rng(0).normal(0, 2, (frames, 2, 1 + copies, 1 + copies))
     flows -= flows.mean(axis=0)
 
     def exposed(frame):
