@@ -108,7 +108,7 @@ def speed(device):
 
 
 def field(device, side, frames):
-    """One tile is repeated over the field. Each frame is then distorted, by 2 pixels RMS at points 256 apart."""
+    """One tile is repeated over the field. Each frame is distorted by 2 pixels RMS, at points 256 apart."""
     tile, screens = make_scene("leaves", (256, 256), 0), phasediv.PhaseScreens(8, frames=frames, removed=0.7)
     wide, copies = np.pad(tile, 64, "wrap"), -(-side // 256)
     flows = np.random.default_rng(0).normal(0, 2, (frames, 2, 1 + copies, 1 + copies))

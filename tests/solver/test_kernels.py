@@ -81,6 +81,7 @@ def problems():
         "coarse point": (sampled(star, 1.2, DEFOCUS, 33), {"scene": "point"}),
         "flawed": ([Camera(flawed_scene(ROUGH, CAMERA, size=64), Optics(), DEFOCUS)], {}),
         "flawed burst": ([Camera(flawed_scene(FRAMES, CAMERA, size=64), Optics(), DEFOCUS)], {}),
+        "rough burst": ([Camera(observe(imaging.draw_wavefront(45, 0.7, frames=3)), Optics(), DEFOCUS)], {}),
         "flawed point": (
             [Camera(flawed_star(ROUGH, BEAD, TEN, size=48), Optics(), TEN)],
             {"scene": "point"},
@@ -94,7 +95,7 @@ def problems():
 
 NAMES = ["pair", "oblong", "coarse", "fine", "band", "burst", "cameras", "states"]
 NAMES += ["point", "stack", "coarse point"]
-FLAWED = ["flawed", "flawed burst", "flawed point", "spilling point"]
+FLAWED = ["flawed", "flawed burst", "rough burst", "flawed point", "spilling point"]
 # How far each term is put from its answer, in the solver's own units.
 OFFSETS = {
     **dict.fromkeys(["modes", "shift", "pointing", "gain", "brightness", "focus_steps", "diversity"], 0.03),
