@@ -26,6 +26,7 @@ from phasediv.solver.tuned import HIGH_MISFIT
 
 OVERLAP = 0.3
 _MOST_OVERLAP = 0.75
+_FEW_FRAMES = 0.05  # of a burst: so many strays are not worth fitting all the others again
 _RETRIES = 3
 
 
@@ -119,7 +120,7 @@ def _fit_each(fits: PatchFits, start: NDArray[Any] | None, progress: Callable[[i
     suspect, expected = strays(values, fits.tiling, basis)
     # Where the model falls short everywhere, a lower misfit does not mark the right minimum.
     for _ in range(_RETRIES if usual(values["misfit"], values, basis) <= HIGH_MISFIT else 0):
-        patches = np.flatnonzero(suspect.any(axis=1) & untried)
+        patches = np.flatnonzero((suspect.mean(axis=1) > _FEW_FRAMES) & untried)
         untried[patches] = False
         if not fits.fit(patches, expected[patches], only_better=True):
             break

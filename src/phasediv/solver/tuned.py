@@ -15,6 +15,7 @@ PRIOR_RMS = 0.8  # radians; the prior has heavy tails, so far larger aberrations
 USUAL_SEEING, SPECKLE_SEEING = 6.0, 10.0  # D / r₀ that a burst starts from; for low orders with no diversity
 LOW_ORDERS_WARM, LOW_ORDERS_AFRESH = 2.0, 0.4  # of their usual prior, in the two runs of annealing
 POOR_SEEING = 2.2  # the same, for all orders in the third run
+XA, XB, XC = 1.0, 10.0, 1.03
 FINE_SHARE = 0.4  # of that prior: the size of fine modes that the first test looks for
 FINE_MOST = 2.0  # the same: the largest that their learned prior may be
 OTHER_ORDERS_WEIGHT = 4.0  # measured modes that all orders together are worth, in one order's learned prior

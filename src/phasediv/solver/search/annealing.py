@@ -48,6 +48,7 @@ _RUNS = (
 _MEASURED = 2  # stages
 _OPTIONAL = _RUNS[-1].stages + _MEASURED  # stages that are left when the last run would begin
 _STAGES = sum(run.stages for run in _RUNS) + _MEASURED
+_SCENE_LOST = 0.75  # share of frames that disagree, beyond which the rest may agree on a wrong scene
 _FIRST_BANDS = (0.08, 0.16)  # of the cut-off, where no search has gone before
 _ALLOWANCE, _LOW, _HIGH, _BAND = 0, 1, 2, 3
 
@@ -75,26 +76,24 @@ def _schedule(searched: bool) -> Floats:
 
 @formula
 def _keep_better(x: Array, columns: Columns, trail: Trail, first: bool) -> float:
-    """Of the run that has ended at `x`, and the best before it. Gives the share of frames that disagree."""
+    """Of the run that has ended at `x`, and the best before it. Gives the share of frames that disagree.
+
+    The later runs start alike and may agree on a wrong answer, so the third never vouches for one.
+    """
     disagreeing = 0.0
     for frame in range(m.lane(), len(x), m.lanes()):
         squared, better = 0.0, first or trail.misfits[frame] < trail.best_misfits[frame]
         for p in range(trail.best.shape[1]):
             squared += (x[frame, p] - trail.best[frame, p]) ** 2 if columns.order[p] > 0 else 0.0
             trail.best[frame, p] = x[frame, p] if better or columns.share[p] < 1.0 else trail.best[frame, p]
-        trail.apart[frame] = (
-            m.inf if first else m.sqrt(squared) if better else min(m.sqrt(squared), trail.apart[frame])
-        )
+        if not first and (better or trail.apart[frame] == 0.0):
+            trail.apart[frame] = max(m.sqrt(squared), trail.apart[frame])
         trail.best_misfits[frame] = trail.misfits[frame] if better else trail.best_misfits[frame]
         disagreeing += 1.0 if trail.apart[frame] > tuned.RIVAL_DISTANCE else 0.0
-    return float(m.team_sum(disagreeing) / len(x))
-
-
-@formula
-def _doubt_all(apart: Array) -> None:
-    """Where most frames are lost so is the scene, and the others may agree on a wrong answer."""
-    for frame in range(m.lane(), len(apart), m.lanes()):
-        apart[frame] = max(apart[frame], 1.01 * tuned.RIVAL_DISTANCE)
+    share = m.team_sum(disagreeing) / len(x)
+    for frame in range(m.lane(), len(x) if share > _SCENE_LOST else 0, m.lanes()):
+        trail.apart[frame] = max(trail.apart[frame], 1.01 * tuned.RIVAL_DISTANCE)
+    return float(share)
 
 
 @team_kernel
@@ -114,8 +113,6 @@ def _begin_stage(
     left = int(state[at.STAGES])
     if schedule[left, _LOW] > 0.0 and left < stages:
         disagreeing = _keep_better(x, columns, trail, left == _STAGES - _RUNS[0].stages)
-        if left == _MEASURED and disagreeing > 0.5:
-            _doubt_all(trail.apart)
         left = _MEASURED if left == _OPTIONAL and disagreeing <= 0.5 else left
         for frame, p in m.spread(*trail.best.shape):
             x[frame, p] = trail.origin[frame, p] if left > _MEASURED else trail.best[frame, p]

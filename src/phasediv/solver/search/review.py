@@ -172,14 +172,16 @@ def conclude_or_go_on(
         tuned.ROUND_TOLERANCE * count + ROUNDING * abs(state[at.COST]),
         state[at.LEVEL] == DETAIL,
     )
+    # Chance frees a term in some clean problems. Its step then hardly moves the modes.
+    negligible = not last_level and rounds == 0.0 and step.length < tuned.XA * step.uncertainty and step.promised < tuned.XB and not any_free(rules.correcting, status)
     linear = (
         not last_level
         and is_resting(state)
-        and (rounds > 0.0 or not any_free(rules.rough, status))
+        and (rounds > 0.0 or negligible or not any_free(rules.rough, status))
         and step.promised < 0.5 * tuned.LINEAR_STEP * count
         and (step.length < _SLIGHT or step.promised < enough)
     )
-    settled = state[at.UNSETTLED] == 0.0 or rounds >= _PATIENCE
+    settled = state[at.UNSETTLED] == 0.0 or rounds >= _PATIENCE or negligible
     converged = settled and (linear or (state[at.GAIN] < enough and state[at.DROPPED] == 0.0))
     ready, dispersion = converged or rounds >= _MOST_ROUNDS, 1.0
     if (
