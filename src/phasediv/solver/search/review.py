@@ -173,7 +173,13 @@ def conclude_or_go_on(
         state[at.LEVEL] == DETAIL,
     )
     # Chance frees a term in some clean problems. Its step then hardly moves the modes.
-    negligible = not last_level and rounds == 0.0 and step.length < tuned.XA * step.uncertainty and step.promised < tuned.XB and not any_free(rules.correcting, status)
+    negligible = (
+        not last_level
+        and rounds == 0.0
+        and step.length < step.uncertainty
+        and step.promised < tuned.NEGLIGIBLE_GAIN
+        and not any_free(rules.correcting, status)
+    )
     linear = (
         not last_level
         and is_resting(state)
