@@ -7,7 +7,6 @@ SPILL_EVEN, SPILL_LOW = 0.02, 0.004  # of the edges' mismatch over the field: ev
 EDGE_LIGHT = 4e-3  # of the images' contrast, which the edges spread over all frequencies
 USUAL_SHARE = 0.2  # how much of these allowances a good fit does leave
 LEAST_NOISE = 0.1  # of what a good fit leaves: a lower residual is taken for chance
-SPECKLE_POWER = 0.005  # of a transfer function that turbulence has left nothing else, over the flawless one's
 SPECKLE_WEIGHT = 8.0  # what each rad² of turbulence beyond the last mode adds to the noise, as a share
 MODEL_ERROR_WEIGHT = 5.0  # what it leaves does not average out, so it counts so many times as much as noise
 

@@ -22,6 +22,7 @@ from phasediv.solver.prepare.spectra import Spectra
 from phasediv.solver.terms.layout import GAIN
 
 EVERYWHERE = 1e-6  # is added to a window that weighs a mean, since holes may have closed it
+_AS_BRIGHT = 0.02  # within it, a background in the counts does not matter to their ratio
 _TIE = 1e-4  # pixels: of two frames that lie equally near, rounding must not choose
 
 
@@ -112,6 +113,24 @@ def _take_off_mean(frames: _Frames, unknowns: Unknowns, problem: int, channels: 
 
 
 @formula
+def _take_off_gain(x: Array, column: int, gain: Array, light: Array) -> None:
+    """The scene has the first frame's light. All frames that are as bright tell its gain together.
+
+    A frame's fitted gain is low where its seeing was poor, so their mean goes with the mean turbulence.
+    """
+    total, count, first = 0.0, 0.0, light[0, 0]
+    for frame in range(m.lane(), len(x), m.lanes()):
+        alike = first > light[0, 1] and abs(light[frame, 0] - first) < _AS_BRIGHT * first
+        if frame == 0 or (alike and gain[frame * (len(gain) // len(x))] > 0.0):
+            total += x[frame, column] - (m.log(light[frame, 0] / first) if frame else 0.0)
+            count += 1.0
+    mean = m.team_sum(total) / m.team_sum(count)
+    for frame in range(m.lane(), len(x), m.lanes()):
+        x[frame, column] -= mean
+    m.barrier()
+
+
+@formula
 def _transparency(light: Array, frame: int, fitted: float) -> float:
     """Against the first frame. Where the mean counts are lost in the noise, the fitted gain must do."""
     clear = light[frame, 0] > light[frame, 1] and light[0, 0] > light[0, 1]
@@ -133,6 +152,7 @@ def _centre(
     channels, nearest, chosen, counts, passed = frames.gain.shape[1] // count, m.inf, 0.0, 0.0, 0.0
     if frames.seen is None:
         _take_off_mean(frames, unknowns, problem, channels, view)
+        _take_off_gain(x, frames.pointing[GAIN], frames.gain[problem], light[problem])
     for frame in range(m.lane(), count, m.lanes()):
         row, gain = frame_of(frames.seen, frame), frames.gain[problem, frame * channels]
         fitted = m.exp(x[row, frames.pointing[GAIN]])

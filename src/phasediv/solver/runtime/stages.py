@@ -21,7 +21,7 @@ from phasediv.solver.search.optimiser import Optimiser, Search
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms.term import DETAIL, SEARCH
 from phasediv.solver.trust.errors import ErrorBars
-from phasediv.solver.trust.unfitted import Unfitted
+from phasediv.solver.trust.unfitted import unfitted_steps
 from phasediv.solver.trust.verdict import Verdict
 
 _LISTING_LANES = 256
@@ -144,7 +144,6 @@ class Solver:
             out = stages.outputs.arrays
             trail = stages.search.trail
             self.verdict = Verdict(ErrorBars(self.optimiser.evidence, trail.apart, out), trail, out)
-            self.unfitted = Unfitted(self.optimiser.newton)
             self.annealing = Annealing(self.optimiser.newton, trail)
             self.descent = Descent(self.optimiser.newton, stages.search.trail, stages.fit.report[CORRECTED:])
 
@@ -202,7 +201,7 @@ class Solver:
             return [*steps, deal]
         return [
             *steps,
-            *self.unfitted.steps(count),
+            *unfitted_steps(self.optimiser.newton, count),
             *self.verdict.steps(count),
             *([deal] if phase is Phase.SCREEN else self.descent.begin(count)),
         ]

@@ -23,7 +23,7 @@ from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import Columns, Unknowns, is_free
 from phasediv.solver.search.learning import Learner, Orders, learn
 from phasediv.solver.search.matrices import Inverses
-from phasediv.solver.search.newton import Newton
+from phasediv.solver.search.newton import Newton, moves
 from phasediv.solver.search.prior import prior_precision
 from phasediv.solver.search.trail import Trail, forget_cost, trail_of
 from phasediv.solver.setup import Setup
@@ -160,7 +160,7 @@ def _precondition(
         mean = _mean_curvature(normal[slot], signal, sampled, p)
         for frame in range(frames):
             own = mean + prior_precision(unknowns, columns, problem, frame, p)
-            diagonal[slot, frame, p] = 1.0 / own if is_free(columns, status, frame, p) else 0.0
+            diagonal[slot, frame, p] = 1.0 / own if moves(columns, status, p) else 0.0
         if columns.share[p] < 1.0 and is_free(columns, status, frames, p):
             inverses.inverse[slot, frames, p, p] = 1.0 / (
                 frames * (mean + prior_precision(unknowns, columns, problem, 0, p))

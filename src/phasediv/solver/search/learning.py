@@ -88,17 +88,17 @@ class Learner(NamedTuple):
 
 
 @formula
-def moving_variance(x: Array, weights: Array, p: int) -> float:
-    """Of a mode over the frames, about its mean. A static aberration is no turbulence."""
-    total, squares, weight, squared_weight = 0.0, 0.0, 0.0, 0.0
-    for frame in range(len(weights)):
-        total, squares = total + weights[frame] * x[frame, p], squares + weights[frame] * x[frame, p] ** 2
-        weight, squared_weight = weight + weights[frame], squared_weight + weights[frame] ** 2
-    return max(squares * weight - total * total, 0.0) / max(weight * weight - squared_weight, 1e-6)
+def moving_variance(x: Array, signal: Array, p: int) -> float:
+    """Of a mode over the frames with signal, about its mean. A static aberration is no turbulence."""
+    total, squares, lit = 0.0, 0.0, 0.0
+    for frame in range(len(signal)):
+        total, lit = total + signal[frame] * x[frame, p], lit + signal[frame]
+        squares += signal[frame] * x[frame, p] ** 2
+    return max(squares * lit - total * total, 0.0) / max(lit * (lit - 1.0), 1.0)
 
 
 @formula
-def _measure(fit: Learner, first: int, end: int, weights: Array) -> Measured:
+def _measure(fit: Learner, first: int, end: int) -> Measured:
     slot, problem, unknowns, columns, inverses, inverted = fit
     x, signal, power, moving, determined = unknowns.x[problem], unknowns.signal[problem], 0.0, 0.0, 0.0
     for p in range(m.lane(), inverses.penalty.shape[2], m.lanes()):
@@ -109,7 +109,7 @@ def _measure(fit: Learner, first: int, end: int, weights: Array) -> Measured:
             for frame in range(inverted):
                 own += max(1.0 - inverses.inverse[slot, frame, p, p] * inverses.penalty[slot, frame, p], 0.0)
                 counted += signal[frame]
-            moving += lit * moving_variance(x, weights, p) / max(columns.turbulent[p] ** 2, 1e-20)
+            moving += lit * moving_variance(x, signal, p) / max(columns.turbulent[p] ** 2, 1e-20)
             determined += own * lit / max(counted, 1.0)
     return Measured(m.team_sum(power), m.team_sum(moving), m.team_sum(determined))
 
@@ -123,17 +123,17 @@ class Strength(NamedTuple):
 
 
 @formula
-def strength_of(fit: Learner, last: int, weights: Array) -> Strength:
+def strength_of(fit: Learner, last: int) -> Strength:
     """From the lowest orders that adaptive optics has left alone, since the highest mimic those beyond."""
     first = last - 1 - _BAND
-    high, top = _measure(fit, first, first + _BAND, weights), _measure(fit, last - 1, last + 1, weights)
+    high, top = _measure(fit, first, first + _BAND), _measure(fit, last - 1, last + 1)
     usual = high.moving / (high.determined + 1.0)
     while first > LAST_FIXED_ORDER + 1:
-        lower = _measure(fit, first - 1, first, weights)
+        lower = _measure(fit, first - 1, first)
         if not _UNCORRECTED < lower.moving / max(usual * lower.determined, 1e-20) < _UNCORRECTED**-2:
             break
         first -= 1
-    band = _measure(fit, first, first + _BAND, weights)
+    band = _measure(fit, first, first + _BAND)
     variance = band.moving / (band.determined + 1.0)
     # Where the last orders are plainly empty, the wavefront ends before them.
     most = (top.moving / _UNCORRECTED**2 + _PLAIN * variance) / (top.determined + _PLAIN)
@@ -143,15 +143,14 @@ def strength_of(fit: Learner, last: int, weights: Array) -> Strength:
 @formula
 def learn(fit: Learner, orders: Orders) -> bool:
     """A step of MacKay's toward the priors that make the data likeliest. Says whether it was a long one."""
-    signal = fit.unknowns.signal[fit.problem]
     every, columns, spread = (
-        _measure(fit, orders.first, orders.end, signal),
+        _measure(fit, orders.first, orders.end),
         fit.columns,
         fit.unknowns.spread[fit.problem],
     )
     overall, moved = (every.power + _GUESS * _GUESS_WEIGHT) / (every.determined + _GUESS_WEIGHT), 0.0
     for order in range(orders.first, orders.end):
-        own, weight = _measure(fit, order, order + 1, signal), tuned.OTHER_ORDERS_WEIGHT
+        own, weight = _measure(fit, order, order + 1), tuned.OTHER_ORDERS_WEIGHT
         scale = min(m.sqrt((own.power + weight * overall) / (own.determined + weight)), orders.most)
         for p in range(m.lane(), fit.inverses.penalty.shape[2], m.lanes()):
             if columns.order[p] == order:
@@ -159,7 +158,7 @@ def learn(fit: Learner, orders: Orders) -> bool:
                 moved = max(moved, abs(m.log(change)))
                 spread[p] *= change
     if orders.tail is not None:
-        beyond = orders.tail.beyond * strength_of(fit, orders.tail.last, signal).variance
+        beyond = orders.tail.beyond * strength_of(fit, orders.tail.last).variance
         if m.lane() == 0:
             fit.unknowns.state[fit.problem, at.BEYOND] = beyond
     return bool(m.team_max(moved) > m.log(_SETTLED))

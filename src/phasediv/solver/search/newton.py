@@ -38,6 +38,15 @@ class Vectors(NamedTuple):
     together: Array
 
 
+@formula
+def moves(columns: Columns, status: Array, p: int) -> bool:
+    """Whether `Vectors.diagonal` moves a column of each frame.
+
+    It moves the first frame's place and light too, since all the others would follow a fixed one only slowly.
+    """
+    return is_free(columns, status, 1, p)
+
+
 @team_kernel
 def _penalise(
     slot: int,
@@ -65,7 +74,7 @@ def _penalise(
             total += prior_precision(unknowns, columns, problem, frame, p)
         penalty[slot, block, p] = total
         if diagonal is not None and block < frames:
-            free = is_free(columns, unknowns.status[problem], block, p)
+            free = moves(columns, unknowns.status[problem], p)
             diagonal[slot, block, p] = 1.0 / (total + normal[slot, block, p, p]) if free else 0.0
 
 
