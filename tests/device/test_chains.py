@@ -7,6 +7,7 @@ from phasediv import Camera, Optics
 from phasediv.device import Kernel, Layout, chains, map_kernel, team_kernel, to_host
 from phasediv.device import maths as m
 from phasediv.device.chains import Apply, Transform
+from phasediv.solver.model.fit import Wanted
 from phasediv.solver.model.workspace import Workspace
 from phasediv.solver.request import Request
 from phasediv.solver.runtime.stages import Solver, Stages
@@ -120,5 +121,5 @@ def test_the_solvers_chains_compile_for_a_gpu(monkeypatch):
     monkeypatch.setattr(Kernel, "bind", building)
     request = Request.of([Camera(np.ones((2, 128, 128)), Optics(), [0, 1.8])], False, 21, "cpu", None)
     space = Workspace(request.device, 1, chip_bytes=227 * 2**10)
-    Solver(Stages(space, request.setup), SEARCH, space).evaluate(1, curvature=True)
+    Solver(Stages(space, request.setup), SEARCH, space).evaluate(1, Wanted.CURVATURE)
     assert {name.count("fft") for name in built} == {1, 2, 3}

@@ -36,7 +36,7 @@ def test_products_of_rows_as_far_as_they_are_used(on, size, length):
 def test_the_inverse_among_the_free_columns(on, side):
     rows, held = normal(2, 1, side, 3 * side + 5), np.arange(side) % 7 == 5
     matrix, free = rows @ rows.mT, np.flatnonzero(~held)
-    columns = Columns(on.asarray(held, np.int32), on.asarray(np.ones((1, side)), np.int32), None, None, None)
+    columns = Columns(on.asarray(held, np.int32), on.asarray(np.ones((1, side)), np.int32), *[None] * 4)
     results = (on.zeros(matrix.shape, np.float32) for _ in range(2))
     out = Inverses(on.zeros((2, 1, side), np.float32), *results, on.zeros(2 * spare_size(side), np.float32))
     problems, status = on.asarray([-1, 0], np.int32), on.asarray([[FREE, HELD]], np.int32)
@@ -61,14 +61,15 @@ def test_conjugate_gradients_solve_a_bursts_equations(on, frames, side, used):
     found = Evaluation(on.zeros(1, np.int32), None, None, on.asarray(np.ones((1, *blocks)), np.float32))
     unknowns = SimpleNamespace(state=on.asarray(state))
     level = SimpleNamespace(space=Workspace(on, 1), evaluation=found, fit=SimpleNamespace(unknowns=unknowns))
+    level.at_once, level.annealed = frames, False
     inverses = Inverses(filled(frames + 1, side), filled(*blocks), None, None)
-    vectors = Vectors(*(filled(frames, side) for _ in range(5)), filled(side))
+    vectors = Vectors(*(filled(frames, side) for _ in range(5)), None, filled(side), filled(side))
     coupling = Coupling(SimpleNamespace(level=level, inverses=inverses, vectors=vectors))
     links = coupling.join(None, None, 600)
     coupling.close()
     rows, shares, gradient = normal(frames, side, 600) / 200, normal(frames, 600), normal(frames, side)
     rows[..., used:] = np.nan
-    for target, values in zip(links[:3], (rows, shares, used), strict=True):
+    for target, values in zip((links.rows, links.shares, links.used), (rows, shares, used), strict=True):
         on.copy_into(target, values)
     on.copy_into(inverses.penalty, 1.0)
     on.copy_into(inverses.inverse[0, :frames], np.linalg.inv(1 + np.eye(side)))

@@ -188,6 +188,7 @@ def conclude_or_go_on(
         and (step.length < _SLIGHT or step.promised < enough)
     )
     settled = state[at.UNSETTLED] == 0.0 or rounds >= _PATIENCE or negligible
+    settled = settled and not (rounds == 0.0 and any_free(rules.tests.promised, status))  # it was only tried
     converged = settled and (linear or (state[at.GAIN] < enough and state[at.DROPPED] == 0.0))
     ready, dispersion = converged or rounds >= _MOST_ROUNDS, 1.0
     if (
