@@ -50,6 +50,8 @@ class Restarts(NamedTuple):
         starts = draws * layout.each("spread")[:modes]
         starts[2::2] = draws[2::2] * _HOP / np.sqrt(modes)
         starts[0] *= 0.0 if setup.signed else _UNSIGNED_START  # with no even diversity, zero is a saddle
+        if setup.frames > 1 and setup.signed:
+            starts[1:2] = 0.0  # the other frames have found the scene by then, so zero leads elsewhere
         following = at.DONE if layout.levels == (SEARCH,) else layout.levels[1]
         late = [s.late and bool(s.owners) and s.term.name not in setup.fixed for s in layout.spans]
         tolerance = tuned.SEARCH_TOLERANCE if setup.fit_modes else _LAST_TOLERANCE
