@@ -119,3 +119,16 @@ def test_what_is_not_turbulence_is_not_drawn_out_as_such(device, kind):
     assert result.seeing.strength < 2.5 and result.seeing.unfitted < 0.2
     assert result.seeing.r0 is None
     assert_honest(result, truth[:, :18], reliable=7)
+
+
+def test_more_frames_give_a_better_image(device):
+    def error(result):
+        """In the finest detail that the optics pass well. The pixels' response stays in the image."""
+        down, across = np.meshgrid(*[np.fft.fftfreq(SIZE)] * 2, indexing="ij")
+        window, band = np.outer(*[np.hanning(SIZE)] * 2), abs(2 * np.hypot(down, across) - 0.6) < 0.15
+        seen, true = (abs(np.fft.fft2(each * window))[band] for each in (result.image, IDEAL))
+        true *= (np.sinc(down) * np.sinc(across))[band]
+        return np.linalg.norm(seen - true) / np.linalg.norm(true)
+
+    few, many = (error(solved(device, frames=frames)[0]) for frames in (12, 48))
+    assert many < 0.7 * few

@@ -79,6 +79,10 @@ def _scene_power(
             images + (1.0 if gain[problem, image] > 0.0 else 0.0),
             squares + gain[problem, image] ** 2,
         )
+    if (
+        model.anchor is not None
+    ):  # each frame's transfer functions have errors of their own, which average out
+        squares /= model.anchor.light.shape[1]
     down, across, threshold = (
         y - middle,
         x - middle,
