@@ -114,7 +114,7 @@ def test_what_is_not_turbulence_is_not_drawn_out_as_such(device, kind):
     truth = imaging.draw_wavefront(21 if kind == "no fine modes" else 45, 0.7, 2, frames=8)
     if kind == "static":
         truth[:, 18:] = truth[0, 18:]
-    result = solve_burst(observe(truth, size=SIZE), Optics(), DEFOCUS, device=device)
+    result = solve_burst(observe(truth, size=SIZE, photons=1e5), Optics(), DEFOCUS, device=device)
     assert result.instrument["fine_modes"].freed == (kind != "no fine modes")
     assert result.seeing.strength < 2.5 and result.seeing.unfitted < 0.2
     assert result.seeing.r0 is None

@@ -20,7 +20,7 @@ from phasediv.solver.terms.turbulence import TURBULENCE
 _GUESS, _GUESS_WEIGHT = 0.25, 0.5  # the same for all orders: a share of the usual variance, and its worth
 _BAND = 4  # orders that tell the strength of turbulence
 _UNCORRECTED = 0.55  # of the highest orders' strength: from here on, adaptive optics has left an order alone
-_PLAIN = 30.0  # determined modes
+_SHOWN = 0.25  # share of their modes that is enough to tell
 _LAST_SUMMED = 80
 _LONGEST, _SETTLED = 2.0, 1.4  # ratio between one estimate of a prior's scale and the next
 
@@ -123,21 +123,36 @@ class Strength(NamedTuple):
 
 
 @formula
+def _would_show(fit: Learner, first: int, end: int, variance: float) -> float:
+    """The share of some orders' modes that the data would determine, in turbulence of this strength."""
+    slot, problem, unknowns, columns, inverses, inverted = fit
+    total, count = 0.0, 0.0
+    for frame, p in m.spread(inverted, inverses.penalty.shape[2]):
+        if first <= columns.order[p] < end and unknowns.signal[problem, frame] > 0.0:
+            known = 1.0 / max(inverses.inverse[slot, frame, p, p], 1e-12) - inverses.penalty[slot, frame, p]
+            ratio = max(known, 0.0) * variance * columns.turbulent[p] ** 2
+            total, count = total + ratio / (1.0 + ratio), count + 1.0
+    return float(m.team_sum(total) / max(m.team_sum(count), 1.0))
+
+
+@formula
 def strength_of(fit: Learner, last: int) -> Strength:
     """From the lowest orders that adaptive optics has left alone, since the highest mimic those beyond."""
     first = last - 1 - _BAND
-    high, top = _measure(fit, first, first + _BAND), _measure(fit, last - 1, last + 1)
-    usual = high.moving / (high.determined + 1.0)
+    high = _measure(fit, first, first + _BAND)
     while first > LAST_FIXED_ORDER + 1:
         lower = _measure(fit, first - 1, first)
-        if not _UNCORRECTED < lower.moving / max(usual * lower.determined, 1e-20) < _UNCORRECTED**-2:
+        if lower.moving < _UNCORRECTED * lower.determined * high.moving / (high.determined + 1.0):
             break
         first -= 1
-    band = _measure(fit, first, first + _BAND)
-    variance = band.moving / (band.determined + 1.0)
-    # Where the last orders are plainly empty, the wavefront ends before them.
-    most = (top.moving / _UNCORRECTED**2 + _PLAIN * variance) / (top.determined + _PLAIN)
-    return Strength(min(variance, most), band.determined, first + _BAND)
+    later = last + 1 - _BAND
+    band, following = _measure(fit, first, first + _BAND), _measure(fit, later, later + _BAND)
+    variance, further = band.moving / (band.determined + 1.0), following.moving / (following.determined + 1.0)
+    # Where the last orders would show such turbulence and do not, the wavefront ends before them.
+    ends = (
+        further < _UNCORRECTED**1.5 * variance and _would_show(fit, later, later + _BAND, variance) > _SHOWN
+    )
+    return Strength(further if ends else variance, band.determined, first + _BAND)
 
 
 @formula

@@ -1,4 +1,4 @@
-"""The turbulence that a burst's modes do not hold: the orders beyond them, and their own errors.
+"""The turbulence that a burst's modes do not hold: the orders beyond them, and what the highest lack.
 
 It scatters light out of every PSF. On average that multiplies each transfer function by exp(−D / 2), where D
 is its structure function: that of Kolmogorov's spectrum from some frequency on. An unknown scene takes up

@@ -3,7 +3,6 @@
 from phasediv.device import Array, Step, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver import tuned
-from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import HELD, Columns, Unknowns
 from phasediv.solver.search.learning import Learner, Orders, Tail, moving_variance, strength_of
 from phasediv.solver.search.matrices import Inverses
@@ -33,17 +32,11 @@ def _extrapolate(
         unknowns.signal[problem],
         Learner(slot, problem, unknowns, columns, inverses, frames),
     )
-    strength, lit = strength_of(fit, tail.last), 0.0
-    for frame in range(frames):
-        lit += signal[frame]
-    # Of a mode's error, only what the prior holds back for noise is lacking. Speckle adds to the mode.
-    held_back = 1.0 / (max(lit, 1.0) * (1.0 + tuned.SPECKLE_WEIGHT * unknowns.state[problem, at.BEYOND]))
+    strength = strength_of(fit, tail.last)
+    # The higher orders lack what their prior held back, less what they took up of those beyond.
     for p in range(m.lane(), inverses.penalty.shape[2], m.lanes()):
-        if columns.order[p] >= strength.end:  # what these took up of those beyond is not lacking
+        if columns.order[p] >= strength.end:
             lacking += strength.variance * columns.turbulent[p] ** 2 - moving_variance(x, signal, p)
-        elif columns.order[p] > 0:
-            for frame in range(frames):
-                lacking += signal[frame] * held_back * inverses.inverse[slot, frame, p, p]
     variance = max(strength.variance * tail.beyond + m.team_sum(lacking), _LEAST)
     first = tuned.USUAL_SEEING * (BEYOND_ONE_CYCLE * strength.variance / variance) ** 0.6
     for frame in range(m.lane(), frames, m.lanes()):
