@@ -20,7 +20,7 @@ from phasediv.solver.terms.turbulence import TURBULENCE
 _GUESS, _GUESS_WEIGHT = 0.25, 0.5  # the same for all orders: a share of the usual variance, and its worth
 _BAND = 4  # orders that tell the strength of turbulence
 _UNCORRECTED = 0.55  # of the highest orders' strength: from here on, adaptive optics has left an order alone
-_SHOWN = 0.25  # share of their modes that is enough to tell
+_SHOWN = 0.5  # share of their modes that is enough to tell
 _LAST_SUMMED = 80
 _LONGEST, _SETTLED = 2.0, 1.4  # ratio between one estimate of a prior's scale and the next
 
