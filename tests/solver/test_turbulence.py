@@ -8,7 +8,7 @@ from support import imaging
 from support.fields import compare_images
 from support.trials import DEFOCUS, assert_honest, distance, error_bar, observe
 
-from phasediv import Doubt, Optics, PhaseScreens, Result, result_html, simulate, solve_burst
+from phasediv import Doubt, KarhunenLoeve, Optics, PhaseScreens, Result, result_html, simulate, solve_burst
 from phasediv.solver.terms.turbulence import BEYOND_ONE_CYCLE, passed
 
 SIZE, SCENE = 96, imaging.make_scene("leaves", (192, 192), 1, oversampling=1)
@@ -112,6 +112,9 @@ def test_many_modes_can_be_asked_for(device):
 @pytest.mark.parametrize("kind", ["no fine modes", "ending", "static"])
 def test_what_is_not_turbulence_is_not_drawn_out_as_such(device, kind):
     truth = imaging.draw_wavefront(21 if kind == "no fine modes" else 45, 0.7, 2, frames=8)
+    if kind == "ending":
+        smooth = KarhunenLoeve(42)
+        truth = smooth.to_zernike(np.random.default_rng(0).normal(size=(8, 42)) * smooth.spread, 120)
     if kind == "static":
         truth[:, 18:] = truth[0, 18:]
     result = solve_burst(observe(truth, size=SIZE, photons=1e5), Optics(), DEFOCUS, device=device)

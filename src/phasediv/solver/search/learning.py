@@ -20,7 +20,7 @@ from phasediv.solver.terms.turbulence import TURBULENCE
 _GUESS, _GUESS_WEIGHT = 0.25, 0.5  # the same for all orders: a share of the usual variance, and its worth
 _BAND = 4  # orders that tell the strength of turbulence
 _UNCORRECTED = 0.55  # of the highest orders' strength: from here on, adaptive optics has left an order alone
-_SHOWN = 0.5  # share of their modes that is enough to tell
+_SHOWN = 0.25  # share of their modes that is enough to tell
 _LAST_SUMMED = 80
 _LONGEST, _SETTLED = 2.0, 1.4  # ratio between one estimate of a prior's scale and the next
 
@@ -149,9 +149,7 @@ def strength_of(fit: Learner, last: int) -> Strength:
     band, following = _measure(fit, first, first + _BAND), _measure(fit, later, later + _BAND)
     variance, further = band.moving / (band.determined + 1.0), following.moving / (following.determined + 1.0)
     # Where the last orders would show such turbulence and do not, the wavefront ends before them.
-    ends = (
-        further < _UNCORRECTED**1.5 * variance and _would_show(fit, later, later + _BAND, variance) > _SHOWN
-    )
+    ends = further < _UNCORRECTED**3 * variance and _would_show(fit, later, later + _BAND, variance) > _SHOWN
     return Strength(further if ends else variance, band.determined, first + _BAND)
 
 
