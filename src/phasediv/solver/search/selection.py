@@ -35,7 +35,10 @@ def _clearest(tests: Tests, unknowns: Unknowns, problem: int, evidence: Array) -
     of_flaws = flaw_odds(tests, status, evidence)
     # Other terms would mimic a broken promise, so a fit that is poor or needs them first tries without it.
     first = state[at.LEVEL] == INSTRUMENT and state[at.ROUNDS] == 0.0
-    doubted = first and (state[at.MISFIT] > tuned.SUSPECT_MISFIT or state[at.UNSETTLED] > 0.0)
+    doubted = first and state[at.MISFIT] > tuned.SUSPECT_MISFIT
+    for term in range(status.shape[0] if first and state[at.UNSETTLED] > 0.0 else 0):
+        if is_tested(tests, status, term) and status[term] == FREE:
+            doubted = doubted or evidence_for(tests, evidence, term) > tuned.NEGLIGIBLE_GAIN
     for term in range(status.shape[0]):
         if is_tested(tests, status, term) and state[at.ROUNDS] <= _LAST_ROUND:
             case = evidence_for(tests, evidence, term) + odds_before(tests, status, term, of_flaws)

@@ -31,7 +31,9 @@ class OfChannels(Term):
     by_channel, reported = True, False
 
     def level_in(self, setup: Setup) -> int:
-        return INSTRUMENT if setup.aligned and not setup.fit_modes else SEARCH
+        # Only a search that starts again after a poor run has use for what was promised away.
+        restarts = setup.fit_modes and setup.frames == 1
+        return INSTRUMENT if setup.aligned and not restarts else SEARCH
 
     def is_promised_away(self, setup: Setup) -> bool:
         return setup.aligned

@@ -18,7 +18,7 @@ from phasediv.optics import PupilGrid
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.derivatives import Derivatives, derivative_of
 from phasediv.solver.model.filters import factor_of
-from phasediv.solver.model.fit import Inlined, Unknowns, own_of
+from phasediv.solver.model.fit import Inlined, Unknowns, is_wanted, own_of
 from phasediv.solver.model.formulas import low_pass
 from phasediv.solver.prepare.binning import Binning, cell_shares
 from phasediv.solver.scenes.extended.objective import TINY, Objective
@@ -84,6 +84,7 @@ class _Signal(NamedTuple):
 class _Columns(NamedTuple):
     """`plane` is each column's among the derivatives, or 0 where one of `terms` gives it in closed form."""
 
+    term: Array
     plane: Array
     acting: Array
     profile: Array
@@ -186,7 +187,7 @@ def _make_rows(
     p: int,
     first_frame: int,
     active: Array,
-    x: Array,
+    unknowns: Unknowns,
     columns: _Columns,
     signal: _Signal,
     nodes: _Nodes,
@@ -199,7 +200,9 @@ def _make_rows(
     In a burst the scene is shared, so the part that it could mimic is kept apart, in `links`.
     """
     problem, plane, used = active[slot], columns.plane[p], nodes.used[0, slot]
-    frame = first_frame + turn
+    if problem < 0 or not is_wanted(unknowns, problem, columns.term[p]):
+        return
+    x, frame = unknowns.x, first_frame + turn
     first, mirrors = frame * channels, nodes.mirrors[slot]
     changes = m.local(channels, m.cplx(0.0, 0.0))
     for n in range(m.lane(), used, m.lanes()):
@@ -272,6 +275,7 @@ class Curvature:
             term._replace(table=axes) for term in objective.propagation.pupils.tables.terms if term.response
         )
         self.columns = _Columns(
+            fit.columns.term,
             space.table(np.where(level.row_of < level.transformed, level.row_of + 1, 0), np.int32),
             level.acting(spectra.index),
             space.table(fit.layout.each("profile"), np.int32),
@@ -310,7 +314,7 @@ class Curvature:
             self._frames[first : first + self.rows.shape[1]],
             self.objective.weights.spectra.index > 0,
         )
-        given = (first, found.active, level.fit.unknowns.x, self.columns, self.signal, self.nodes)
+        given = (first, found.active, level.fit.unknowns, self.columns, self.signal, self.nodes)
         grid = (count, len(seen), level.columns)
         made = (
             Static(self.derivatives.pupils.channels),
