@@ -5,7 +5,10 @@ from scipy.ndimage import gaussian_filter
 from scipy.ndimage import shift as moved
 from support.imaging import ONE_WAVE_PV, Instrument, expose, extended, make_scene
 
+import phasediv
+
 REACH = 32
+OPTICS, PAIR = phasediv.Optics(sampling=2.0), [0, ONE_WAVE_PV]
 
 
 def hats(length, nodes):
@@ -68,3 +71,11 @@ def compare_images(image, truth):
     image, truth = (each[4:-4, 4:-4] for each in (image, moved(truth, offset, mode="reflect")))
     seen, true = (gaussian_filter(each - each.mean(), 1.0) for each in (image, truth))
     return image_error(image, truth), np.vdot(seen, true) / np.vdot(true, true)
+
+
+def solved(images, diversity=PAIR, **options):
+    return phasediv.solve_field(images, OPTICS, diversity, **{"modes": 11, "patch": 96} | options)
+
+
+def distance(result, truth):
+    return np.linalg.norm(result.coefficients - truth, axis=-1)
