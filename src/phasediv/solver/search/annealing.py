@@ -48,7 +48,7 @@ _RUNS = (
 _MEASURED = 2  # stages
 _OPTIONAL = _RUNS[-1].stages + _MEASURED  # stages that are left when the last run would begin
 _STAGES = sum(run.stages for run in _RUNS) + _MEASURED
-_SCENE_LOST = 0.75  # share of frames that disagree, beyond which the rest may agree on a wrong scene
+_SCENE_LOST = 0.5  # share of frames that disagree, beyond which the rest may agree on a wrong scene
 _FIRST_BANDS = (0.08, 0.16)  # of the cut-off, where no search has gone before
 _ALLOWANCE, _LOW, _HIGH, _BAND = 0, 1, 2, 3
 
@@ -113,7 +113,7 @@ def _begin_stage(
     left = int(state[at.STAGES])
     if schedule[left, _LOW] > 0.0 and left < stages:
         disagreeing = _keep_better(x, columns, trail, left == _STAGES - _RUNS[0].stages)
-        left = _MEASURED if left == _OPTIONAL and disagreeing <= 0.5 else left
+        left = _MEASURED if left == _OPTIONAL and disagreeing <= _SCENE_LOST else left
         for frame, p in m.spread(*trail.best.shape):
             x[frame, p] = trail.origin[frame, p] if left > _MEASURED else trail.best[frame, p]
     for p in range(m.lane(), columns.order.shape[0] if schedule[left, _LOW] > 0.0 else 0, m.lanes()):
