@@ -1,6 +1,5 @@
 """Bursts and further cameras over a wide field, against an independent simulation."""
 
-
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter, map_coordinates, shift

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 from support import imaging
 from support.fields import compare_images
 from support.trials import DEFOCUS, assert_honest, distance, error_bar, observe
@@ -45,6 +46,15 @@ def test_wavefronts_contrast_and_strehl_ratio_are_true(device, strength, removed
     assert error < 0.09 and contrast == pytest.approx(1, abs=0.07)
     assert result.image_reliable
     assert result.strehl.mean() == pytest.approx(true_transfer(screens)[1].mean(), rel=0.08)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_turbulence_that_a_faint_soft_scene_hides_misleads_no_frame(device, seed):
+    scene, screens = (1 + gaussian_filter(SCENE, 3)) / 2, PhaseScreens(8, frames=12, removed=0.7, seed=seed)
+    images = simulate(scene, METRE, DEFOCUS, turbulence=screens, size=SIZE, photons=2e3, seed=0)
+    result = solve_burst(images, METRE, DEFOCUS, device=device)
+    assert result.seeing.strength > 0
+    assert (distance(result, screens.coefficients(21)) < 3 * error_bar(result))[result.reliable].all()
 
 
 def test_the_strength_and_the_correction_are_found(device):

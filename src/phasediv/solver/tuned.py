@@ -26,6 +26,7 @@ FREEING_LOG_ODDS = 1.0  # it is dropped again as far below zero, so that none go
 PRIOR_LOG_ODDS = -1.0  # that an instrument has any one flaw, before its others are known
 PRIOR_ODDS_WEIGHT = 1.5  # tested terms that those odds are worth
 PROMISE_LOG_ODDS = -7.0  # of a flaw that the user promised was not there
+CALM_LOG_ODDS = -3.0  # of fine modes in the mean frame, below which a burst does without them
 FRAME_EVIDENCE = 5.0  # the most that one frame of a burst counts for, since it may only have lost its way
 NEGLIGIBLE_GAIN = 10.0  # a term that gains less, and moves the modes within their bars, needs no descent
 RESTING_GAIN = 30.0  # a round that lowers the cost by less is near enough to the answer to drop a term

@@ -2,6 +2,7 @@
 
 Clean data end at their first, with one short step. Others descend, are reviewed again, and so on until
 nothing changes. Those that show fine modes, or a residual that no term explains, go on to the last level.
+So does a burst that cannot rule them out.
 """
 
 from typing import NamedTuple
@@ -114,6 +115,16 @@ def _is_turbulent(slot: int, rules: Rules) -> bool:
 
 
 @formula
+def _may_hide_turbulence(slot: int, rules: Rules) -> bool:
+    """Whether a burst's frames fail to rule fine modes out. In little light, the low ones mimic them."""
+    evidence, total, count = rules.evidence[slot], 0.0, 0.0
+    for term in range(evidence.shape[1]):
+        for frame in range(len(evidence) - 1 if rules.learned[term] and rules.tests.count[term] > 0 else 0):
+            total, count = total + evidence[frame, term], count + 1.0
+    return total > tuned.CALM_LOG_ODDS * count
+
+
+@formula
 def _go_finer(problem: int, unknowns: Unknowns, columns: Columns, rules: Rules) -> None:
     """Terms mimic those that are missing, so all are freed together, and dropped again where they can be.
 
@@ -202,7 +213,7 @@ def conclude_or_go_on(
         and (converged or rounds >= _DISPERSION_ROUND or _is_hopeless(state))
     ):
         dispersion = _dispersion(state[at.MISFIT])
-    unexplained = ready and state[at.MISFIT] > rules.unexplained
+    unexplained = ready and (state[at.MISFIT] > rules.unexplained or _may_hide_turbulence(slot, rules))
     judged = rounds > 0.0 or (rules.origin is not None and _is_turbulent(slot, rules))
     finer = (
         rules.finer
