@@ -39,8 +39,8 @@ class Rules(NamedTuple):
         Of annealing, with which the last level begins.
     finer, wanted
         There is a further level; and the user has asked for a term of it.
-    unexplained
-        The misfit from which a problem goes on to it. A burst has no other way out of a wrong minimum.
+    wary
+        It is a burst whose wavefronts have a sign, which only annealing takes out of a wrong minimum.
     learned, tried, correcting, rough : (term,)
         1 for those whose prior is learned, that the last level begins with, that act on the images, and
         that must go through a descent once they are freed.
@@ -53,7 +53,7 @@ class Rules(NamedTuple):
     stages: int
     finer: bool
     wanted: bool
-    unexplained: float
+    wary: bool
     dispersed: bool
     learned: Array
     tried: Array
@@ -79,7 +79,7 @@ class Rules(NamedTuple):
             stages_of(setup) if setup.frames > 1 else 0,
             level.number < layout.levels[-1],
             wanted,
-            tuned.SUSPECT_MISFIT if setup.frames > 1 else tuned.UNEXPLAINED_MISFIT,
+            setup.frames > 1 and bool(setup.signed),
             setup.scene == "extended" and setup.frames == 1,
             table(learned, np.int32),
             table(tried, np.int32),
@@ -213,7 +213,8 @@ def conclude_or_go_on(
         and (converged or rounds >= _DISPERSION_ROUND or _is_hopeless(state))
     ):
         dispersion = _dispersion(state[at.MISFIT])
-    unexplained = ready and (state[at.MISFIT] > rules.unexplained or _may_hide_turbulence(slot, rules))
+    doubtful = rules.wary and (state[at.MISFIT] > tuned.SUSPECT_MISFIT or _may_hide_turbulence(slot, rules))
+    unexplained = ready and (state[at.MISFIT] > tuned.UNEXPLAINED_MISFIT or doubtful)
     judged = rounds > 0.0 or (rules.origin is not None and _is_turbulent(slot, rules))
     finer = (
         rules.finer
