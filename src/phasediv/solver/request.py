@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from phasediv.device import Array, Device, is_gpu_array, to_host
 from phasediv.errors import InputError
@@ -128,6 +129,11 @@ def setup_of(
     return setup, stated
 
 
+def as_index(chosen: range | NDArray[np.intp]) -> slice | NDArray[np.intp]:
+    """A slice copies nothing."""
+    return slice(chosen.start, chosen.stop) if isinstance(chosen, range) else chosen
+
+
 @dataclass(frozen=True)
 class Request:
     """`images` and `masks` have the shape (*leading, frame, channel, row, column), for each view."""
@@ -179,15 +185,15 @@ class Request:
         """Whether the images, and so the results, stay on the GPU."""
         return self.device.name == "gpu" and is_gpu_array(self.images[0])
 
-    def inputs(self, first: int, end: int) -> Inputs:
-        """Some problems, in C order. No more than these are ever copied."""
+    def inputs(self, chosen: range | NDArray[np.intp]) -> Inputs:
+        """Some problems, counted in C order. No more than these are ever copied."""
 
         def some(array: Array | None) -> Array | None:
             if array is None:
                 return None
             if len(self.leading) > 1 and not array.flags.c_contiguous:
-                return array[np.unravel_index(np.arange(first, end), self.leading)]
-            return array.reshape(self.count, *array.shape[len(self.leading) :])[first:end]
+                return array[np.unravel_index(chosen, self.leading)]
+            return array.reshape(self.count, *array.shape[len(self.leading) :])[as_index(chosen)]
 
         return Inputs(
             [some(images) for images in self.images],

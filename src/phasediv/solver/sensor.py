@@ -74,16 +74,16 @@ class Sensor:
         )
         self._request = request = Request(setup, resolve_device(device), leading, (), ())
         self._lock = threading.Lock()
-        self._engine = whole_engine(setup, request.device, request.count)
-        self._engine.plan_all()
+        self._engines = [
+            whole_engine(each, request.device, request.count) for each in (setup, setup.stronger) if each
+        ]
         # A first run loads the mask and the stated terms, and whatever the libraries load late.
         blank = np.broadcast_to(np.float32(0), self.shape)
-        self._engine.load(
-            replace(request, stated=stated)
-            .with_data([blank], [as_mask(mask, self.shape)], None)
-            .inputs(0, request.count)
-        )
-        self._engine.run()
+        first = replace(request, stated=stated).with_data([blank], [as_mask(mask, self.shape)], None)
+        for engine in self._engines:
+            engine.plan_all()
+            engine.load(first.inputs(range(request.count)))
+            engine.run()
         request.device.synchronize()
         self._warm_start, self._warm = warm_start, False
 
@@ -99,7 +99,11 @@ class Sensor:
             raise InputError(f"images has shape {array.shape}, but this sensor was planned for {self.shape}")
         request = self._request.with_data([array], [None], None)
         with self._lock:
-            result = solve_at_once(self._engine, request, request.shaped, self._warm)
+            arrays, result = solve_at_once(self._engines[0], request, request.shaped, self._warm)
+            if len(left := self._engines[0].outgrown()):
+                for name, values in solve_at_once(self._engines[1], request, len, self._warm)[0].items():
+                    arrays[name][left] = values[left]
+                request.device.synchronize()
             self._warm = self._warm_start
         return request.completed(result)
 

@@ -1,6 +1,6 @@
 """Everything that a plan depends on, as one hashable value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -60,6 +60,8 @@ class Setup:
         With known modes: the gradient that is wanted as a result.
     turbulent
         The wavefronts are those of a burst of several frames, even if this has only one of them.
+    strong
+        The wavefront blurs more than the diversity does, so grids, window and prior are made for that.
     """
 
     views: tuple[View, ...]
@@ -76,6 +78,13 @@ class Setup:
     image: bool = True
     slopes: Slopes | None = None
     turbulent: bool = False
+    strong: bool = False
+
+    @property
+    def stronger(self) -> "Setup | None":
+        """That which takes over a problem whose wavefront turns out to be too large for this one."""
+        lone = self.scene == "extended" and self.frames == 1 and self.fit_modes
+        return replace(self, strong=True) if lone and not self.strong else None
 
     @property
     def calibrates(self) -> bool:

@@ -37,7 +37,8 @@ UNEXPLAINED_MISFIT = 1.5  # above it the finest terms are tried, whatever the fi
 # The search.
 SUSPECT_MISFIT = 1.2
 SUSPECT_RMS = 0.9  # radians; from here a second run checks the first
-TREACHEROUS_RMS = 1.25  # from here two runs can agree on a wrong minimum
+STRONG_RMS = 1.25  # from here two runs can agree on a wrong minimum, and the blur outgrows the usual grids
+STRONG_REACH, STRONG_PRIOR = 8.0, 2.0  # λ/D of such a wavefront's blur; and its prior over the usual
 SUSPECT_FRAME = 1.12  # a frame's misfit over its burst's
 LAST_ALLOWANCE, COOLING = 0.12, 3.2  # in annealing: of the signal's power, and its fall at each stage
 SAME_PLACE = 0.1  # radians beyond the error bars, within which two runs agree

@@ -19,7 +19,7 @@ DATA_COST, RESIDUAL_POWER, NOISE_POWER = 0, 1, 2
 # The values of `Unknowns.status`: no effect; at its stated value; fitted for as long as the data ask; fitted.
 NEUTRAL, HELD, FREE, ALWAYS = 0, 1, 2, 3
 # `Fit.report`, which the host reads, counts the problems at each level and then holds these.
-CORRECTED, DESCENDING, ANNEALING, REPEATED = range(DETAIL + 1, DETAIL + 5)
+CORRECTED, DESCENDING, ANNEALING, OUTGROWN, REPEATED = range(DETAIL + 1, DETAIL + 6)
 _MOST_TURNS = 16
 
 

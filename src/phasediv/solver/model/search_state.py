@@ -46,7 +46,9 @@ STAGES = 32  # that are still to come
 ALLOWANCE = 33  # for model error, as a share of the signal's power; zero where the noise is measured
 BEYOND = 34  # rad² of turbulence beyond the last mode
 
-FIELDS = 35
+OUTGROWN = 35  # 1 where the search has left the problem to `Setup.stronger`
+
+FIELDS = 36
 
 DONE = 3  # the value of LEVEL at the end
 FULL_BAND = 1000.0  # the value of BAND that passes everything

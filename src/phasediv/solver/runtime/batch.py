@@ -9,15 +9,17 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from phasediv.device import Array, Device
 from phasediv.device.cpu import cores
 from phasediv.errors import InputError
-from phasediv.solver.request import Request
+from phasediv.solver.request import Request, as_index
 from phasediv.solver.runtime import pool
 from phasediv.solver.runtime.engine import Engine
 from phasediv.solver.runtime.outputs import fields_of
@@ -93,17 +95,20 @@ def whole_engine(setup: Setup, device: Device, count: int) -> Engine:
     return Engine(setup, device, count, _threads(device, 1))
 
 
-def solve_at_once(engine: Engine, request: Request, wrap: Wrap[T], from_last: bool = False) -> T:
-    """As `solve_all`, with an engine that holds all the problems. The results come in one copy."""
+def solve_at_once(
+    engine: Engine, request: Request, wrap: Wrap[T], from_last: bool = False
+) -> tuple[dict[str, Array], T]:
+    """The fields, and what `wrap` makes of them, from an engine that holds all the problems; in one copy."""
     device, source = engine.device, engine.outputs.block
-    engine.load(request.inputs(0, request.count))
+    engine.load(request.inputs(range(request.count)))
     engine.start(from_last)
     # Filling the host's block maps its pages, which would otherwise hold up the copy.
     block = device.empty(source.shape, np.uint8) if request.resident else np.full(source.shape, 0, np.uint8)
-    wrapped = wrap(engine.outputs.views(block))
+    results = engine.outputs.views(block)
+    wrapped = wrap(results)
     engine.conclude(partial(device.copy_into, block, source))
     device.synchronize()
-    return wrapped
+    return results, wrapped
 
 
 def solve_all(request: Request, memory: int | None, progress: Progress | None, wrap: Wrap[T]) -> T:
@@ -111,29 +116,50 @@ def solve_all(request: Request, memory: int | None, progress: Progress | None, w
 
     It is called while the device still works, so it may read no values.
     """
-    count = request.count
-    kind, workers, budget = share_out(request.setup, request.device, max(count, 1), request.resident, memory)
-    pool.make_room(kind, workers, budget)
-    report = progress or (lambda done, total: None)
+    count, report = request.count, progress or (lambda done, total: None)
+    kind, workers = _room_for(request, max(count, 1), memory)
     if kind.capacity == count and kind.size <= _SMALL:
         with pool.borrow(kind) as engine:
-            results = solve_at_once(engine, request, wrap)
-        report(count, count)
-        return results
-    return _Chunks(request, kind, report).run(workers, wrap)
+            results, wrapped = solve_at_once(engine, request, wrap)
+            left = engine.outgrown()
+        if len(left) < count:
+            report(count - len(left), count)
+    else:
+        empty = request.device.empty if request.resident else np.empty
+        results = {name: empty((count, *f.shape), f.dtype) for name, f in fields_of(request.setup).items()}
+        chunks = _Chunks(request, range(count), kind, results, report)
+        wrapped, left = chunks.run(workers, wrap), np.sort(np.array(chunks.outgrown, np.intp))
+    if len(left) and (stronger := request.setup.stronger):
+        request = replace(request, setup=stronger)
+        kind, workers = _room_for(request, len(left), memory)
+        _Chunks(request, left, kind, results, report).run(workers, len)
+    return wrapped
+
+
+def _room_for(request: Request, count: int, memory: int | None) -> tuple[pool.Kind, int]:
+    kind, workers, budget = share_out(request.setup, request.device, count, request.resident, memory)
+    pool.make_room(kind, workers, budget)
+    return kind, workers
 
 
 class _Chunks:
-    def __init__(self, request: Request, kind: pool.Kind, report: Progress) -> None:
-        self._request, self._kind, self._report = request, kind, report
-        empty = request.device.empty if request.resident else np.empty
-        self._results: dict[str, Array] = {
-            name: empty((request.count, *field.shape), field.dtype)
-            for name, field in fields_of(request.setup).items()
-        }
-        self._firsts = iter(range(0, request.count, kind.capacity))
+    """Solves the `chosen` problems, which are all that are left, into their places in `results`."""
+
+    def __init__(
+        self,
+        request: Request,
+        chosen: range | NDArray[np.intp],
+        kind: pool.Kind,
+        results: dict[str, Array],
+        report: Progress,
+    ) -> None:
+        self._request, self._kind, self._results, self._report = request, kind, results, report
+        self._parts = (
+            chosen[first : first + kind.capacity] for first in range(0, len(chosen), kind.capacity)
+        )
         self._lock = threading.Lock()
-        self._done, self._stopped = 0, False
+        self._done, self._stopped = request.count - len(chosen), False
+        self.outgrown: list[int] = []
 
     def run(self, workers: int, wrap: Wrap[T]) -> T:
         """The caller is the first worker, which spares it the wait for a thread."""
@@ -150,24 +176,26 @@ class _Chunks:
                 self._stopped = True  # after Ctrl-C, each worker ends with the chunk in hand
         return wrapped
 
-    def _next(self, finished: int) -> int | None:
+    def _next(self, finished: int) -> range | NDArray[np.intp] | None:
         with self._lock:
             if finished:
                 self._done += finished
                 self._report(self._done, self._request.count)
-            return None if self._stopped else next(self._firsts, None)
+            return None if self._stopped else next(self._parts, None)
 
     def _work(self, stream: AbstractContextManager[Any], wrap: Wrap[T]) -> T:
         request, finished = self._request, 0
         try:
             with stream, pool.borrow(self._kind) as engine:
-                while (first := self._next(finished)) is not None:
-                    finished = min(engine.capacity, request.count - first)
-                    engine.load(request.inputs(first, first + finished))
+                while (part := self._next(finished)) is not None:
+                    engine.load(request.inputs(part))
                     engine.run()
                     arrays = engine.outputs.arrays if request.resident else engine.results_on_host()
                     for name, values in arrays.items():
-                        self._results[name][first : first + finished] = values[:finished]
+                        self._results[name][as_index(part)] = values[: len(part)]
+                    outgrown = [part[slot] for slot in engine.outgrown()]
+                    self.outgrown.extend(outgrown)
+                    finished = len(part) - len(outgrown)
                 return wrap(self._results)
         except BaseException:
             self._stopped = True

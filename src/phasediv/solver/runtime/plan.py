@@ -7,10 +7,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from phasediv.device import Array, Device, Step, resolve_device
+from phasediv.device import Array, Device, Step, resolve_device, to_host
 from phasediv.errors import InputError
-from phasediv.solver.model.fit import ANNEALING, CORRECTED, DESCENDING, REPEATED
+from phasediv.solver.model import search_state as at
+from phasediv.solver.model.fit import ANNEALING, CORRECTED, DESCENDING, OUTGROWN, REPEATED
 from phasediv.solver.model.workspace import Workspace
 from phasediv.solver.prepare.pixels import unlike_pairs
 from phasediv.solver.runtime.stages import MakeScene, Phase, Solver, Stages
@@ -136,6 +138,12 @@ class Plan:
             self._calibrate(level)
         self._graph(Phase.FINISH, last, 0, bool(self._report[CORRECTED]))()
         fetch()
+
+    def outgrown(self) -> NDArray[np.intp]:
+        """After a run: the problems that it has left to `Setup.stronger`. Their outputs mean nothing."""
+        if not self._report[OUTGROWN]:
+            return np.zeros(0, np.intp)
+        return np.flatnonzero(to_host(self._stages.fit.unknowns.state)[:, at.OUTGROWN])
 
     def _opening(self, from_last: bool, cold: bool) -> Step:
         """All that can be queued before the host must look.

@@ -8,7 +8,7 @@ from typing import Any
 from phasediv.device import Array, Step, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.solver.model import search_state as at
-from phasediv.solver.model.fit import ANNEALING, CORRECTED, Evaluation, Fit, Level, Wanted
+from phasediv.solver.model.fit import ANNEALING, CORRECTED, OUTGROWN, Evaluation, Fit, Level, Wanted
 from phasediv.solver.model.workspace import Workspace
 from phasediv.solver.runtime.outputs import Outputs
 from phasediv.solver.scenes import Scene
@@ -47,15 +47,15 @@ def _deal_slots(level: int, state: Array, slots: Array, report: Array) -> None:
     counts, problems = m.scratch(_LISTING_LANES), state.shape[0]
     share = (problems + m.lanes() - 1) // m.lanes()
     first, end = min(m.lane() * share, problems), min((m.lane() + 1) * share, problems)
-    mine, corrected, annealing = 0.0, 0.0, 0.0
+    mine, marked, annealing = 0.0, m.cplx(0.0, 0.0), 0.0
     for problem in range(first, end if level == DETAIL else 0):
         annealing = max(annealing, min(state[problem, at.STAGES], 1.0))
     annealing = m.team_max(annealing)
     for problem in range(first, end):
         mine += 1.0 if state[problem, at.LEVEL] == level and state[problem, at.STAGES] >= annealing else 0.0
-        corrected += state[problem, at.CORRECTED]
+        marked += m.cplx(state[problem, at.CORRECTED], state[problem, at.OUTGROWN])
     counts[m.lane()] = mine
-    slot, total, corrected = 0, int(m.team_sum(mine)), m.team_sum(corrected)
+    slot, total, marked = 0, int(m.team_sum(mine)), m.team_sum(marked)
     for lane in range(m.lane() if mine > 0.0 else 0):
         slot += int(counts[lane])
     for problem in range(first, end):
@@ -67,7 +67,7 @@ def _deal_slots(level: int, state: Array, slots: Array, report: Array) -> None:
     if m.lane() == 0:
         report[level] = total
         if level == SEARCH:
-            report[CORRECTED] = int(corrected)
+            report[CORRECTED], report[OUTGROWN] = int(marked.real), int(marked.imag)
         if level == DETAIL:
             report[ANNEALING] = int(annealing)
 
@@ -104,7 +104,7 @@ class Stages:
         kind: MakeScene = scene or (PointScene if setup.scene == "point" else ExtendedScene)
         self.scenes = [kind(self.fit, 0, None)]
         self.scenes += [kind(self.fit, index, self.scenes[0]) for index in range(1, len(setup.views))]
-        self.search = Search(self.fit)
+        self.search = Search(self.fit, hands_over=scene is None and setup.stronger is not None)
 
     def prepare(self, first: "Solver") -> list[Step]:
         return [

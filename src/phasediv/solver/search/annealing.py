@@ -78,7 +78,7 @@ def _schedule(searched: bool) -> Floats:
 def _keep_better(x: Array, columns: Columns, trail: Trail, first: bool) -> float:
     """Of the run that has ended at `x`, and the best before it. Gives the share of frames that disagree.
 
-    The later runs start alike and may agree on a wrong answer, so the third never vouches for one.
+    A distance never shrinks: the later runs start alike, and may agree on a wrong answer.
     """
     disagreeing = 0.0
     for frame in range(m.lane(), len(x), m.lanes()):
@@ -89,10 +89,10 @@ def _keep_better(x: Array, columns: Columns, trail: Trail, first: bool) -> float
         if not first and (better or trail.apart[frame] == 0.0):
             trail.apart[frame] = max(m.sqrt(squared), trail.apart[frame])
         trail.best_misfits[frame] = trail.misfits[frame] if better else trail.best_misfits[frame]
-        disagreeing += 1.0 if trail.apart[frame] > tuned.RIVAL_DISTANCE else 0.0
+        disagreeing += 1.0 if trail.apart[frame] >= tuned.RIVAL_DISTANCE else 0.0
     share = m.team_sum(disagreeing) / len(x)
     for frame in range(m.lane(), len(x) if share > _SCENE_LOST else 0, m.lanes()):
-        trail.apart[frame] = max(trail.apart[frame], 1.01 * tuned.RIVAL_DISTANCE)
+        trail.apart[frame] = max(trail.apart[frame], tuned.RIVAL_DISTANCE)
     return float(share)
 
 

@@ -1,5 +1,6 @@
 """The prior of each radial order, learned from the modes that were fitted and from their errors."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ class Tail(NamedTuple):
     beyond: float
 
     @classmethod
+    @lru_cache(maxsize=16)
     def of(cls, layout: Layout) -> "Tail":
         noll, last = layout.fine_noll, layout.order(DETAIL)
         orders = range(index_to_nm(noll[-1])[0] + 1, _LAST_SUMMED)

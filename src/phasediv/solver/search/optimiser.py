@@ -101,8 +101,9 @@ def _reset(
 
 
 @map_kernel
-def _carry_over(problem: int, frame: int, j: int, x: Array, reliable: Array, start: Array) -> None:
-    start[problem, frame, j] = x[problem, frame, j] if reliable[problem, 0] else m.nan
+def _carry_over(problem: int, frame: int, j: int, unknowns: Unknowns, reliable: Array, start: Array) -> None:
+    kept = reliable[problem, 0] or unknowns.state[problem, at.OUTGROWN] > 0.0
+    start[problem, frame, j] = unknowns.x[problem, frame, j] if kept else m.nan
 
 
 def _first_status(setup: Setup, span: Span) -> int:
@@ -121,9 +122,9 @@ def _first_status(setup: Setup, span: Span) -> int:
 class Search:
     """What all levels share of the search."""
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Fit, hands_over: bool) -> None:
         space, setup, layout = fit.space, fit.setup, fit.layout
-        self.fit, self.trail, self.restarts = fit, Trail.of(fit), Restarts.of(fit)
+        self.fit, self.trail, self.restarts = fit, Trail.of(fit), Restarts.of(fit, hands_over)
         always = np.array([span.always for span in layout.spans])[layout.term_of]
         searched = np.arange(len(layout)) < layout.columns(SEARCH)
         # Shifts are never known beforehand, and need a narrower band than the modes.
@@ -150,9 +151,9 @@ class Search:
         )
 
     def carry_over(self, reliable: Array) -> Step:
-        """Makes each reliable answer the next start."""
+        """Makes each answer the next start, if it was reliable or was handed over."""
         start = self.beginning.start
-        return self.fit.space.bind(_carry_over, start.shape, self.fit.unknowns.x, reliable, start)
+        return self.fit.space.bind(_carry_over, start.shape, self.fit.unknowns, reliable, start)
 
 
 class Optimiser:

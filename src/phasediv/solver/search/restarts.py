@@ -35,15 +35,18 @@ class Restarts(NamedTuple):
         The last step of a run, squared, in error bars a mode.
     next_level
         Where a problem goes when its search has ended.
+    largest
+        Radians RMS, beyond which a problem is left to `Setup.stronger`.
     """
 
     starts: Array
     late: Array
     tolerance: float
     next_level: int
+    largest: float
 
     @classmethod
-    def of(cls, fit: Fit) -> "Restarts":
+    def of(cls, fit: Fit, hands_over: bool) -> "Restarts":
         setup, layout, modes = fit.setup, fit.layout, fit.layout.modes
         runs = 1 if not setup.fit_modes else 12 if setup.frames == 1 else 5
         draws = np.random.default_rng(0).normal(size=(runs, setup.frames, modes))
@@ -55,7 +58,8 @@ class Restarts(NamedTuple):
         following = at.DONE if layout.levels == (SEARCH,) else layout.levels[1]
         late = [s.late and bool(s.owners) and s.term.name not in setup.fixed for s in layout.spans]
         tolerance = tuned.SEARCH_TOLERANCE if setup.fit_modes else _LAST_TOLERANCE
-        return cls(fit.space.table(starts), fit.space.table(late, np.int32), tolerance, following)
+        largest = tuned.STRONG_RMS if hands_over else m.inf
+        return cls(fit.space.table(starts), fit.space.table(late, np.int32), tolerance, following, largest)
 
 
 @formula
@@ -95,7 +99,7 @@ def _runs_needed(state: Array, misfits: Array, converged: bool, size: float) -> 
     rivalled = state[at.RIVAL_LEAD] < m.inf
     if not (poor or large or rivalled):
         return 1.0 if first and converged else 2.0
-    return 3.0 if rivalled or size > tuned.TREACHEROUS_RMS else 2.0
+    return 3.0 if rivalled or size > tuned.STRONG_RMS else 2.0
 
 
 @formula
@@ -165,7 +169,8 @@ def end_run(
     m.barrier()
     following = runs + 1 - int(state[at.WARM])
     done = state[at.AGREED] >= _runs_needed(state, trail.best_misfits, converged, size)
-    done = done or following >= starts.shape[0] or starts.shape[0] == 1
+    outgrown = better and size > restarts.largest
+    done = done or outgrown or following >= starts.shape[0] or starts.shape[0] == 1
     hop, every = following > 0 and following % 2 == 0, frames == 1 or following == 0
     for frame, p in m.spread(*trail.best.shape):
         again = not done and (every or stands_out(trail.best_misfits[frame], state[at.BEST_MISFIT]))
@@ -175,7 +180,10 @@ def end_run(
             x[frame, p] += starts[following, frame, p]
     m.barrier()
     if m.lane() == 0:
-        if done:
+        if outgrown:
+            state[at.OUTGROWN] = 1.0
+            end_search(state, at.DONE, True)
+        elif done:
             end_search(state, restarts.next_level, better or same)
         else:
             begin_run(state, _HOP_BAND if hop else FIRST_BAND)

@@ -30,36 +30,46 @@ _DAMPING, _EASING = 1e-3, 0.3  # in the first round, and from each to the next
 _SLIGHT = 0.05  # radians RMS: the longest step that is taken without a look at where it leads
 
 
-class Rules(NamedTuple):
-    """How the reviews of one level go.
+class BurstRules(NamedTuple):
+    """Only annealing takes a burst's frames out of a wrong minimum.
 
     Attributes
     ----------
     stages
         Of annealing, with which the last level begins.
+    signed
+        The wavefronts have a sign. Without one, annealing gains nothing.
+    origin : (term,)
+        Each one's first status, to which it goes back when the annealing begins.
+    """
+
+    stages: int
+    signed: bool
+    origin: Array
+
+
+class Rules(NamedTuple):
+    """How the reviews of one level go.
+
+    Attributes
+    ----------
     finer, wanted
         There is a further level; and the user has asked for a term of it.
-    wary
-        It is a burst whose wavefronts have a sign, which only annealing takes out of a wrong minimum.
     learned, tried, correcting, rough : (term,)
         1 for those whose prior is learned, that the last level begins with, that act on the images, and
         that must go through a descent once they are freed.
-    origin : (term,), optional
-        In a burst: each one's first status, to which it goes back when the annealing begins.
     evidence : (slot, block, term)
     """
 
     modes: int
-    stages: int
     finer: bool
     wanted: bool
-    wary: bool
     dispersed: bool
     learned: Array
     tried: Array
     correcting: Array
     rough: Array
-    origin: Array
+    burst: BurstRules | None
     tests: Tests
     evidence: Array
 
@@ -76,16 +86,14 @@ class Rules(NamedTuple):
         rough = [span.term.stage is Stage.PUPIL and not span.always for span in layout.spans]
         return cls(
             layout.modes,
-            stages_of(setup) if setup.frames > 1 else 0,
             level.number < layout.levels[-1],
             wanted,
-            setup.frames > 1 and bool(setup.signed),
             setup.scene == "extended" and setup.frames == 1,
             table(learned, np.int32),
             table(tried, np.int32),
             table(correcting, np.int32),
             table(rough, np.int32),
-            origin if setup.frames > 1 else None,
+            BurstRules(stages_of(setup), bool(setup.signed), origin) if setup.frames > 1 else None,
             tests,
             evidence,
         )
@@ -104,43 +112,47 @@ def _shows_fine_modes(slot: int, status: Array, rules: Rules) -> bool:
 
 
 @formula
-def _is_turbulent(slot: int, rules: Rules) -> bool:
-    """Whether a burst's frames together ask for fine modes more strongly than for any other term."""
-    evidence, fine, other = rules.evidence[slot], 0.0, 0.0
+def _needs_annealing(slot: int, state: Array, status: Array, ready: bool, rules: Rules) -> bool:
+    """Whether a burst's frames ask for fine modes more strongly than for any other term, or at the end
+    fail to rule them out. In little light, the low modes mimic them.
+    """
+    if rules.burst is None:
+        return False
+    evidence, fine, count, other = rules.evidence[slot], 0.0, 0.0, 0.0
     for term in range(evidence.shape[1]):
         for frame in range(len(evidence) - 1 if rules.learned[term] and rules.tests.count[term] > 0 else 0):
-            fine += evidence[frame, term]
+            fine, count = fine + evidence[frame, term], count + 1.0
         other = max(other, evidence[len(evidence) - 1, term] if rules.tests.flaws[term] else 0.0)
-    return fine > other
+    doubtful = state[at.MISFIT] > tuned.SUSPECT_MISFIT or fine > tuned.CALM_LOG_ODDS * count
+    shown = fine > other and _shows_fine_modes(slot, status, rules)
+    return shown or (ready and rules.burst.signed and doubtful)
 
 
 @formula
-def _may_hide_turbulence(slot: int, rules: Rules) -> bool:
-    """Whether a burst's frames fail to rule fine modes out. In little light, the low ones mimic them."""
-    evidence, total, count = rules.evidence[slot], 0.0, 0.0
-    for term in range(evidence.shape[1]):
-        for frame in range(len(evidence) - 1 if rules.learned[term] and rules.tests.count[term] > 0 else 0):
-            total, count = total + evidence[frame, term], count + 1.0
-    return total > tuned.CALM_LOG_ODDS * count
-
-
-@formula
-def _go_finer(problem: int, unknowns: Unknowns, columns: Columns, rules: Rules) -> None:
+def _go_finer(problem: int, unknowns: Unknowns, columns: Columns, rules: Rules, trail: Trail) -> None:
     """Terms mimic those that are missing, so all are freed together, and dropped again where they can be.
 
     A burst has frames enough to tell them apart, and anneals its modes on the instrument as stated.
     """
-    status, state = unknowns.status[problem], unknowns.state[problem]
+    x, status, state = unknowns.x[problem], unknowns.status[problem], unknowns.state[problem]
+    if rules.burst is not None:
+        for frame, p in m.spread(*trail.best.shape):
+            x[frame, p] = (
+                trail.best[frame, p] if status[columns.term[p]] == ALWAYS else trail.origin[frame, p]
+            )
+        m.barrier()
+    if m.lane() > 0:
+        return
     for term in range(status.shape[0]):
-        if rules.tried[term] and (rules.origin is None or rules.learned[term]):
+        if rules.tried[term] and (rules.burst is None or rules.learned[term]):
             status[term] = max(status[term], FREE)
-        elif rules.origin is not None:
-            status[term] = rules.origin[term] if status[term] < ALWAYS else ALWAYS
+        elif rules.burst is not None:
+            status[term] = rules.burst.origin[term] if status[term] < ALWAYS else ALWAYS
     for p in range(columns.order.shape[0]):
         if columns.order[p] > 0:
             unknowns.spread[problem, p] = columns.spread[p]
     state[at.LEVEL], state[at.ROUNDS], state[at.GAIN], state[at.AT_REST] = DETAIL, 0.0, m.inf, 0.0
-    state[at.STAGES] = rules.stages
+    state[at.STAGES] = 0 if rules.burst is None else rules.burst.stages
 
 
 @formula
@@ -213,26 +225,15 @@ def conclude_or_go_on(
         and (converged or rounds >= _DISPERSION_ROUND or _is_hopeless(state))
     ):
         dispersion = _dispersion(state[at.MISFIT])
-    doubtful = rules.wary and (state[at.MISFIT] > tuned.SUSPECT_MISFIT or _may_hide_turbulence(slot, rules))
-    unexplained = ready and (state[at.MISFIT] > tuned.UNEXPLAINED_MISFIT or doubtful)
-    judged = rounds > 0.0 or (rules.origin is not None and _is_turbulent(slot, rules))
-    finer = (
-        rules.finer
-        and not blank
-        and (rules.wanted or unexplained or (judged and _shows_fine_modes(slot, status, rules)))
-    )
+    finer = rules.wanted or (ready and state[at.MISFIT] > tuned.UNEXPLAINED_MISFIT)
+    finer = finer or (rounds > 0.0 and _shows_fine_modes(slot, status, rules))
+    finer = rules.finer and not blank and (finer or _needs_annealing(slot, state, status, ready, rules))
     ending = blank or (ready and not finer and dispersion < 2.0)
     take_step(
         x, vectors.direction[slot], step.share if ending and linear and not blank else 0.0, trail.last, False
     )
-    if finer and rules.origin is not None:
-        for frame, p in m.spread(*trail.best.shape):
-            x[frame, p] = (
-                trail.best[frame, p]
-                if unknowns.status[problem, columns.term[p]] == ALWAYS
-                else trail.origin[frame, p]
-            )
-        m.barrier()
+    if finer:
+        _go_finer(problem, unknowns, columns, rules, trail)
     if m.lane() == 0:
         state[at.FIRST_MISFIT] = state[at.FIRST_MISFIT] if state[at.FIRST_MISFIT] > 0.0 else state[at.MISFIT]
         state[at.REVIEWED_COST], state[at.KNOWN], state[at.ROUND_STEPS] = (
@@ -241,9 +242,7 @@ def conclude_or_go_on(
             0.0,
         )
         state[at.DAMPING] = _DAMPING * _EASING ** min(rounds, 6.0)
-        if finer:
-            _go_finer(problem, unknowns, columns, rules)
-        elif ending:
+        if ending:
             state[at.LEVEL], state[at.CONVERGED] = at.DONE, 1.0 if converged else 0.0
         elif dispersion >= 2.0:
             state[at.DISPERSION], state[at.REVIEWED_COST], state[at.ROUNDS] = dispersion, m.inf, 1.0

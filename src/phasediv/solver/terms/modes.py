@@ -33,8 +33,8 @@ class Modes(SumOfMaps):
     def parameters(self, setup: Setup) -> list[Parameter]:
         basis = setup.basis
         orders = [index_to_nm(j)[0] for j in basis.noll] if basis.noll else [0] * len(basis)
-        parameters = []
-        for name, spread, order in zip(basis.names, prior_of(basis), orders, strict=True):
+        spreads, parameters = prior_of(basis) * (tuned.STRONG_PRIOR if setup.strong else 1), []
+        for name, spread, order in zip(basis.names, spreads, orders, strict=True):
             if not (setup.turbulent and order):
                 parameters.append(Parameter(name, spread, order if order > LAST_FIXED_ORDER else 0))
                 continue

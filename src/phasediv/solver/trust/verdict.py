@@ -136,7 +136,7 @@ def _conclude(
             unknowns.state[problem], misfits[problem, frame], misfits.shape[1] == 1, too_wide
         )
         found = found | (_RESIDUAL if misfits[problem, frame] > checks.most_misfit else 0)
-        found = found | (_AMBIGUOUS if apart[problem, frame] > tuned.RIVAL_DISTANCE else 0)
+        found = found | (_AMBIGUOUS if apart[problem, frame] >= tuned.RIVAL_DISTANCE else 0)
         x, sizes = unknowns.x[problem], wavefronts.size[problem]
         found = found | checks.doubts | (_SWAPPED if _swapped(x, sizes, checks.defocused) else 0)
         found = found | (_MISALIGNED if any_free(checks.promised, unknowns.status[problem]) else 0)

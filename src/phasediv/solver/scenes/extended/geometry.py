@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from phasediv.errors import InputError
 from phasediv.optics import PupilGrid
+from phasediv.solver import tuned
 from phasediv.solver.model.grids import fast_side, quick_side, reach_of
 from phasediv.solver.setup import Setup, View
 from phasediv.solver.terms.fine_modes import FINE
@@ -59,6 +60,7 @@ def geometry_of(setup: Setup, view: View) -> Geometry:
             f"images of {view.shape[0]} × {view.shape[1]} pixels are too small for this diversity, which"
             f" blurs a point over {2 * reach * sampling:.0f} pixels; it needs at least {needed} × {needed}"
         )
+    reach += tuned.STRONG_REACH * setup.strong
     padded = (fast_side(view.shape[0]), fast_side(view.shape[1]))
     nyquist = 2 / min(ratio for ratio, _ in view.optics.spectrum)
     near = 0.9 <= sampling / nyquist <= 1.2
