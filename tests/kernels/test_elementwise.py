@@ -163,7 +163,7 @@ def vocabulary(z, x):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float64, 1e-13)])
 def test_the_vocabulary_agrees_with_its_libraries(on, dtype, tolerance):
     z, x = noise((50,), np.result_type(dtype, 1j)), np.linspace(0.01, 0.99, 50, dtype=dtype)
-    expected = zip(*map(vocabulary, z.astype(complex), x.astype(float)), strict=True)
+    expected = zip(*map(vocabulary, z.astype(complex), x.astype(float), strict=False), strict=True)
     for found, values in zip(
         kernels.elementwise(vocabulary)(on.asarray(z), on.asarray(x)), expected, strict=True
     ):

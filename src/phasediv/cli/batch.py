@@ -113,7 +113,7 @@ def _require_consistent(arguments: Namespace) -> None:
         raise InputError("--format does not go with --no-images")
 
 
-def _job(arguments: Namespace, catalogue: "Catalogue") -> "Job":
+def _job(arguments: Namespace, catalogue: Catalogue) -> Job:
     from phasediv.cli import inputs
     from phasediv.io.images import matching_format
     from phasediv.optics import convert_coefficients
@@ -150,7 +150,7 @@ def _job(arguments: Namespace, catalogue: "Catalogue") -> "Job":
     )
 
 
-def _crew(arguments: Namespace, job: "Job") -> AbstractContextManager["Crew"]:
+def _crew(arguments: Namespace, job: Job) -> AbstractContextManager[Crew]:
     if arguments.workers is None and arguments.scheduler is None:
         from phasediv.pipeline.series.runner import in_process
 
@@ -163,7 +163,7 @@ def _crew(arguments: Namespace, job: "Job") -> AbstractContextManager["Crew"]:
     return on_cluster(job, workers=arguments.workers, address=arguments.scheduler, waiting=waiting)
 
 
-def _write(table: "SeriesTable", subject: str) -> None:
+def _write(table: SeriesTable, subject: str) -> None:
     from phasediv.io.atomic import write_files
     from phasediv.io.text import printable
     from phasediv.report.series import series_figure
@@ -173,7 +173,7 @@ def _write(table: "SeriesTable", subject: str) -> None:
     write_files({table.ledger.plot: series_figure(table.trend, printable(subject)).png()}, overwrite=True)
 
 
-def _report(table: "SeriesTable", resumed: int, as_json: bool) -> int:
+def _report(table: SeriesTable, resumed: int, as_json: bool) -> int:
     from phasediv.io.text import printable, to_json
     from phasediv.report.series import series_text, tally
 
@@ -192,7 +192,7 @@ def _report(table: "SeriesTable", resumed: int, as_json: bool) -> int:
     return exit_codes.UNRELIABLE if trend.reliable < trend.solved else exit_codes.OK
 
 
-def _document(table: "SeriesTable", resumed: int) -> dict[str, Any]:
+def _document(table: SeriesTable, resumed: int) -> dict[str, Any]:
     assert table.trend is not None
     modes = table.trend.table
     return {

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,13 +15,13 @@ from phasediv.device.compiler.program import Program
 from phasediv.errors import InputError
 
 # A NumPy or a CuPy array. The two share no base class.
-Array: TypeAlias = Any
-Step: TypeAlias = Callable[[], object]
+type Array = Any
+type Step = Callable[[], object]
 # Makes a launch of a compiled kernel, from a number of GPU blocks and the packed arguments.
-Launcher: TypeAlias = Callable[[int, bytes], Step]
+type Launcher = Callable[[int, bytes], Step]
 # Gives new arrays, and a token that is the same whenever their addresses are.
-Allocator: TypeAlias = Callable[[], tuple[list[Array], Hashable]]
-Shape: TypeAlias = int | Sequence[int]
+type Allocator = Callable[[], tuple[list[Array], Hashable]]
+type Shape = int | Sequence[int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class Layout:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    def reshape(self, *shape: int) -> "Layout":
+    def reshape(self, *shape: int) -> Layout:
         return Layout(shape, self.dtype)
 
 

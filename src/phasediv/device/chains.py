@@ -65,7 +65,7 @@ class _Held(NamedTuple):
     strides: tuple[int, ...]
 
     @classmethod
-    def of(cls, shape: Sequence[int]) -> "_Held":
+    def of(cls, shape: Sequence[int]) -> _Held:
         padded = (*shape[:-1], shape[-1] | 1)
         return cls(tuple(shape), tuple(math.prod(padded[axis + 1 :]) for axis in range(len(shape))))
 

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 from cupy.cuda import driver
 from cupy.cuda.memory import OutOfMemoryError
@@ -11,9 +10,6 @@ from cupy.cuda.runtime import CUDARuntimeError
 
 from phasediv.device.driver import driver_library
 from phasediv.errors import DeviceError
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 CUDA_ERRORS = (OutOfMemoryError, CUDARuntimeError, driver.CUDADriverError)
 _SMALLER = "use a smaller batch, free other arrays or raise the budget"
@@ -51,7 +47,7 @@ def check(status: int) -> None:
         raise failure((name.value or b"%d" % status).decode(), status)
 
 
-def explained(function: Callable[P, T]) -> Callable[P, T]:
+def explained[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Decorate a function so that it raises `DeviceError` in place of CuPy's errors."""
 
     @functools.wraps(function)

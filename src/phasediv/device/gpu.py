@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import cupy
 import numpy as np
@@ -26,7 +26,6 @@ from phasediv.device.schedule import Access, declare
 from phasediv.device.streams import CAPTURE_LOCK, DEFAULT_STREAMS, Graph, Stream
 from phasediv.errors import DeviceError
 
-T = TypeVar("T")
 # Below this many bytes, asking the pool takes longer than a kernel, and results share one block.
 _LARGEST_SHARED = 2 * 2**20
 _OVERLAPPING_DRIVER = 12040  # from which a graph's kernels may overlap
@@ -55,13 +54,13 @@ def target_of(properties: dict[str, Any]) -> tuple[str, bool]:
 
 
 @explained
-def current_gpu() -> "Gpu":
+def current_gpu() -> Gpu:
     """The GPU that is current in this thread."""
     return _gpu(runtime.getDevice())
 
 
 @functools.cache
-def _gpu(index: int) -> "Gpu":
+def _gpu(index: int) -> Gpu:
     return Gpu(index)
 
 
@@ -111,7 +110,7 @@ class Gpu(Device):
         self.plans, self.fence = Plans(), Fence()
         self._idle_streams: list[Any] = []
 
-    def _allocating(self, allocate: Callable[..., T], *arguments: Any) -> T:
+    def _allocating[T](self, allocate: Callable[..., T], *arguments: Any) -> T:
         """Call a function that takes memory, giving up what lies idle before failing for want of it."""
         try:
             try:

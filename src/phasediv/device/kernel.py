@@ -6,7 +6,7 @@ import os
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, overload
 
 from phasediv.device.arguments import Arguments
 from phasediv.device.base import Array, Device, Step
@@ -18,13 +18,12 @@ from phasediv.device.plans import Compiled, Plan, SharedPlan
 from phasediv.device.schedule import Access, declare
 from phasediv.errors import InputError
 
-F = TypeVar("F", bound=Callable[..., Any])
 Body = Callable[..., None]
 
 BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)
 
 
-def formula(function: F) -> F:
+def formula[F: Callable[..., Any]](function: F) -> F:
     """Mark a function of numbers and arrays as one that kernels inline. It stays callable from Python."""
     return function
 

@@ -49,7 +49,7 @@ class Stream:
         self._devices: list[int] = []
         follow(self._stream, self._creator)
 
-    def __enter__(self) -> "Stream":
+    def __enter__(self) -> Stream:
         self._devices.append(cupy.cuda.runtime.getDevice())
         cupy.cuda.runtime.setDevice(self._index)
         self._stream.__enter__()

@@ -133,7 +133,7 @@ def _inherited(original: Any, axes: Sequence[Axis]) -> Any:
                 continue
             kept = card if keyword == card.keyword else fits.Card(keyword, card.value, card.comment)
             header.append(kept, end=True)
-        except (fits.VerifyError, ValueError):
+        except fits.VerifyError, ValueError:
             continue  # A card that breaks the standard would make the whole output unreadable.
     broken = _broken_systems(header)
     for keyword in {keyword for keyword in header if _system_of(keyword) in broken}:

@@ -25,7 +25,7 @@ def written_by_solve(folder: Path) -> set[Path]:
             each for each in folder.iterdir() if each.stem != "residuals" and each.suffix != ".toml"
         ]
         names = {Path(each).name for each in listed} if "coefficients" in document else set()
-    except (OSError, ValueError, AttributeError, TypeError):
+    except OSError, ValueError, AttributeError, TypeError:
         return set()
     documents = (*DOCUMENTS, INSTRUMENT, SPARE_INSTRUMENT)
     return {folder / name for name in names if name in documents or _IMAGE.fullmatch(name)}

@@ -144,7 +144,7 @@ def explained(path: Path, format_name: str) -> Iterator[None]:
     """Name the file in whatever a format's library raises: on a damaged file, that can be anything."""
     try:
         yield
-    except (PhasedivError, MemoryError):
+    except PhasedivError, MemoryError:
         raise
     except Exception as error:
         reason = getattr(error, "strerror", None) or " ".join(str(error).split()) or type(error).__name__

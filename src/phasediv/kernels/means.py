@@ -47,7 +47,7 @@ def _axes(axis: Axis, ndim: int) -> tuple[int, ...]:
     try:
         given = range(ndim) if axis is None else map(operator.index, np.atleast_1d(np.asarray(axis, object)))
         return np.lib.array_utils.normalize_axis_tuple(tuple(given), ndim)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"mean needs distinct axes of a {ndim}-dimensional cube, not {axis!r}") from None
 
 

@@ -82,7 +82,7 @@ class Operation(ABC):
         arrays = inputs if out is None else (*inputs, *out)
         try:
             call = self._calls[setting, out is None, *map(self._identity_of, arrays)]
-        except (KeyError, AttributeError, TypeError):
+        except KeyError, AttributeError, TypeError:
             made = None
         else:
             made = call(arrays)

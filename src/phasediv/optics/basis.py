@@ -50,7 +50,7 @@ class Basis(ByContent, ABC):
         """(J,) numbers proportional to `spread`."""
 
     @staticmethod
-    def from_dict(values: Mapping[str, Any]) -> "Basis":
+    def from_dict(values: Mapping[str, Any]) -> Basis:
         """The basis that `to_dict` described."""
         kinds: dict[str, Any] = {"zernike": Zernike, "karhunen-loeve": KarhunenLoeve, "custom": CustomBasis}
         arguments = dict(values)
@@ -103,7 +103,7 @@ class Basis(ByContent, ABC):
 
     def to_zernike(self, coefficients: ArrayLike, last: int | None = None) -> Floats:
         """(..., last − 3) radians RMS of Noll 4 to `last`, from (..., J) coefficients of these modes."""
-        return self.check(coefficients) @ self.zernike_matrix(last).T
+        return np.asarray(self.check(coefficients) @ self.zernike_matrix(last).T)
 
     def check(self, coefficients: ArrayLike) -> Floats:
         """The coefficients as a finite (..., J) array."""
@@ -119,7 +119,7 @@ class Basis(ByContent, ABC):
 
     def _project(self, noll: Sequence[int]) -> Floats:
         x, y, weights = disc_quadrature(_RINGS)
-        return (zernike.zernike_values(noll, x, y) * weights) @ self.evaluate(x, y).T
+        return np.asarray((zernike.zernike_values(noll, x, y) * weights) @ self.evaluate(x, y).T)
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -172,7 +172,7 @@ class Zernike(Basis):
     def _deviations(self) -> Floats:
         orders = [zernike.index_to_nm(index)[0] for index in self.indices]
         variance = {n: zernike.kolmogorov_covariance([n], n)[0, 0] for n in set(orders)}
-        return np.sqrt([variance[n] for n in orders])
+        return np.asarray(np.sqrt([variance[n] for n in orders]))
 
     def _project(self, noll: Sequence[int]) -> Floats:
         return np.equal.outer(noll, self.indices).astype(np.float64)

@@ -164,4 +164,4 @@ def _phases(
 
 def _fourier_matrix(angles: Floats, grid: PupilGrid) -> Complexes:
     """The forward transform along one axis of a square grid, to these angles in λ/D."""
-    return np.exp(-1j * np.pi * np.outer(angles, grid.x[0]))
+    return np.asarray(np.exp(-1j * np.pi * np.outer(angles, grid.x[0])))

@@ -119,7 +119,7 @@ class Diversity:
         }
 
     @classmethod
-    def from_dict(cls, values: Mapping[str, Any]) -> "Diversity":
+    def from_dict(cls, values: Mapping[str, Any]) -> Diversity:
         """The diversity that `to_dict` described."""
         return cls(
             tuple(

@@ -63,7 +63,7 @@ class PupilGrid:
         object.__setattr__(self, "shape", (int(self.shape[0]), int(self.shape[1])))
 
     @classmethod
-    def across(cls, samples: int) -> "PupilGrid":
+    def across(cls, samples: int) -> PupilGrid:
         """The smallest square grid that holds a pupil `samples` wide, with its soft edge."""
         side = samples + 1 + samples % 2
         return cls((side, side), side / samples)
@@ -131,7 +131,7 @@ def disc_cover(y_edges: Floats, x_edges: Floats, radius: float) -> Floats:
     x, y = np.minimum(abs(x_edges) / radius, 1), np.minimum(abs(y_edges) / radius, 1)[:, None]
 
     def under_arc(end: Floats) -> Floats:
-        return (end * np.sqrt(1 - end**2) + np.arcsin(end)) / 2
+        return np.asarray((end * np.sqrt(1 - end**2) + np.arcsin(end)) / 2)
 
     # The disc's area between the axes and each corner: a rectangle, then a strip under the arc.
     turn = np.sqrt(1 - y**2)
@@ -140,7 +140,7 @@ def disc_cover(y_edges: Floats, x_edges: Floats, radius: float) -> Floats:
     cell = (y_edges[1] - y_edges[0]) * (x_edges[1] - x_edges[0])
     cover = np.diff(np.diff(area, axis=0), axis=1) * (radius**2 / cell)
     rounding = 1e-14 / cell
-    return np.where(cover < rounding, 0.0, np.where(cover > 1 - rounding, 1.0, cover))
+    return np.asarray(np.where(cover < rounding, 0.0, np.where(cover > 1 - rounding, 1.0, cover)))
 
 
 def disc_quadrature(rings: int) -> tuple[Floats, Floats, Floats]:

@@ -122,7 +122,7 @@ class Optics(ByContent):
         focal_length: object = None,
         f_number: float | None = None,
         **options: Unpack[PupilOptions],
-    ) -> "Optics":
+    ) -> Optics:
         """A telescope, from quantities with units such as "525 nm", "1 m" and "0.055 arcsec".
 
         With the `focal_length` or the `f_number` at the detector, `pixel` may be a length, and a
@@ -146,7 +146,7 @@ class Optics(ByContent):
     @classmethod
     def camera(
         cls, *, wavelength: object, f_number: float, pixel: object, **options: Unpack[PupilOptions]
-    ) -> "Optics":
+    ) -> Optics:
         """A lens in air at its working `f_number`, with a detector `pixel` such as "5.5 um"."""
         return cls.microscope(wavelength=wavelength, na=_na_of(f_number), pixel=pixel, **options)
 
@@ -160,7 +160,7 @@ class Optics(ByContent):
         index: float = 1.0,
         magnification: float = 1.0,
         **options: Unpack[PupilOptions],
-    ) -> "Optics":
+    ) -> Optics:
         """A microscope objective of aperture `na`, in a medium of refractive `index`.
 
         `wavelength` is that of the emitted light in vacuum. `pixel` is a length in the sample, such
@@ -213,7 +213,7 @@ class Optics(ByContent):
         cover[window] = self.aperture.average(y_edges, x_edges, power)
         return np.where(grid.disc > 0, cover, 0.0)
 
-    def oriented(self, orientation: Orientation) -> "Optics":
+    def oriented(self, orientation: Orientation) -> Optics:
         """The same optics in the axes of an image that is turned or mirrored."""
         if orientation == UPRIGHT:
             return self
@@ -232,7 +232,7 @@ class Optics(ByContent):
         return plain | {"pixel_unit": self.pixel_unit}
 
     @classmethod
-    def from_dict(cls, values: Mapping[str, Any]) -> "Optics":
+    def from_dict(cls, values: Mapping[str, Any]) -> Optics:
         """The optics that `to_dict` described."""
         given = {name: value for name, value in values.items() if value is not None}
         pixel = Angle if given.pop("pixel_unit", None) == "rad" else Length

@@ -47,14 +47,14 @@ def _clouds(shape: tuple[int, int], scale: float, random: np.random.Generator) -
     squared = np.fft.fftfreq(rows)[:, None] ** 2 + np.fft.rfftfreq(columns) ** 2
     spectrum = np.fft.rfft2(random.normal(size=(rows, columns))) * np.exp(-2 * (np.pi * scale) ** 2 * squared)
     noise = np.fft.irfft2(spectrum, (rows, columns))
-    return noise[: shape[0], : shape[1]] / float(np.sqrt(np.mean(noise**2)))
+    return np.asarray(noise[: shape[0], : shape[1]] / float(np.sqrt(np.mean(noise**2))))
 
 
 def _cells(rows: Floats, columns: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
     """The distance to the rounded walls of cells, one to a unit square, and each cell's brightness."""
     place = (rows - rows.min() + 2) + 1j * (columns - columns.min() + 2)
     row, column = place.real.astype(np.intp), place.imag.astype(np.intp)
-    lattice = np.indices((row.max() + 3, column.max() + 3))
+    lattice = np.indices((int(row.max()) + 3, int(column.max()) + 3))
     jittered = lattice + random.uniform(size=lattice.shape)
     seeds, levels = jittered[0] + 1j * jittered[1], random.uniform(0.7, 1.15, lattice.shape[1:])
     softness = 0.09

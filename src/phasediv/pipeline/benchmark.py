@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from phasediv.solver.api import solve, solve_burst
 from phasediv.solver.result import Result
 from phasediv.solver.runtime.pool import release_plans
 from phasediv.solver.sensor import Sensor
-
-T = TypeVar("T")
 
 _WARM_SECONDS, _MOST_CALLS = 0.5, 9
 _QUICK_SHARE, _QUICK_DISTINCT = 8, 4
@@ -44,7 +42,7 @@ class Job:
     counts: dict[str, int]
     sensor: bool = False
 
-    def shortened(self) -> "Job":
+    def shortened(self) -> Job:
         """The same with far fewer problems."""
         counts = {name: max(1, count // _QUICK_SHARE) for name, count in self.counts.items()}
         distinct = self.distinct if self.recipe.drifting else min(self.distinct, _QUICK_DISTINCT)
@@ -72,7 +70,7 @@ class Accuracy(NamedTuple):
     tail: float
 
     @classmethod
-    def of(cls, found: np.ndarray, truth: np.ndarray) -> "Accuracy":
+    def of(cls, found: np.ndarray, truth: np.ndarray) -> Accuracy:
         median, tail = np.quantile(np.linalg.norm(found - truth, axis=-1), [0.5, 0.9])
         return cls(float(median), float(tail))
 
@@ -164,7 +162,7 @@ def repeated(problems: Problems, count: int, device: Device | None) -> Array:
     )
 
 
-def timed(call: Callable[[], T], device: Device) -> tuple[T, float]:
+def timed[T](call: Callable[[], T], device: Device) -> tuple[T, float]:
     """What a call returns, and the seconds from an idle device until it is idle again."""
     device.synchronize()
     start = time.perf_counter()
@@ -173,7 +171,7 @@ def timed(call: Callable[[], T], device: Device) -> tuple[T, float]:
     return value, time.perf_counter() - start
 
 
-def time_calls(call: Callable[[], T], device: Device) -> tuple[T, float, float]:
+def time_calls[T](call: Callable[[], T], device: Device) -> tuple[T, float, float]:
     """What a call returns, the seconds of a first call with no plans kept, and the median of later ones."""
     release_plans()
     value, cold = timed(call, device)

@@ -106,7 +106,7 @@ class Clipping(NamedTuple):
     ceiling: float
 
     @classmethod
-    def of(cls, frames: NDArray[Any]) -> "Clipping":
+    def of(cls, frames: NDArray[Any]) -> Clipping:
         """Judge (frame, row, column) counts.
 
         The ceiling is the highest value, if far more pixels share it than lie just below, or else an
@@ -121,11 +121,11 @@ class Clipping(NamedTuple):
         return cls(-np.inf if np.isnan(top) else float(top), float(top) if clipped else limit)
 
     @classmethod
-    def joined(cls, parts: "Sequence[Clipping]") -> "Clipping":
+    def joined(cls, parts: Sequence[Clipping]) -> Clipping:
         """One camera has one ceiling: that of the parts which reach highest."""
         return max(parts, key=lambda part: (part.top, -part.ceiling))
 
-    def agrees_with(self, whole: "Clipping") -> bool:
+    def agrees_with(self, whole: Clipping) -> bool:
         """Whether the ceiling of the `whole` clips this part just as its own does."""
         return (self.top >= self.ceiling) == (self.top >= whole.ceiling)
 

@@ -35,7 +35,7 @@ class Schedule:
     orientation: Orientation = UPRIGHT
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any]) -> "Schedule":
+    def of(cls, settings: Mapping[str, Any]) -> Schedule:
         mirrored = settings.get("mirrored", False)
         if not isinstance(mirrored, bool):
             raise InputError(f"mirrored takes true or false, not {shown(mirrored)}")

@@ -23,7 +23,7 @@ def holds_dark(file: Cube, flat: NDArray[np.float32], dark: NDArray[np.float32])
     step = -(-flat.size // _MOST_PIXELS)
     light, offset = flat[::step].astype(np.float64), dark[::step].astype(np.float64)
     usable = np.isfinite(light + offset)
-    level, lowered = (each[usable].sum() / max(usable.sum(), 1) for each in (light, light - offset))
+    level, lowered = (each[usable].sum() / max(int(usable.sum()), 1) for each in (light, light - offset))
     header = file.metadata.header or {}
     marked = {*str(header.get("CALSTAT", ""))} & {"B", "D"} or any(key in header for key in _SUBTRACTED_CARDS)
     if marked or abs(level - 1) <= _NORMALISED:

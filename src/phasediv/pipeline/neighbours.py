@@ -114,6 +114,7 @@ def _interpolate(
     coefficients, covariance, donors = own["coefficients"], own["covariance"], np.flatnonzero(~wanting)
     tree = KDTree(centres[donors])
     distance, nearest = map(np.asarray, tree.query(centres[wanting], range(1, min(most, len(donors)) + 1)))
+    nearest = nearest.astype(np.intp)
     weights = distance**-4 / (variance(covariance, basis)[donors[nearest]] + _NEGLIGIBLE**2)
     weights /= weights.sum(axis=1, keepdims=True)
     mean, error = (

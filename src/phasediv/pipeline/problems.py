@@ -97,9 +97,8 @@ def simulate_problems(recipe: Recipe, count: int, seed: int = 0) -> Problems:
 
     with ThreadPoolExecutor(cores()) as threads:
         list(threads.map(expose, np.ndindex(count, frames)))
-    if frames == 1:
-        images, truth = images[:, 0], truth[:, 0]
-    return Problems(images, truth, recipe.optics, recipe.defocus, recipe.scene)
+    kept = np.s_[:, 0] if frames == 1 else np.s_[:]
+    return Problems(images[kept], truth[kept], recipe.optics, recipe.defocus, recipe.scene)
 
 
 def _wavefronts(recipe: Recipe, count: int, seed: int) -> Floats:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from math import prod
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from phasediv.device.cpu import cores
 from phasediv.io.cube import Cube, require_memory
 from phasediv.kernels.tiles import tile_length, tiling
 from phasediv.pipeline.means import Progress, blocks
-
-T = TypeVar("T")
 
 _BLOCK_BYTES = 2**27
 _BYTES_A_THREAD = 2**22  # Less is done sooner than a thread is started.
@@ -42,7 +40,7 @@ def threads_for(frames: Cube, device: Device) -> int:
     return max(1, min(cores(), _MOST_THREADS, worthwhile)) if device.name == "cpu" else 1
 
 
-def overlapped(tasks: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
+def overlapped[T](tasks: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
     """Each task's result in order. Tasks are drawn on this thread, only a few ahead of those that run."""
     if threads == 1:
         yield from (task() for task in tasks)

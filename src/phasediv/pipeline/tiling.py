@@ -74,7 +74,7 @@ class Tiling:
 
     @classmethod
     @lru_cache(maxsize=16)
-    def of(cls, shape: tuple[int, ...], patch: tuple[int, ...], overlap: float) -> "Tiling":
+    def of(cls, shape: tuple[int, ...], patch: tuple[int, ...], overlap: float) -> Tiling:
         """Patches that overlap by this share of their side. None is larger than the field."""
         sides = np.minimum(shape, patch).tolist()
         return cls(*(Strips(n, side, int(side * overlap)) for n, side in zip(shape, sides, strict=True)))
@@ -124,7 +124,7 @@ class Footprints:
     matrix: NDArray[np.float64]
 
     @classmethod
-    def of(cls, tiling: Tiling, field: tuple[int, int], matrix: NDArray[np.float64]) -> "Footprints":
+    def of(cls, tiling: Tiling, field: tuple[int, int], matrix: NDArray[np.float64]) -> Footprints:
         """Fields that nearly coincide are taken to, so that the patches cover both."""
         axes = np.rint(matrix / np.sqrt(abs(np.linalg.det(matrix))))
         fitting = axes * np.divide.outer(field, tiling.field)

@@ -52,7 +52,7 @@ class Spectrum:
     floor: Floats
 
     @classmethod
-    def of(cls, result: Result, images: NDArray[Any] | None = None) -> "Spectrum | None":
+    def of(cls, result: Result, images: NDArray[Any] | None = None) -> Spectrum | None:
         """That of one problem on the host, with its first frame's images; None if it has no residuals."""
         if result.residuals is None or not np.all(result.noise > 0):
             return None
@@ -197,7 +197,7 @@ def _prominence(power: Floats, peaks: NDArray[np.intp]) -> Floats:
 def _twist(planes: Floats) -> Floats:
     """The mixed second difference, which keeps the variance of white noise and drops what is smooth."""
     along = planes - np.roll(planes, 1, -1)
-    return (along - np.roll(along, 1, -2)) / 2
+    return np.asarray((along - np.roll(along, 1, -2)) / 2)
 
 
 def smoothed(planes: Floats, box: tuple[int, int]) -> Floats:

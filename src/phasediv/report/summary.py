@@ -39,7 +39,7 @@ class Summary:
         order: str | None = None,
         unit: str = "rad",
         **options: Any,
-    ) -> "Summary":
+    ) -> Summary:
         """The summary of a result, or of the first problem of a batch."""
         batch = result.batch if isinstance(result, FieldResult) else result.shape
         problems = math.prod(batch)

@@ -60,7 +60,7 @@ def as_frames(frames: Any, count: int, total: int) -> tuple[int, ...] | None:
         return None
     try:
         numbers = np.arange(total)[frames] if isinstance(frames, slice) else to_host(frames)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         numbers = np.array(None)
     if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
         raise InputError(f"frames takes a list of whole numbers, as in [0, 4, 8], not {shown(frames)}")

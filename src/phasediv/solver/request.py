@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,6 @@ from phasediv.solver.runtime.outputs import camera_field, fields_of
 from phasediv.solver.setup import Setup, View
 from phasediv.solver.stated import Stated, as_fixed, as_stated, with_stated
 from phasediv.solver.terms.layout import layout_of
-
-R = TypeVar("R", bound=Result)
 
 
 class Camera(NamedTuple):
@@ -150,7 +148,7 @@ class Request:
     @classmethod
     def of(
         cls, cameras: Sequence[Camera], burst: bool, modes: object, device: str, start: Any, **options: Any
-    ) -> "Request":
+    ) -> Request:
         if not all(isinstance(camera, Camera) for camera in cameras):
             raise InputError("cameras takes a list of Camera(images, optics, diversity)")
         arrays = [as_array(camera.images, "images") for camera in cameras]
@@ -167,7 +165,7 @@ class Request:
         request = cls(setup, device_for(device, arrays[0]), leading, (), (), stated=table)
         return request.with_data(arrays, masks, start)
 
-    def with_data(self, images: Sequence[Array], masks: Sequence[Array | None], start: Any) -> "Request":
+    def with_data(self, images: Sequence[Array], masks: Sequence[Array | None], start: Any) -> Request:
         """The same request for arrays in the caller's shapes."""
 
         def framed(array: Array | None) -> Array | None:
@@ -213,11 +211,11 @@ class Request:
         further = [shaped.pop(camera_field(index)) for index in range(1, len(setup.views)) if setup.image]
         return self._labelled(Result, **shaped, camera_images=tuple(further))
 
-    def described(self, kind: type[R], **arrays: Any) -> R:
+    def described[R: Result](self, kind: type[R], **arrays: Any) -> R:
         """A result of these arrays, with what the request says about them."""
         return self.completed(self._labelled(kind, **arrays))
 
-    def _labelled(self, kind: type[R], **arrays: Any) -> R:
+    def _labelled[R: Result](self, kind: type[R], **arrays: Any) -> R:
         setup, view, layout = self.setup, self.setup.views[0], layout_of(self.setup)
         settings: dict[str, Any] = {
             name: getattr(setup, name) for name in ("scene", "aligned", "burst", "source_diameter")
@@ -239,7 +237,7 @@ class Request:
             settings=settings,
         )
 
-    def completed(self, result: R) -> R:
+    def completed[R: Result](self, result: R) -> R:
         """With the fields that the options asked for."""
         setup = self.setup
         if not setup.always:
@@ -251,7 +249,7 @@ class Request:
             )
         if "illumination" in setup.always:
             asked["amplitude"] = instrument.amplitude()
-        place = self.device.asarray if self.resident else np.asarray
+        place: Any = self.device.asarray if self.resident else np.asarray
         placed: dict[str, Any] = {name: place(values, np.float32) for name, values in asked.items()}
         return replace(result, **placed)
 

@@ -204,7 +204,7 @@ class Result:
         return replace(self, image=None, residuals=None, camera_images=()).to_host()
 
     @cached_property
-    def instrument(self) -> "Instrument":
+    def instrument(self) -> Instrument:
         """Each term of the instrument: its value, its error, and whether the data asked for it."""
         # Reading a result need not load the terms.
         from phasediv.solver.instrument import Instrument
@@ -221,7 +221,7 @@ class Result:
         return Instrument(parameters, len(self.shape), scales)
 
     @cached_property
-    def seeing(self) -> "Seeing | None":
+    def seeing(self) -> Seeing | None:
         """A burst's turbulence: D / r₀, and how much of each order adaptive optics removed. Else None."""
         from phasediv.solver.seeing import Seeing
         from phasediv.solver.terms.fine_modes import last_order
@@ -283,7 +283,7 @@ class Result:
         coefficients, basis = self.whole_wavefront()
         values = function(self.optics, coefficients, modes=basis, **options)
         if self.terms is not None:
-            for problem in map(tuple, np.argwhere(_on_host(self.terms)[..., 0, :].any(axis=-1))):
+            for problem in map(tuple, np.argwhere(_on_host(self.terms)[..., 0, :].any(axis=-1)).tolist()):
                 if (optics := self.instrument.optics(problem)) is not self.optics:
                     values = np.asarray(values)
                     values[problem] = function(optics, coefficients[problem], modes=basis, **options)
@@ -309,7 +309,7 @@ class Result:
         public("save_result")(self, path, overwrite=overwrite)
 
     @staticmethod
-    def load(path: str | PathLike[str]) -> "Result":
+    def load(path: str | PathLike[str]) -> Result:
         """Read a result that `save` wrote."""
         result: Result = public("load_result")(path)
         return result

@@ -44,7 +44,7 @@ class Seeing(NamedTuple):
         sigma: Floats,
         lit: NDArray[np.bool_],
         last: int,
-    ) -> "Seeing":
+    ) -> Seeing:
         """`wavefronts` and `sigma` are (..., frame, mode), of which the frames that are `lit` count.
 
         Orders beyond the `last` are only partly fitted.
@@ -58,7 +58,9 @@ class Seeing(NamedTuple):
         variances = np.sum(weights * moving**2, -2) / np.maximum(1 - np.sum(weights**2, -2), 1e-9)
         variances += np.sum(weights * sigma**2, -2) @ matrix.T**2
         orders = np.unique(each[each <= last])
-        shares = [variances[..., each == n].mean(-1) / kolmogorov_covariance([n], n)[0, 0] for n in orders]
+        shares = [
+            variances[..., each == n].mean(-1) / kolmogorov_covariance([n], n)[0, 0] for n in map(int, orders)
+        ]
         known = np.where(strength > 0, strength, np.nan)
         removed = np.maximum(1 - np.stack(shares, -1) / known[..., None] ** (5 / 3), 0)
         return cls(

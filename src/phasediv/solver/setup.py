@@ -81,7 +81,7 @@ class Setup:
     strong: bool = False
 
     @property
-    def stronger(self) -> "Setup | None":
+    def stronger(self) -> Setup | None:
         """That which takes over a problem whose wavefront turns out to be too large for this one."""
         lone = self.scene == "extended" and self.frames == 1 and self.fit_modes
         return replace(self, strong=True) if lone and not self.strong else None

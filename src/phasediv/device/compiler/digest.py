@@ -24,7 +24,7 @@ def description(*values: Any) -> str | None:
     """Text that differs if the values, their code or any global that it reaches differ; None if unsure."""
     try:
         return repr(_describe(values, (), {}))
-    except (_OpaqueError, OSError):
+    except _OpaqueError, OSError:
         return None
 
 

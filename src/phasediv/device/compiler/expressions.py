@@ -129,7 +129,7 @@ class Expressions(ABC):
         if isinstance(owner, tuple):
             try:
                 return owner[self.visit(node.slice)]
-            except (IndexError, TypeError):
+            except IndexError, TypeError:
                 raise UnsupportedError(f"this tuple takes a constant index below {len(owner)}") from None
         view = self.subview(owner, node)
         if not view.shape:

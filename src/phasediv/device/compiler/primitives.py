@@ -7,7 +7,7 @@ Python, paired with a rule that lowers a call to it.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -27,12 +27,11 @@ from phasediv.device.compiler.values import (
 )
 
 Rule = Callable[..., Value]
-F = TypeVar("F", bound=Callable[..., Any])
 RULES: dict[Any, Rule] = {}
 C_FUNCTIONS: list[str] = []
 
 
-def _lowers(rule: Rule) -> Callable[[F], F]:
+def _lowers[F: Callable[..., Any]](rule: Rule) -> Callable[[F], F]:
     def register(function: F) -> F:
         RULES[function] = rule
         return function

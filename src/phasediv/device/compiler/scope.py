@@ -42,7 +42,7 @@ def _parse(code: CodeType, filename: str) -> Definition:
     try:
         tree = ast.parse("if 1:\n" * nested + "".join(lines))
         node = next(n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef) and n.name == code.co_name)
-    except (SyntaxError, StopIteration):
+    except SyntaxError, StopIteration:
         raise InputError(
             f"{filename} has changed since {code.co_name} was defined; import it afresh"
         ) from None

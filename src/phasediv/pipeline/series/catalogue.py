@@ -39,7 +39,7 @@ class Item(NamedTuple):
     number: int
     pieces: tuple[Piece, ...]
     stamp: Stamp  # changes with its frames and its files
-    further: tuple["Item", ...] = ()  # the same burst in each further camera
+    further: tuple[Item, ...] = ()  # the same burst in each further camera
 
     @property
     def frames(self) -> int:
@@ -71,7 +71,7 @@ class Catalogue:
     stamps: Sequence[Stamp]
     record_bounds: NDArray[np.int64]
     item_bounds: NDArray[np.int64]
-    further: tuple[tuple["Catalogue", Schedule], ...] = ()
+    further: tuple[tuple[Catalogue, Schedule], ...] = ()
 
     def __len__(self) -> int:
         return len(self.item_bounds) - 1

@@ -171,7 +171,7 @@ class Ledger:
         try:
             document = json.loads(self.manifest.read_bytes())
             version, earlier = int(document["version"]), {**document["settings"]}
-        except (OSError, ValueError, KeyError, TypeError):
+        except OSError, ValueError, KeyError, TypeError:
             raise InputError(f"{self.manifest} is missing or damaged; {_AFRESH}") from None
         if version > _VERSION:
             raise InputError(f"{self.folder} was begun by a later phasediv; upgrade to resume it, {_AFRESH}")

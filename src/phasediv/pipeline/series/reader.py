@@ -35,7 +35,7 @@ class Recipe:
     average: bool
 
     @classmethod
-    def of(cls, catalogue: Catalogue, average: bool) -> "Recipe":
+    def of(cls, catalogue: Catalogue, average: bool) -> Recipe:
         model = catalogue.model
         settings = {key: value for key, value in model.request.settings.items() if key in CALIBRATION_KEYS}
         settings |= {
@@ -55,9 +55,9 @@ class Chunk(NamedTuple):
     images: Array  # (item, frame, channel, row, column) on the device; one frame for a mean
     placements: list[Placement]
     failures: dict[int, str]
-    further: tuple["Chunk", ...] = ()  # of each further camera
+    further: tuple[Chunk, ...] = ()  # of each further camera
 
-    def part(self, span: slice | None) -> "Chunk":
+    def part(self, span: slice | None) -> Chunk:
         """Some of the items; or all, without their images."""
         further = tuple(each.part(span) for each in self.further)
         if span is None:

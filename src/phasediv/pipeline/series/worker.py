@@ -202,7 +202,7 @@ class Worker:
             span = slice(places[0], places[-1] + 1)
             record = {
                 "items": [item.number for item in items[span]],
-                "times": list(map(time_of, items[span], chunk.placements[span])),
+                "times": list(map(time_of, items[span], chunk.placements[span], strict=True)),
                 CONTENTS: contents_of(items[span]),
             }
             part = replace(result[span], image=None, camera_images=(), settings={**result.settings, **record})

@@ -64,7 +64,7 @@ def _aliased_share(
 
     def power(y: NDArray[np.float64], x: NDArray[np.float64]) -> NDArray[np.float64]:
         radius = np.maximum(np.hypot(y, x), 1e-3)
-        return (_flawless(radius) * np.sinc(y / sampling) * np.sinc(x / sampling) / radius) ** 2
+        return np.asarray((_flawless(radius) * np.sinc(y / sampling) * np.sinc(x / sampling) / radius) ** 2)
 
     y, x = np.minimum(abs(down), sampling / 2)[:, None], np.minimum(abs(across), sampling / 2)
     folded = power(sampling - y, x) + power(y, sampling - x) + power(sampling - y, sampling - x)

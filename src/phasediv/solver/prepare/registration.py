@@ -191,7 +191,7 @@ class Registration:
         The common pixels at each end that some image lacks.
     """
 
-    def __init__(self, fit: Fit, index: int, pixels: Pixels, leader: "Registration | None") -> None:
+    def __init__(self, fit: Fit, index: int, pixels: Pixels, leader: Registration | None) -> None:
         space, view, setup = pixels.space, pixels.view, fit.setup
         self.pixels, self.frames = pixels, setup.frames_of(view)
         self.factor = max(1, min(round(2 * view.optics.sampling), min(view.shape) // 16))

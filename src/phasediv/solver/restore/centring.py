@@ -181,7 +181,7 @@ def _centre(
 class Centring:
     """For one view of a burst. One with a `leader` comes after it."""
 
-    def __init__(self, spectra: Spectra, leader: "Centring | None") -> None:
+    def __init__(self, spectra: Spectra, leader: Centring | None) -> None:
         fit, registration, index = spectra.fit, spectra.window.registration, spectra.index
         space, view = fit.space, fit.setup.views[index]
         self.spectra, self.leader = spectra, leader

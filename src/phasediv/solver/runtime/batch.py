@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,8 +26,7 @@ from phasediv.solver.runtime.outputs import fields_of
 from phasediv.solver.runtime.plan import Footprint, footprint
 from phasediv.solver.setup import Setup
 
-T = TypeVar("T")
-Wrap = Callable[[dict[str, Array]], T]
+type Wrap[T] = Callable[[dict[str, Array]], T]
 Progress = Callable[[int, int], object]
 
 _SMALL = 256 * 2**20  # bytes that are taken without asking how much is free
@@ -95,7 +94,7 @@ def whole_engine(setup: Setup, device: Device, count: int) -> Engine:
     return Engine(setup, device, count, _threads(device, 1))
 
 
-def solve_at_once(
+def solve_at_once[T](
     engine: Engine, request: Request, wrap: Wrap[T], from_last: bool = False
 ) -> tuple[dict[str, Array], T]:
     """The fields, and what `wrap` makes of them, from an engine that holds all the problems; in one copy."""
@@ -111,7 +110,7 @@ def solve_at_once(
     return results, wrapped
 
 
-def solve_all(request: Request, memory: int | None, progress: Progress | None, wrap: Wrap[T]) -> T:
+def solve_all[T](request: Request, memory: int | None, progress: Progress | None, wrap: Wrap[T]) -> T:
     """What `wrap` makes of the fields of the result, each with one leading axis.
 
     It is called while the device still works, so it may read no values.
@@ -161,7 +160,7 @@ class _Chunks:
         self._done, self._stopped = request.count - len(chosen), False
         self.outgrown: list[int] = []
 
-    def run(self, workers: int, wrap: Wrap[T]) -> T:
+    def run[T](self, workers: int, wrap: Wrap[T]) -> T:
         """The caller is the first worker, which spares it the wait for a thread."""
         if not self._request.count:
             return wrap(self._results)
@@ -183,7 +182,7 @@ class _Chunks:
                 self._report(self._done, self._request.count)
             return None if self._stopped else next(self._parts, None)
 
-    def _work(self, stream: AbstractContextManager[Any], wrap: Wrap[T]) -> T:
+    def _work[T](self, stream: AbstractContextManager[Any], wrap: Wrap[T]) -> T:
         request, finished = self._request, 0
         try:
             with stream, pool.borrow(self._kind) as engine:

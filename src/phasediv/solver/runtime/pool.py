@@ -26,7 +26,7 @@ class Kind(NamedTuple):
     threads: int
 
     @classmethod
-    def of(cls, engine: Engine) -> "Kind":
+    def of(cls, engine: Engine) -> Kind:
         return cls(engine.setup, engine.device, engine.capacity, engine.threads)
 
     @property

@@ -106,7 +106,7 @@ class Stages:
         self.scenes += [kind(self.fit, index, self.scenes[0]) for index in range(1, len(setup.views))]
         self.search = Search(self.fit, hands_over=scene is None and setup.stronger is not None)
 
-    def prepare(self, first: "Solver") -> list[Step]:
+    def prepare(self, first: Solver) -> list[Step]:
         return [
             *(step for scene in self.scenes for step in scene.prepare()),
             self.search.reset(),
@@ -120,7 +120,7 @@ class Stages:
             _deal_slots, (DETAIL + 1,), fit.unknowns.state, fit.slots, fit.report, lanes=_LISTING_LANES
         )
 
-    def finish(self, last: "Solver", corrected: bool) -> list[Step]:
+    def finish(self, last: Solver, corrected: bool) -> list[Step]:
         fit, out = self.fit, self.outputs.arrays
         records = tuple(out[name] for name in ("history", "iterations", "misfit"))
         return [

@@ -67,7 +67,7 @@ class PooledScene:
 
         return [note]
 
-    def model(self, coupling: Coupling) -> "PooledModel":
+    def model(self, coupling: Coupling) -> PooledModel:
         return PooledModel(self, coupling.newton.level)
 
 
@@ -142,7 +142,7 @@ class PooledModel:
             stated=setup.stated | stated,
             slopes=Slopes(self.level.number, curvature),
         )
-        gradients, total, table = [], 0.0, np.array([x, 0 * x])
+        gradients, total, table = [], np.zeros(()), np.array([x, 0 * x])
         table[..., :modes] = 0
         for found in self.patches.evaluate(known, x[:, :modes], table):
             gradient = to_host(found["gradient"]).sum(axis=1, dtype=np.float64)

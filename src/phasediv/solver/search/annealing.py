@@ -71,7 +71,7 @@ def _schedule(searched: bool) -> Floats:
     bands = np.full(_STAGES + 1, at.FULL_BAND)
     if not searched:
         bands[: len(_FIRST_BANDS)] = _FIRST_BANDS
-    return np.column_stack([[*stages, (0.0, 1.0, 1.0), *[(0.0, 0.0, 0.0)] * _MEASURED], bands])[::-1]
+    return np.column_stack([np.array([*stages, (0, 1, 1), *[(0, 0, 0)] * _MEASURED], float), bands])[::-1]
 
 
 @formula

@@ -34,7 +34,7 @@ class Tail(NamedTuple):
 
     @classmethod
     @lru_cache(maxsize=16)
-    def of(cls, layout: Layout) -> "Tail":
+    def of(cls, layout: Layout) -> Tail:
         noll, last = layout.fine_noll, layout.order(DETAIL)
         orders = range(index_to_nm(noll[-1])[0] + 1, _LAST_SUMMED)
         variances = [(n + 1) * kolmogorov_covariance([n], n)[0, 0] for n in orders]
@@ -53,7 +53,7 @@ class Orders(NamedTuple):
     tail: Tail | None
 
     @classmethod
-    def of(cls, level: Level) -> "Orders":
+    def of(cls, level: Level) -> Orders:
         layout, finest = level.fit.layout, level.number == DETAIL
         orders = layout.each("order").astype(int)
         learned: list[int] = orders[orders > 0].tolist() if finest else []

@@ -46,7 +46,7 @@ class Restarts(NamedTuple):
     largest: float
 
     @classmethod
-    def of(cls, fit: Fit, hands_over: bool) -> "Restarts":
+    def of(cls, fit: Fit, hands_over: bool) -> Restarts:
         setup, layout, modes = fit.setup, fit.layout, fit.layout.modes
         runs = 1 if not setup.fit_modes else 12 if setup.frames == 1 else 5
         draws = np.random.default_rng(0).normal(size=(runs, setup.frames, modes))

@@ -74,7 +74,7 @@ class Rules(NamedTuple):
     evidence: Array
 
     @classmethod
-    def of(cls, level: Level, origin: Array, tests: Tests, evidence: Array) -> "Rules":
+    def of(cls, level: Level, origin: Array, tests: Tests, evidence: Array) -> Rules:
         layout, setup, table = level.fit.layout, level.fit.setup, level.space.table
         learned = [span.term.reported and any(p.order for p in span.parameters) for span in layout.spans]
         tried = [

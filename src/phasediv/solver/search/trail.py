@@ -39,7 +39,7 @@ class Trail(NamedTuple):
     apart: Array
 
     @classmethod
-    def of(cls, fit: Fit) -> "Trail":
+    def of(cls, fit: Fit) -> Trail:
         frames = fit.setup.frames
         shapes = [(frames, len(fit.layout))] * 4 + [(at.MAX_RUN_STEPS,)] * 2 + [(frames,)] * 3
         return cls(*(fit.space.array(*shape) for shape in shapes))

@@ -100,7 +100,7 @@ class FineModes(SumOfMaps):
             return remainders(setup.basis, self.noll(setup), x, y)
         polynomials = polynomials_of(setup)
         sums = independent_in_turbulence(polynomials)[0][: len(fine_noll(setup.basis, True))]
-        return sums[self._part] @ remainders(setup.basis, polynomials, x, y)
+        return np.asarray(sums[self._part] @ remainders(setup.basis, polynomials, x, y))
 
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
         size = np.sqrt(np.mean(np.sum(values**2, axis=-1)))

@@ -32,7 +32,7 @@ _SPREADS = {INSTRUMENT: 0.06, DETAIL: 0.03}
 
 def amplitude_of(values: Floats, x: Floats, y: Floats) -> Floats:
     """(..., N) factor on the amplitude at N points of the unit disc, from (..., 14) values."""
-    return np.exp(values @ zernike_values(range(2, 2 + values.shape[-1]), x, y))
+    return np.asarray(np.exp(values @ zernike_values(range(2, 2 + values.shape[-1]), x, y)))
 
 
 @formula

@@ -88,7 +88,7 @@ def geometry_of(setup: Setup, view: View) -> Geometry:
         padded,
         (rows, columns),
         (finer if FINE in setup.stated else pupil(samples), finer, finer),
-        tuple(map(curvature, orders, _CURVATURE_SAMPLING)),
+        tuple(map(curvature, orders, _CURVATURE_SAMPLING, strict=True)),
         field=field,
         margin=min(sampling * max(2, reach / 2), side / 16),
         ramp=min(sampling * max(5, 1.25 * reach), side / 5),

@@ -57,7 +57,7 @@ def _note_misfit(problem: int, camera: int, misfit: Array, out: Array) -> None:
 class ExtendedScene:
     """What all levels share. A view that saw only some frames has their place and light from `first`."""
 
-    def __init__(self, fit: Fit, index: int, first: "ExtendedScene | None") -> None:
+    def __init__(self, fit: Fit, index: int, first: ExtendedScene | None) -> None:
         setup, view = fit.setup, fit.setup.views[index]
         leader = None if view.frames is None else first
         self.fit, self.index, self.geometry = fit, index, geometry_of(setup, view)
@@ -90,7 +90,7 @@ class ExtendedScene:
             *weighing,
         ]
 
-    def model(self, coupling: Coupling) -> "ExtendedModel":
+    def model(self, coupling: Coupling) -> ExtendedModel:
         return ExtendedModel(self, coupling)
 
 

@@ -43,7 +43,7 @@ class Planes(NamedTuple):
     slopes: Array
 
     @classmethod
-    def of(cls, cutouts: Cutouts) -> "Planes":
+    def of(cls, cutouts: Cutouts) -> Planes:
         pairs, side, _ = cutouts.spectra.shape[1:]
         shapes = [cutouts.finder.geometry.model.pupil.shape] * 2 + [(side, side)] * 3
         return cls(*(cutouts.fit.space.planes(pairs, *shape) for shape in shapes))

@@ -112,7 +112,7 @@ class PointScene:
             *self.cutouts.steps(),
         ]
 
-    def model(self, coupling: Coupling) -> "PointModel":
+    def model(self, coupling: Coupling) -> PointModel:
         return PointModel(self, coupling.newton.level)
 
 
