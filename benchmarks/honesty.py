@@ -55,7 +55,7 @@ def draw_flaws(random, point, channels):
     return names, Flaws(**values), int(random.choice([36, 66, 120, 153])) if "fine modes" in names else 21
 
 
-def make_group(seed, number):
+def make_group(seed, number, count=GROUP, rms=(0.3, 1.2)):
     random = np.random.default_rng([seed, number])
     point, sampling = random.uniform() < 0.2, round(random.uniform(1.5, 3), 2)
     channels = random.choice([2, 3, 3, 5] if point else [2, 2, 2, 3, 5])
@@ -63,10 +63,10 @@ def make_group(seed, number):
     diversity = [0, span] if channels == 2 else np.linspace(-span, span, channels).tolist()
     size = int(random.choice([48, 64, 96] if point else [96, 128, 128, 192, 256]))
     problems = []
-    for _ in range(GROUP):
+    for _ in range(count):
         names, flaws, last = draw_flaws(random, point, channels)
         own = {"sampling": sampling, "size": size, "seed": int(random.integers(2**31))}
-        truth = draw_wavefront(last, random.uniform(0.3, 1.2), own["seed"])
+        truth = draw_wavefront(last, random.uniform(*rms), own["seed"])
         if point:
             images = flawed_star(truth, flaws, diversity, photons=10 ** random.uniform(4.5, 6.5), **own)
         else:
@@ -109,6 +109,7 @@ def solved(group, device):
             "error": np.linalg.norm(found.coefficients - problem["truth"]),
             "bar": np.linalg.norm(found.sigma),
             "reliable": bool(found.reliable),
+            "steps": int(found.iterations),
         }
         for problem, found in zip(problems, result, strict=True)
     ]

@@ -63,13 +63,14 @@ def peer_scenes(python, images):
         return np.load(path.with_suffix(".peer.npz"))["scenes"]
 
 
-def image_figures(images, scenes):
-    """The median error and contrast in the middle, which torchmfbd's window leaves whole."""
+def image_errors(images, scenes):
+    """Each one's error and contrast in the middle, which torchmfbd's window leaves whole."""
     pairs = zip(images, scenes, strict=True)
-    found = [
-        compare_images(image[INNER] / image.mean(), scene[INNER] / scene.mean()) for image, scene in pairs
-    ]
-    return "image off by {:.3f}, contrast {:.2f}".format(*np.median(found, axis=0))
+    return np.array([compare_images(a[INNER] / a.mean(), b[INNER] / b.mean()) for a, b in pairs])
+
+
+def image_figures(images, scenes):
+    return "image off by {:.3f}, contrast {:.2f}".format(*np.median(image_errors(images, scenes), axis=0))
 
 
 def accuracy(device, python):

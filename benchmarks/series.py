@@ -82,7 +82,7 @@ def batch(folder, words, cores=None):
 def resident(pid):
     try:
         return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
-    except (OSError, IndexError):
+    except OSError, IndexError:
         return 0
 
 

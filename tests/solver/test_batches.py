@@ -11,7 +11,7 @@ import pytest
 from support import imaging
 from support.trials import DEFOCUS, PLANES, assert_identical, distance, observe, star, trials
 
-from phasediv import InputError, Optics, release_plans, restore, solve, solve_burst
+from phasediv import InputError, Optics, Sensor, release_plans, restore, solve, solve_burst
 from phasediv.device import resolve_device
 
 MIB = 2**20
@@ -173,3 +173,21 @@ def test_threads_may_solve_at_once(device):
         results = list(threads.map(run, jobs))
     for images, result in zip(jobs, results, strict=True):
         assert_identical(run(images), result)
+
+
+def test_a_strong_wavefront_is_solved_in_its_place_among_others(device):
+    """At 2.2 rad the blur is wider than the usual grids and window allow for."""
+    truth = np.array([imaging.draw_wavefront(21, rms, seed) for seed, rms in enumerate([0.5, 2.2, 0.5, 2.2])])
+    images = np.array([observe(each, size=160, reach=48, seed=seed) for seed, each in enumerate(truth)])
+    optics, calls = Optics(2.0), []
+    result = solve(
+        images.reshape(2, 2, 2, 160, 160), optics, DEFOCUS, device=device, progress=lambda *n: calls.append(n)
+    )
+    errors = np.linalg.norm(result.coefficients.reshape(4, -1) - truth, axis=-1)
+    assert (errors < np.minimum(0.15, 3 * np.linalg.norm(result.sigma, axis=-1).ravel())).all()
+    assert calls[-1] == (4, 4) and calls == sorted(set(calls))
+    sensor = Sensor((160, 160), optics, DEFOCUS, device=device, warm_start=True)
+    cold, warm = sensor(images[1]), sensor(images[1])
+    np.testing.assert_allclose(cold.coefficients, result.coefficients[0, 1], atol=0.02)
+    np.testing.assert_allclose(warm.coefficients, cold.coefficients, atol=0.03)
+    assert warm.iterations < cold.iterations / 2

@@ -158,7 +158,7 @@ class Probe:
     def __init__(self, name, level, band, device):
         cameras, options = problems()[name]
         request = Request.of(cameras, cameras[0].images.ndim == 4, 11, device, None, **options)
-        self.on, inputs = resolve_device(device), request.inputs(0, 1)
+        self.on, inputs = resolve_device(device), request.inputs(range(1))
         stages = Stages(Workspace(self.on, 1), request.setup)
         first = Solver(stages, SEARCH, stages.fit.space)
         self.solver = first if level == SEARCH else Solver(stages, level, stages.fit.space)

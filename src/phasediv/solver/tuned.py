@@ -1,4 +1,4 @@
-"""The solver's constants that were set by trial, not derived. `benchmarks/tuning.py` repeats the trials."""
+"""The solver's constants that no theory gives. `benchmarks/tuning.py` derives them from simulations."""
 
 # The noise that an extended scene's model is expected to leave, before its residual has been measured.
 MODEL_ERROR = 5e-4  # of the power at a frequency
@@ -38,6 +38,7 @@ UNEXPLAINED_MISFIT = 1.5  # above it the finest terms are tried, whatever the fi
 SUSPECT_MISFIT = 1.2
 SUSPECT_RMS = 0.9  # radians; from here a second run checks the first
 STRONG_RMS = 1.25  # from here two runs can agree on a wrong minimum, and the blur outgrows the usual grids
+STRONG_POOR_RMS = 2.0  # the same, for a run whose misfit is high
 STRONG_REACH, STRONG_PRIOR = 8.0, 2.0  # λ/D of such a wavefront's blur; and its prior over the usual
 SUSPECT_FRAME = 1.12  # a frame's misfit over its burst's
 LAST_ALLOWANCE, COOLING = 0.12, 3.2  # in annealing: of the signal's power, and its fall at each stage

@@ -35,15 +35,15 @@ class Restarts(NamedTuple):
         The last step of a run, squared, in error bars a mode.
     next_level
         Where a problem goes when its search has ended.
-    largest
-        Radians RMS, beyond which a problem is left to `Setup.stronger`.
+    hands_over
+        A problem with a large wavefront is left to `Setup.stronger`.
     """
 
     starts: Array
     late: Array
     tolerance: float
     next_level: int
-    largest: float
+    hands_over: bool
 
     @classmethod
     def of(cls, fit: Fit, hands_over: bool) -> Restarts:
@@ -58,8 +58,7 @@ class Restarts(NamedTuple):
         following = at.DONE if layout.levels == (SEARCH,) else layout.levels[1]
         late = [s.late and bool(s.owners) and s.term.name not in setup.fixed for s in layout.spans]
         tolerance = tuned.SEARCH_TOLERANCE if setup.fit_modes else _LAST_TOLERANCE
-        largest = tuned.STRONG_RMS if hands_over else m.inf
-        return cls(fit.space.table(starts), fit.space.table(late, np.int32), tolerance, following, largest)
+        return cls(fit.space.table(starts), fit.space.table(late, np.int32), tolerance, following, hands_over)
 
 
 @formula
@@ -169,7 +168,9 @@ def end_run(
     m.barrier()
     following = runs + 1 - int(state[at.WARM])
     done = state[at.AGREED] >= _runs_needed(state, trail.best_misfits, converged, size)
-    outgrown = better and size > restarts.largest
+    # What the model lacks inflates a poor fit's wavefront, and finer grids do not cure that.
+    largest = tuned.STRONG_POOR_RMS if state[at.MISFIT] > tuned.HIGH_MISFIT else tuned.STRONG_RMS
+    outgrown = restarts.hands_over and better and size > largest
     done = done or outgrown or following >= starts.shape[0] or starts.shape[0] == 1
     hop, every = following > 0 and following % 2 == 0, frames == 1 or following == 0
     for frame, p in m.spread(*trail.best.shape):
