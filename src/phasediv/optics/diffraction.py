@@ -4,17 +4,16 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from phasediv.optics.basis import Basis
 from phasediv.optics.diversity import Diversity
+from phasediv.optics.emission import Complexes
 from phasediv.optics.entries import as_diversity
 from phasediv.optics.grid import DiscFunction, PupilGrid
 from phasediv.optics.instrument import Optics
 from phasediv.optics.values import Floats, as_integer
 from phasediv.optics.wavefront import as_wavefront, chunks, empty_stack, samples_across
-
-Complexes = NDArray[np.complex128]
 
 _MAX_SIZE = 2_048
 _MAX_ACROSS = 2_048
@@ -58,8 +57,10 @@ def psf(
     for part, phase in _phases(values, basis, known, grid, size**2):
         for ratio, weight in optics.spectrum:
             focus = _fourier_matrix((np.arange(size) - size // 2) * step / ratio, grid)
-            field = focus @ (amplitude * np.exp(1j * phase / ratio)) @ focus.T
-            images[part] += abs(field) ** 2 * (weight * (grid.step[0] * step / (2 * ratio)) ** 2 / light)
+            image = _intensity(
+                amplitude * np.exp(1j * phase / ratio), optics.fields(grid, ratio), focus, focus
+            )
+            images[part] += image * (weight * (grid.step[0] * step / (2 * ratio)) ** 2 / light)
     return images.reshape(*values.shape[:-1], size, size)
 
 
@@ -102,16 +103,17 @@ def strehl(optics: Optics, coefficients: ArrayLike, *, modes: object = None) -> 
     """
     values, basis = as_wavefront(coefficients, modes)
     grid = PupilGrid.across(samples_across(basis))
-    amplitude = optics.amplitude(grid)
+    amplitude, factors = optics.amplitude(grid), optics.fields(grid)
     coarse, fine = np.linspace(-8, 8, 49), np.linspace(-1 / 5, 1 / 5, 17)
     search, refine = _fourier_matrix(coarse, grid), _fourier_matrix(fine, grid)
     peaks = empty_stack(values.shape[:-1])
     for part, phase in _phases(values, basis, as_diversity([0], optics), grid, 0):
         field = amplitude * np.exp(1j * phase)
-        brightest = abs(search @ field @ search.T).reshape(len(field), -1).argmax(axis=1)
+        brightest = _intensity(field, factors, search, search).reshape(len(field), -1).argmax(axis=1)
         down, along = (refine * search[index, None] for index in np.divmod(brightest, len(coarse)))
-        peaks[part] = abs(down @ field @ along.mT).max(axis=(1, 2))
-    ratios: Floats = ((peaks / amplitude.sum()) ** 2).reshape(values.shape[:-1])[()]
+        peaks[part] = _intensity(field, factors, down, along).max(axis=(1, 2))
+    flawless = np.sum(abs(np.sum(amplitude * factors, axis=(1, 2))) ** 2)
+    ratios: Floats = (peaks / flawless).reshape(values.shape[:-1])[()]
     return ratios
 
 
@@ -125,7 +127,7 @@ class Transfer:
         self._nodes = []
         for ratio, weight in optics.spectrum:
             grid = PupilGrid(shape, sampling * ratio)
-            amplitude = optics.amplitude(grid)[grid.disc > 0] * np.sqrt(
+            amplitude = (optics.amplitude(grid) * optics.fields(grid, ratio))[:, grid.disc > 0] * np.sqrt(
                 weight / optics.transmission(grid).sum()
             )
             modes, known = (grid.gather(part.evaluate) / ratio for part in (basis, diversity))
@@ -141,8 +143,9 @@ class Transfer:
             image = np.zeros(self._shape)
             for phase, (grid, _, amplitude, _, known) in zip(phases, self._nodes, strict=True):
                 field = np.zeros(self._shape, complex)
-                field[grid.disc > 0] = amplitude * np.exp(1j * (phase + known[channel]))
-                image += abs(np.fft.fft2(field, norm="ortho")) ** 2
+                for lit in amplitude * np.exp(1j * (phase + known[channel])):
+                    field[grid.disc > 0] = lit
+                    image += abs(np.fft.fft2(field, norm="ortho")) ** 2
             transfer = np.fft.fft2(image)
             # The light that sharp edges throw beyond the field comes back as an even veil.
             transfer[0, 0] = 1
@@ -160,6 +163,11 @@ def _phases(
         phase = np.zeros((len(flat[part]), *grid.shape))
         phase[:, cells] = flat[part] @ modes + offset
         yield part, phase
+
+
+def _intensity(fields: Complexes, factors: Complexes, down: Complexes, along: Complexes) -> Floats:
+    """The images of some fields in the pupil, summed over `Optics.fields`."""
+    return np.asarray(sum(abs(down @ (fields * factor) @ along.mT) ** 2 for factor in factors))
 
 
 def _fourier_matrix(angles: Floats, grid: PupilGrid) -> Complexes:

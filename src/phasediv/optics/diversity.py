@@ -93,7 +93,7 @@ class Diversity:
         return bool((without_plane(phases - phases[0], x, y, weights) ** 2 @ weights).max() > _SAME**2)
 
     def reach(self, optics: Optics) -> float:
-        """The largest geometric blur radius among the channels, in λ/D.
+        """The largest geometric blur radius among the channels, with that of the sample's depth, in λ/D.
 
         It holds 98 % of the rays, so the steep rim of a high-NA defocus or a step in a map
         does not set it. One wave peak to valley of defocus reaches 4 λ/D.
@@ -103,8 +103,14 @@ class Diversity:
         step = 1e-3
         inside = (light > 0) & (np.hypot(grid.x, grid.y) < 1 - step)
         x, y, light = grid.x[inside], grid.y[inside], light[inside]
-        along_x = self.evaluate(x + step, y) - self.evaluate(x - step, y)
-        along_y = self.evaluate(x, y + step) - self.evaluate(x, y - step)
+
+        def phases(x: Floats, y: Floats) -> Floats:
+            return self.evaluate(x, y) + (optics.emission.phase(x, y) if optics.emission else 0)
+
+        along_x, along_y = (
+            phases(x + step, y) - phases(x - step, y),
+            phases(x, y + step) - phases(x, y - step),
+        )
         slopes = np.hypot(along_x, along_y) / (2 * step)
         steepest = np.quantile(slopes, 1 - _STRAY_LIGHT, axis=1, weights=light, method="inverted_cdf")
         return float(steepest.max() / np.pi)

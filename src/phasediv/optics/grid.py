@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from phasediv.errors import InputError
 from phasediv.optics.values import Floats, as_number, read_only
 
-DiscFunction = Callable[[Floats, Floats], Floats]
+DiscFunction = Callable[[Floats, Floats], NDArray[Any]]
 """Takes x and y of N points of the unit disc, and gives (count, N) values."""
 
 
@@ -101,12 +101,12 @@ class PupilGrid:
             edges.append(centres[first] + (np.arange(last - first + 2) - 0.5) * step)
         return (slices[0], slices[1]), edges[0], edges[1]
 
-    def sample(self, function: DiscFunction) -> Floats:
+    def sample[T: np.inexact[Any]](self, function: Callable[[Floats, Floats], NDArray[T]]) -> NDArray[T]:
         """(count, rows, columns) values of a function on the disc; zero in cells that lie wholly outside."""
         values = self.gather(function)
-        sampled = np.zeros((len(values), *self.shape))
+        sampled = np.zeros((len(values), *self.shape), values.dtype)
         sampled[:, self._touched] = values
-        return sampled
+        return np.asarray(sampled)
 
     def gather(self, function: DiscFunction) -> Floats:
         """(count, N) values of a function in the N cells where `disc` is above zero, or within the margin.

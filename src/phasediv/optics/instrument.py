@@ -12,13 +12,15 @@ from phasediv.errors import InputError
 from phasediv.limits import MAX_SAMPLING, MIN_SAMPLING
 from phasediv.optics.aperture import Aperture, as_pupil_map
 from phasediv.optics.band import Band, Spectrum, as_band, spectrum_of
+from phasediv.optics.emission import VECTORIAL_SINE, Complexes, Emission
 from phasediv.optics.grid import UPRIGHT, Orientation, PupilGrid
 from phasediv.optics.units import Angle, Length, parse_angle, parse_extent, parse_length
-from phasediv.optics.values import ByContent, Floats, as_integer, as_number
+from phasediv.optics.values import ByContent, Floats, as_integer, as_number, shown
 
 MAX_OBSCURATION = 0.95
 MAX_SPIDERS = 32
 MAX_SPIDER_WIDTH = 0.5
+MAX_DEPTH = 1e4  # wavelengths
 
 
 class PupilOptions(TypedDict, total=False):
@@ -58,6 +60,11 @@ class Optics(ByContent):
         The angle or the length that a pixel spans. Held in `pixel_unit`.
     na, index : float, optional
         Numerical aperture and refractive index in the space where axial distances are measured.
+    vectorial : bool, optional
+        Allow for the polarisation of a source's light. By default, where `na` is above half the `index`.
+    sample_index, depth : float and str, optional
+        The refractive index around the source, and its distance from the coverslip, held in metres. Their
+        spherical aberration is then known, and no part of the wavefront.
     """
 
     sampling: float
@@ -71,6 +78,9 @@ class Optics(ByContent):
     pixel_size: Length | Angle | None
     na: float | None
     index: float
+    vectorial: bool
+    sample_index: float | None
+    depth: Length | None
 
     def __init__(
         self,
@@ -86,6 +96,9 @@ class Optics(ByContent):
         pixel_size: object = None,
         na: float | None = None,
         index: float = 1.0,
+        vectorial: bool | None = None,
+        sample_index: float | None = None,
+        depth: object = None,
     ) -> None:
         reference = None if wavelength is None else parse_length(wavelength, "wavelength")
         self._assign(
@@ -104,7 +117,19 @@ class Optics(ByContent):
             pixel_size=None if pixel_size is None else parse_extent(pixel_size, "pixel_size"),
             na=None if na is None else _as_na(na, index),
             index=as_number(index, "index", 1),
+            sample_index=None if sample_index is None else as_number(sample_index, "sample_index", 1, 3),
+            depth=None if depth is None else parse_length(depth, "depth", "5 um"),
         )
+        if not isinstance(vectorial, bool | np.bool_ | None):
+            raise InputError(f"vectorial takes True or False, not {shown(vectorial)}")
+        steep = self.na is not None and self.na > VECTORIAL_SINE * self.index
+        self._assign(vectorial=steep if vectorial is None else bool(vectorial))
+        if self.na is None and (self.vectorial or sample_index is not None):
+            raise InputError("vectorial and sample_index need the na too; see Optics.microscope")
+        if self.depth is not None and (sample_index is None or reference is None):
+            raise InputError("depth needs the sample_index, such as 1.33 for water, and the wavelength")
+        if self.depth and reference:
+            as_number(self.depth / reference, "depth (in wavelengths)", 0, MAX_DEPTH)
         if bool(self.spiders) != bool(self.spider_width):
             raise InputError(
                 "spiders and spider_width go together: give a count and a fraction of the diameter"
@@ -141,14 +166,23 @@ class Optics(ByContent):
                     'pixel is a length, so focal_length or f_number is needed; or give "0.055 arcsec"'
                 )
             size = Angle(size * 2 * na / width)
-        return cls(reference / (width * size), wavelength=reference, pixel_size=size, na=na, **options)
+        return cls(
+            reference / (width * size),
+            wavelength=reference,
+            pixel_size=size,
+            na=na,
+            vectorial=False,
+            **options,
+        )
 
     @classmethod
     def camera(
         cls, *, wavelength: object, f_number: float, pixel: object, **options: Unpack[PupilOptions]
     ) -> Optics:
         """A lens in air at its working `f_number`, with a detector `pixel` such as "5.5 um"."""
-        return cls.microscope(wavelength=wavelength, na=_na_of(f_number), pixel=pixel, **options)
+        return cls.microscope(
+            wavelength=wavelength, na=_na_of(f_number), pixel=pixel, vectorial=False, **options
+        )
 
     @classmethod
     def microscope(
@@ -159,19 +193,24 @@ class Optics(ByContent):
         pixel: object,
         index: float = 1.0,
         magnification: float = 1.0,
+        vectorial: bool | None = None,
+        sample_index: float | None = None,
+        depth: object = None,
         **options: Unpack[PupilOptions],
     ) -> Optics:
         """A microscope objective of aperture `na`, in a medium of refractive `index`.
 
         `wavelength` is that of the emitted light in vacuum. `pixel` is a length in the sample, such
-        as "130 nm", or the camera's own pixel where the `magnification` is given.
+        as "130 nm", or the camera's own pixel where the `magnification` is given. The rest is as
+        for `Optics`.
         """
         reference = parse_length(wavelength, "wavelength")
         size = Length(
             parse_length(pixel, "pixel", "5.5 um") / as_number(magnification, "magnification", 1e-3)
         )
         sampling = reference / (2 * _as_na(na, index) * size)
-        return cls(sampling, wavelength=reference, pixel_size=size, na=na, index=index, **options)
+        light: dict[str, Any] = {"vectorial": vectorial, "sample_index": sample_index, "depth": depth}
+        return cls(sampling, wavelength=reference, pixel_size=size, na=na, index=index, **light, **options)
 
     @property
     def pixel_unit(self) -> str | None:
@@ -189,6 +228,30 @@ class Optics(ByContent):
         if self.band is None or self.wavelength is None:
             return ((1.0, 1.0),)
         return spectrum_of(self.band, self.wavelength)
+
+    @property
+    def emission(self) -> Emission | None:
+        """None where the light is scalar and meets no other index."""
+        if self.na is None or not (self.vectorial or self.depth):
+            return None
+        depth = self.depth / self.wavelength if self.depth and self.wavelength else 0.0
+        return Emission(self.na, self.index, self.sample_index or self.index, depth, self.vectorial)
+
+    @property
+    def focal_shift(self) -> float:
+        """Metres by which the source at `depth` lies deeper than the stage has moved to focus on it."""
+        emission = self.emission
+        return 0.0 if emission is None else (emission.depth - emission.travel) * (self.wavelength or 0.0)
+
+    def fields(self, grid: PupilGrid, ratio: float = 1.0) -> Complexes:
+        """(field, rows, columns) factors on the amplitude at `ratio` times the wavelength.
+
+        Their images add as intensities, and together they keep the light that passes.
+        """
+        if (emission := self.emission) is None:
+            return np.ones((1, *grid.shape), complex)
+        fields, light = grid.sample(lambda x, y: emission.fields(x, y, ratio)), self.transmission(grid)
+        return np.asarray(fields / np.sqrt(np.sum(abs(fields) ** 2 * light) / light.sum()))
 
     def amplitude(self, grid: PupilGrid) -> Floats:
         """(rows, columns) field amplitude from 0 to 1, averaged over each cell of the grid."""
@@ -234,7 +297,9 @@ class Optics(ByContent):
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Optics:
         """The optics that `to_dict` described."""
-        given = {name: value for name, value in values.items() if value is not None}
+        given: dict[str, Any] = {"vectorial": False} | {
+            name: value for name, value in values.items() if value is not None
+        }
         pixel = Angle if given.pop("pixel_unit", None) == "rad" else Length
         if isinstance(given.get("band"), list | tuple):
             given["band"] = [(Length(line), weight) for line, weight in given["band"]]
@@ -243,6 +308,7 @@ class Optics(ByContent):
             ("wavelength", Length),
             ("pixel_size", pixel),
             ("band", Length),
+            ("depth", Length),
         ):
             if isinstance(given.get(name), int | float):
                 given[name] = kind(given[name])
@@ -256,6 +322,12 @@ class Optics(ByContent):
             parts.append("band=<table>" if isinstance(self.band, tuple) else f"band='{self.band * 1e9:g} nm'")
         if self.na is not None:
             parts.append(f"na={self.na:.4g}, index={self.index:g}")
+        if self.na is not None and self.vectorial != (self.na > VECTORIAL_SINE * self.index):
+            parts.append(f"vectorial={self.vectorial}")
+        if self.sample_index is not None:
+            parts.append(f"sample_index={self.sample_index:g}")
+        if self.depth is not None:
+            parts.append(f"depth='{self.depth * 1e6:g} um'")
         if self.spiders:
             parts.append(f"spiders={self.spiders}, spider_width={self.spider_width:g}")
         if self.rotation:

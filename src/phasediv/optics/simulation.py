@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from phasediv.errors import InputError
-from phasediv.optics.diffraction import Complexes, Transfer
+from phasediv.optics.diffraction import Transfer
+from phasediv.optics.emission import Complexes
 from phasediv.optics.entries import as_diversity
 from phasediv.optics.instrument import Optics
 from phasediv.optics.screens import PhaseScreens

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from phasediv.device import Array, Device, is_gpu_array, to_host
 from phasediv.errors import InputError
-from phasediv.limits import MAX_SIDE
+from phasediv.limits import MAX_SIDE, MIN_EXTENDED_SAMPLING, MIN_SAMPLING
 from phasediv.optics import Optics, as_basis, as_diversity, parse_angle
 from phasediv.optics.grid import Orientation
 from phasediv.optics.units import Angle
@@ -109,6 +109,14 @@ def setup_of(
         )
     if setup.scene != "point" and setup.source_diameter:
         raise InputError('source_diameter needs scene="point"')
+    if (
+        setup.scene == "extended"
+        and round(least := min(v.optics.sampling for v in views), 9) < MIN_EXTENDED_SAMPLING
+    ):
+        raise InputError(
+            f"sampling is {least:.4g} pixels per λ/D, below the limit of {MIN_EXTENDED_SAMPLING:g} for an"
+            f' extended scene; use finer pixels, or a star (scene="point"), down to {MIN_SAMPLING:g}'
+        )
     if len(views) > 1 and any(view.optics.wavelength is None for view in views):
         raise InputError(
             "with further cameras all optics need a wavelength; see Optics.telescope and .camera"

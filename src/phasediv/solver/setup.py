@@ -10,6 +10,7 @@ from phasediv.optics import Basis, Diversity, Optics
 from phasediv.optics.grid import UPRIGHT, Orientation, disc_quadrature
 from phasediv.optics.values import Floats
 
+NEIGHBOURS = "neighbours"  # the term
 _NOTHING = 0.01  # radians RMS
 
 
@@ -62,6 +63,8 @@ class Setup:
         The wavefronts are those of a burst of several frames, even if this has only one of them.
     strong
         The wavefront blurs more than the diversity does, so grids, window and prior are made for that.
+    crowded, centred
+        A point source has neighbours; and it is the one in the middle of the images, not the brightest.
     """
 
     views: tuple[View, ...]
@@ -79,12 +82,17 @@ class Setup:
     slopes: Slopes | None = None
     turbulent: bool = False
     strong: bool = False
+    crowded: bool = False
+    centred: bool = False
 
     @property
     def stronger(self) -> Setup | None:
-        """That which takes over a problem whose wavefront turns out to be too large for this one."""
-        lone = self.scene == "extended" and self.frames == 1 and self.fit_modes
-        return replace(self, strong=True) if lone and not self.strong else None
+        """That which takes over a problem whose wavefront is too large for this one, or that is crowded."""
+        if self.frames > 1 or not self.fit_modes or self.strong or self.crowded:
+            return None
+        if self.scene == "extended":
+            return replace(self, strong=True)
+        return None if NEIGHBOURS in self.fixed else replace(self, crowded=True)
 
     @property
     def calibrates(self) -> bool:

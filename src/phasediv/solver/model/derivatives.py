@@ -10,7 +10,7 @@ from phasediv.optics import PupilGrid
 from phasediv.solver.model.fields import Fields, PupilTables, own_at, sample_at, tables_around
 from phasediv.solver.model.fit import Level
 from phasediv.solver.model.formulas import frame_of, mirror, unpack
-from phasediv.solver.model.pupils import Pupils, darken, place_of
+from phasediv.solver.model.pupils import Pupils, darken, field_of, place_of
 
 _MOST_PLANES = 24  # of changed fields at a time, where they do not stay on the chip
 
@@ -25,6 +25,7 @@ def _vary_fields(
     active: Array,
     unknowns: Array,
     places: Array,
+    factors: Array,
     tables: PupilTables,
     fields: Fields,
     changes: Array,
@@ -34,7 +35,7 @@ def _vary_fields(
         min(2 * (first[0] + pair) + second, fields.values.shape[1] - 1),
         tables.diversity.shape[2],
     )
-    values, out, plane = fields.values[slot, image, 0], changes[slot, pair, turn, second], first[1] + turn
+    values, out, plane = fields.values[slot, image], changes[slot, pair, turn, second], first[1] + turn
     x = unknowns[max(active[slot], 0), frame_of(tables.seen, image // channels)]
     lower, upper, share = tables_around(tables, x)
     zoom, other, away = (upper, lower, 1.0 - share) if share > 0.5 else (lower, upper, share)
@@ -49,10 +50,10 @@ def _vary_fields(
                 if term.summed is None:
                     # In a shadow's edge the slope of the log only goes with the amplitude of its own table.
                     change *= m.exp(away * (term.forward(own, at).real - term.forward(beside, at).real))
-                out[place_of(places, n)] = values[n] * change
+                out[place_of(places, n)] = field_of(values, factors, 0, n) * change
             return
     for n in range(m.lane(), len(places), m.lanes()):
-        out[place_of(places, n)] = values[n]
+        out[place_of(places, n)] = field_of(values, factors, 0, n)
 
 
 @formula
@@ -97,7 +98,7 @@ def derivative_of(planes: Array, slot: int, image: int, plane: int, y: int, x: i
 
 
 class Derivatives:
-    """A curvature need not be exact, so a band of wavelengths counts as its centre.
+    """A curvature need not be exact, so a band counts as its centre, and polarised light as one field.
 
     Attributes
     ----------
@@ -145,7 +146,15 @@ class Derivatives:
 
     def _vary(self, count: int, first_pair: int, changes: Array, planes: Array) -> list[Step]:
         pupils, space, active = self.pupils, self.level.space, self.level.evaluation.active
-        fields = (active, self.level.fit.unknowns.x, pupils.places, pupils.tables, pupils.fields, changes)
+        fields = (
+            active,
+            self.level.fit.unknowns.x,
+            pupils.places,
+            pupils.factors,
+            pupils.tables,
+            pupils.fields,
+            changes,
+        )
         teams, depth, some = (count, *changes.shape[1:3]), planes.shape[2], changes.shape[2]
 
         def links(*first: int) -> tuple[Apply | Transform, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from phasediv.device import Array, Step, formula, map_kernel, team_kernel
+from phasediv.device import Array, Static, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.device.chains import Apply, Transform
 from phasediv.optics import PupilGrid
@@ -12,7 +12,7 @@ from phasediv.solver.model.fields import CHUNK, blocks_of, project
 from phasediv.solver.model.filters import Filters, Spectrum
 from phasediv.solver.model.fit import Level
 from phasediv.solver.model.formulas import regrid
-from phasediv.solver.model.pupils import Pupils, place_of
+from phasediv.solver.model.pupils import Pupils, field_of, place_of
 from phasediv.solver.model.workspace import compiled_in
 
 
@@ -56,12 +56,27 @@ def _weigh_waves(
 
 @team_kernel
 def _gather(
-    slot: int, image: int, colour: int, places: Array, waves: Array, fields: Array, slopes: Array
+    slot: int,
+    image: int,
+    wave: int,
+    places: Array,
+    factors: Array,
+    waves: Array,
+    fields: Array,
+    slopes: Array,
 ) -> None:
     """Half the slopes along each sample's log-amplitude and phase, as real and imaginary parts."""
     for n in range(m.lane(), len(places), m.lanes()):
-        wave = waves[slot, image, colour][place_of(places, n)]
-        slopes[slot, image, colour, n] = wave * m.conj(fields[slot, image, colour, n])
+        field = field_of(fields[slot, image], factors, wave, n)
+        slopes[slot, image, wave, n] = waves[slot, image, wave][place_of(places, n)] * m.conj(field)
+
+
+@map_kernel
+def _add_fields(slot: int, image: int, colour: int, n: int, count: int, each: Array, slopes: Array) -> None:
+    total = 0j
+    for field in range(count):
+        total += each[slot, image, colour * count + field, n]
+    slopes[slot, image, colour, n] = total
 
 
 class Propagation:
@@ -84,7 +99,10 @@ class Propagation:
         self.pupils = pupils = Pupils(level, view, grid, gain, whole_band=True, shifts=shifts)
         self.filters = Filters(level, view, transfer.shape[2:], spectrum)
         self.blocks = level.space.table(np.reshape(list(blocks_of(pupils.tables.terms)), (-1, 2)), np.int32)
-        self.slopes = level.space.array(*pupils.fields.values.shape[1:], dtype=pupils.fields.values.dtype)
+        self.slopes = level.space.array(*pupils.fields.values.shape[1:], dtype=np.complex64)
+        self._waves, self._each = compiled_in(pupils.waves.shape[2]), self.slopes
+        if pupils.waves.shape[2] > pupils.colours:
+            self._each = level.space.array(*pupils.waves.shape[1:3], pupils.lit, dtype=np.complex64)
 
     def forward(self, active: Array, count: int, unfiltered: Sequence[Step] = ()) -> list[Step]:
         """`unfiltered` steps see the transfer functions of the pupil alone."""
@@ -94,9 +112,7 @@ class Propagation:
             *self.level.fit.space.chain(
                 (count, transfer.shape[1]),
                 Apply(_clear, transfer.shape[2:], (active, transfer)),
-                Apply(
-                    _intensity, pupils.waves.shape[3:], (compiled_in(pupils.colours), pupils.waves, transfer)
-                ),
+                Apply(_intensity, pupils.waves.shape[3:], (self._waves, pupils.waves, transfer)),
                 Transform(transfer),
                 active=active,
             ),
@@ -117,8 +133,10 @@ class Propagation:
         """
         fit, space, pupils, found = self.level.fit, self.level.fit.space, self.pupils, self.level.evaluation
         waves, active = pupils.waves, found.active
-        weigh = Apply(_weigh_waves, waves.shape[3:], (compiled_in(pupils.colours), slopes, waves))
-        gather = Apply(_gather, (), (pupils.places, waves, pupils.fields.values, self.slopes))
+        weigh = Apply(_weigh_waves, waves.shape[3:], (self._waves, slopes, waves))
+        gather = Apply(_gather, (), (pupils.places, pupils.factors, waves, pupils.fields.values, self._each))
+        fields = Static(waves.shape[2] // pupils.colours)
+        adding = (_add_fields, (count, *self.slopes.shape[1:]), fields, self._each, self.slopes)
         along_terms = (self.blocks, found, fit.unknowns, self.view, pupils.tables, pupils.fields, self.slopes)
         teams = (count, pupils.frames, len(self.blocks))
         return [
@@ -128,5 +146,6 @@ class Propagation:
                 (count, slopes.shape[1]), *making, Transform(slopes, inverse=True), weigh, active=active
             ),
             *space.chain((count, *waves.shape[1:3]), Transform(waves, inverse=True), gather, active=active),
+            *([] if self._each is self.slopes else [space.bind(*adding)]),
             space.bind(project, teams, *along_terms, lanes=space.lanes(teams, CHUNK)),
         ]

@@ -29,7 +29,10 @@ def _middle(grid: PupilGrid, rows: int, columns: int) -> PupilGrid:
 
 
 class Aperture:
-    """A view's pupil at each sampling and wavelength. Tables are (sampling, wavelength, …, lit sample)."""
+    """A view's pupil at each sampling and wavelength. Tables are (sampling, wavelength, …, lit sample).
+
+    `factors` are (wavelength, field, lit sample) of `Optics.fields` at the stated sampling, or None.
+    """
 
     def __init__(self, setup: Setup, view: int, grid: PupilGrid, whole_band: bool, steps: int) -> None:
         own = setup.views[view]
@@ -57,6 +60,13 @@ class Aperture:
         ]
         self._places = np.ravel_multi_index(tuple(offsets + half[:, None]), 2 * half + 1)
         self._maps: dict[Term, NDArray[np.float32]] = {}
+        self.factors: NDArray[np.complex64] | None = None
+        if own.optics.emission is not None:
+            fields = np.array([own.optics.fields(each.grid, each.ratio) for each in self.lights[steps]])
+            fields = fields.reshape(*fields.shape[:2], -1)[..., self._places]
+            if not whole_band:  # The brightest stands for all, with their light.
+                fields = np.linalg.norm(fields, axis=1, keepdims=True) * np.exp(1j * np.angle(fields[:, :1]))
+            self.factors = fields.astype(np.complex64)
 
     @staticmethod
     def _amplitude(light: Light) -> NDArray[np.float64]:
@@ -102,11 +112,23 @@ def darken(plane: Array) -> None:
     m.barrier()
 
 
+@formula
+def field_of(fields: Array, factors: Array, wave: int, n: int) -> complex:
+    """From one image's (colour, lit sample) fields, and `Pupils.factors`."""
+    if factors is None:
+        return fields[wave, n]  # type: ignore[no-any-return]
+    colour = wave // factors.shape[1]
+    field: complex = fields[colour, n] * factors[colour, wave % factors.shape[1], n]
+    return field
+
+
 @team_kernel
-def _scatter(slot: int, image: int, colour: int, places: Array, fields: Array, waves: Array) -> None:
-    darken(waves[slot, image, colour])
+def _scatter(
+    slot: int, image: int, wave: int, places: Array, factors: Array, fields: Array, waves: Array
+) -> None:
+    darken(waves[slot, image, wave])
     for n in range(m.lane(), len(places), m.lanes()):
-        waves[slot, image, colour][place_of(places, n)] = fields[slot, image, colour, n]
+        waves[slot, image, wave][place_of(places, n)] = field_of(fields[slot, image], factors, wave, n)
 
 
 class Pupils:
@@ -114,7 +136,8 @@ class Pupils:
 
     `gain` is (problem, image): each PSF's light before the fitted gains. `without` names terms to leave out.
     `shifts` is (problem, frame, 2): pixels by which each frame is known to lie off, beyond what is fitted.
-    `waves` is (slot, image, colour, rows, columns): the field in the image plane.
+    `waves` is (slot, image, wave, rows, columns): the field in the image plane. Each colour makes one wave,
+    or one for each of its (colour, field, lit sample) `factors`.
     """
 
     def __init__(
@@ -152,7 +175,10 @@ class Pupils:
             tuple(level.inline(span, view, self._maps(span)) for span in spans),
             fit.seen[view],
         )
-        self.waves = space.planes(self.images, self.colours, *grid.shape)
+        factors = aperture.factors
+        self.factors = None if factors is None else space.table(factors.repeat(1 << split, 0), np.complex64)
+        count = self.colours * (1 if factors is None else factors.shape[1])
+        self.waves = space.planes(self.images, count, *grid.shape)
         shape = (self.images, self.colours, self.lit)
         self.fields = Fields(
             space.array(*shape, dtype=np.complex64),
@@ -176,8 +202,8 @@ class Pupils:
         return [
             space.bind(make_fields, grid, active, *given, self.fields, lanes=CHUNK),
             *space.chain(
-                (count, self.images, self.colours),
-                Apply(_scatter, (), (self.places, self.fields.values, self.waves)),
+                (count, *self.waves.shape[1:3]),
+                Apply(_scatter, (), (self.places, self.factors, self.fields.values, self.waves)),
                 Transform(self.waves),
                 active=active,
             ),

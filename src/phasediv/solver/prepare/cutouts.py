@@ -62,6 +62,7 @@ def _centre(
     columns: Array,
     aligned: bool,
     spills: bool,
+    centred: bool,
     sampling: float,
     gain: Array,
     x: Array,
@@ -82,8 +83,9 @@ def _centre(
         gain[problem, k] = light / found[problem, k, NOISE]
         x[problem, 0, columns[k, GAIN]] = 0.0
         x[problem, 0, columns[k, BACKGROUND]] = 0.0
-        for axis in range(2):
+        for axis in m.unrolled(2):
             place = (across if axis else down) / flux if aligned or spills else found[problem, k, ROW + axis]
+            place = m.real(source.clean.shape[2 + axis] // 2) if centred else place
             centres[problem, k, axis] = int(place + 0.5)
             x[problem, 0, columns[k, axis]] = 0.0
             if k == 0:
@@ -98,9 +100,10 @@ def _cut_one(problem: int, image: int, y: int, x: int, source: Source, valid: Ar
     row, column = centres[problem, image, 0] + down, centres[problem, image, 1] + across
     inside = row >= 0 and column >= 0 and row < clean.shape[2] and column < clean.shape[3]
     valid[problem, image, y, x] = 0.0
-    if not inside or max(abs(down), abs(across)) > radius:
+    if not inside:
         return 0.0
-    valid[problem, image, y, x] = 1.0 if m.isfinite(clean[problem, image, row, column]) else 0.0
+    fitted = max(abs(down), abs(across)) <= radius and m.isfinite(clean[problem, image, row, column])
+    valid[problem, image, y, x] = 1.0 if fitted else 0.0
     light = filled(clean, levels, problem, image, row, column) - found[problem, image, LEVEL]
     return float(light / found[problem, image, NOISE])
 
@@ -171,7 +174,7 @@ class Cutouts:
     def steps(self) -> list[Step]:
         fit, space, source, count = self.fit, self.fit.space, self.source, self.fit.space.capacity
         geometry = self.finder.geometry
-        shared = (self.columns, fit.setup.aligned, geometry.spills, geometry.sampling)
+        shared = (self.columns, fit.setup.aligned, geometry.spills, fit.setup.centred, geometry.sampling)
         return [
             space.bind(_centre, (count,), source, *shared, self.gain, fit.unknowns.x, lanes=32),
             space.bind(_cut, self.spectra.shape, source, self.noise.weights, self.seen, self.spectra),

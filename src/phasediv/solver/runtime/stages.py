@@ -104,7 +104,7 @@ class Stages:
         kind: MakeScene = scene or (PointScene if setup.scene == "point" else ExtendedScene)
         self.scenes = [kind(self.fit, 0, None)]
         self.scenes += [kind(self.fit, index, self.scenes[0]) for index in range(1, len(setup.views))]
-        self.search = Search(self.fit, hands_over=scene is None and setup.stronger is not None)
+        self.search = Search(self.fit, hands_over=kind is ExtendedScene and setup.stronger is not None)
 
     def prepare(self, first: Solver) -> list[Step]:
         return [
@@ -198,7 +198,7 @@ class Solver:
         steps += [*curvature, *between, *gradient]
         steps += self.optimiser.advance(count, self.coupling.refinement(count))
         if phase is Phase.SEARCH:
-            return [*steps, deal]
+            return [*steps, *self.models[0].after_move(count, self.stages.search.trail), deal]
         return [
             *steps,
             *unfitted_steps(self.optimiser.newton, count),

@@ -5,6 +5,7 @@ from typing import Protocol
 from phasediv.device import Array, Step
 from phasediv.solver.model.fit import Wanted
 from phasediv.solver.search.coupling import Coupling
+from phasediv.solver.search.trail import Trail
 
 
 class Model(Protocol):
@@ -27,6 +28,9 @@ class Model(Protocol):
 
     def after_inversion(self, count: int) -> list[Step]:
         """What the cost needs from the inverse curvature. With any such step, the cost waits for it."""
+
+    def after_move(self, count: int, trail: Trail) -> list[Step]:
+        """In the search, for the first view: a look at the scene, which may begin the search anew."""
 
     def finish(self, out: dict[str, Array], corrected: bool) -> list[Step]:
         """Writes the restored image, and all else that only this kind of scene knows."""

@@ -21,6 +21,7 @@ from phasediv.solver.model.fit import DATA_COST, NOISE_POWER, RESIDUAL_POWER, Fi
 from phasediv.solver.runtime.plan import Plan
 from phasediv.solver.search.coupling import Coupling
 from phasediv.solver.search.restarts import end_search
+from phasediv.solver.search.trail import Trail
 from phasediv.solver.setup import Setup, Slopes
 from phasediv.solver.terms.layout import Layout
 from phasediv.solver.terms.term import SEARCH, Floats
@@ -106,6 +107,9 @@ class PooledModel:
         return []
 
     def whole_curvature(self, count: int) -> list[Step]:
+        return []
+
+    def after_move(self, count: int, trail: Trail) -> list[Step]:
         return []
 
     def finish(self, out: dict[str, Array], corrected: bool) -> list[Step]:

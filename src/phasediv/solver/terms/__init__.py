@@ -9,8 +9,10 @@ from phasediv.solver.terms.focus_steps import FocusSteps
 from phasediv.solver.terms.gain import ChannelGain, FrameGain
 from phasediv.solver.terms.illumination import Illumination
 from phasediv.solver.terms.modes import Modes
+from phasediv.solver.terms.neighbours import Neighbours
 from phasediv.solver.terms.obscuration import Obscuration
 from phasediv.solver.terms.sampling import Sampling
+from phasediv.solver.terms.seeing import Seeing
 from phasediv.solver.terms.shift import ChannelShift, FrameShift
 from phasediv.solver.terms.source_size import SourceSize
 from phasediv.solver.terms.stray_light import StrayLight
@@ -35,6 +37,8 @@ TERMS: tuple[Term, ...] = (
     StrayLight(),
     BackgroundSlope(),
     SourceSize(SEARCH),
+    Seeing(SEARCH),
+    Neighbours(SEARCH),
     Jitter(),
     FineModes(),
     Illumination(DETAIL),

@@ -176,6 +176,8 @@ class Layout:
 def _owners(term: Term, setup: Setup) -> list[Owner]:
     """A term takes columns only if it can be fitted, or has been given a value."""
     level, owners = term.level_in(setup), term.owners(setup) if setup.scene in term.scenes else []
+    if term.is_dormant(setup):
+        return []
     if level == SEARCH or term.name in setup.stated or not owners:
         return owners
     tested = setup.calibrates and term.name not in setup.fixed

@@ -8,6 +8,7 @@ stage     record       forward(own, at)                                 derivati
 PUPIL     `Sample`     added to the field's log: amplitude + i · phase  of that, along its parameter j
 TRANSFER  `Frequency`  a real factor on the transfer function           of that factor's log
 DATA      `Pixel`      added to the image, to undo the effect           of that
+SCENE     `Frequency`  a point source's spectrum, which is complex      of its log
 ========  ===========  ===============================================  ==================================
 """
 
@@ -41,6 +42,7 @@ class Stage(Enum):
     PUPIL = auto()
     TRANSFER = auto()
     DATA = auto()
+    SCENE = auto()
 
 
 class Parameter(NamedTuple):
@@ -189,6 +191,10 @@ class Term:
 
     def is_promised_away(self, setup: Setup) -> bool:
         """The user has said that it is not there. It is then late, and needs far more evidence."""
+        return False
+
+    def is_dormant(self, setup: Setup) -> bool:
+        """It has a place in the result, but only `Setup.stronger` fits it."""
         return False
 
     def owners(self, setup: Setup) -> list[Owner]:

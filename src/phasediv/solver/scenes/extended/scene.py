@@ -20,6 +20,7 @@ from phasediv.solver.scenes.extended.objective import Objective, Scratch
 from phasediv.solver.scenes.extended.occam import Occam
 from phasediv.solver.scenes.extended.residual_noise import ResidualNoise
 from phasediv.solver.search.coupling import Coupling
+from phasediv.solver.search.trail import Trail
 from phasediv.solver.terms.layout import GAIN
 from phasediv.solver.terms.term import DETAIL, SEARCH
 
@@ -128,6 +129,9 @@ class ExtendedModel:
     def whole_curvature(self, count: int) -> list[Step]:
         profiles, columns = self.scene.spectra.profiles, self.curvature.columns
         return [] if self.level.number == SEARCH else [profiles.spread(self.level, columns.profile, count)]
+
+    def after_move(self, count: int, trail: Trail) -> list[Step]:
+        return []
 
     def finish(self, out: dict[str, Array], corrected: bool) -> list[Step]:
         scene, fit = self.scene, self.level.fit

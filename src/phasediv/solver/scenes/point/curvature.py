@@ -28,10 +28,14 @@ _HELD = 1e4  # times its own curvature, which keeps an unknown from moving
 
 
 class _Spectra(NamedTuple):
-    """`planes` are those of `Derivatives`, and `factors` all that then multiplies each image's, packed."""
+    """`planes` are those of `Derivatives`, and `factors` all that then multiplies each image's, packed.
+
+    `scene` is as `Objective.scene`.
+    """
 
     planes: Array
     factors: Array
+    scene: Array
     detector: Detector
     oversampling: Any
     terms: tuple[Inlined, ...]
@@ -70,6 +74,8 @@ def _fold(
             here, opposite = packed[row, column], packed[mirror(row, fine), mirror(column, fine)]
             a = unpack(here, opposite, 0) * factors[row, column].real
             b = unpack(here, opposite, 1) * factors[row, column].imag
+            if spectra.scene is not None:
+                a, b = a * spectra.scene[slot, row, column], b * spectra.scene[slot, row, column]
             if along is not None:
                 term, unknowns, j = along
                 frequency = frequency_at(spectra.detector.spectrum, row, column, fine, fine)
@@ -197,9 +203,10 @@ class Curvature:
         self.spectra = _Spectra(
             self.derivatives.planes,
             space.array(pairs, *lattice.pupil.shape, dtype=np.complex64),
+            objective.room_for_scene(lattice),
             Detector(lattice.spectrum, space.table(lattice.response)),
             compiled_in(lattice.oversampling),
-            (*in_pupil, *objective.propagation.filters.terms),
+            (*in_pupil, *objective.propagation.filters.terms, *objective.neighbours),
         )
         self.products = Products(space, level.rows)
         self.light = space.planes(pairs, side, side)
@@ -221,6 +228,7 @@ class Curvature:
         held = (active, unknowns.state, cutouts.columns, found.normal)
         return [
             *self.derivatives.steps(count),
+            *objective.making_scene(active, count, self.lattice.spectrum, spectra.scene),
             space.bind(_filter, (count, *spectra.factors.shape[1:]), *filters, spectra),
             *space.chain(
                 (count, light.shape[1]),

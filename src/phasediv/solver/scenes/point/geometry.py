@@ -89,14 +89,20 @@ def geometry_of(setup: Setup) -> Geometry:
         )
     width = min(max(view.shape), 2 * (blur + (_WINGS + order) * sampling))
     # Light that spills past one side of the frame must not wrap round into the other.
-    span = max(width, blur + width / 2, (4 * order + 4) * sampling, 24 * sampling)
+    crowd = blur * setup.crowded  # how far beyond the fitted pixels a neighbour may lie
+    span = max(width + crowd, blur + width / 2, (4 * order + 4) * sampling, 24 * sampling)
     oversampling = math.ceil(1.9 / min(ratio for ratio, _ in view.optics.spectrum) / sampling)
     pitch = max(sampling / _CURVATURE_SAMPLING, 1.0) if oversampling == 1 else 1.0
     sides = [
         quick_side(max(span, (3 * layout_of(setup).order(level) + 3) * sampling) / pitch)
         for level in (SEARCH, INSTRUMENT, DETAIL)
     ]
-    model = Lattice(quick_side(width + _ROOM * sampling + setup.source_diameter), 1.0, oversampling, sampling)
+    model = Lattice(
+        quick_side(width + max(_ROOM * sampling, 2 * crowd) + setup.source_diameter),
+        1.0,
+        oversampling,
+        sampling,
+    )
     least = max(model.side, 1.5 * quick_side(width), 1.25 * span, _PERIOD * sampling)
     reviewed = max(least, min(_RIM_SLOPE * order, _LONGEST_PERIOD) * sampling)
     return Geometry(

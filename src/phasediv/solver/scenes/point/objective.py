@@ -18,10 +18,14 @@ from phasediv.solver.model.fit import (
     Inlined,
     Level,
     Unknowns,
+    own_of,
 )
 from phasediv.solver.model.formulas import low_pass, part
 from phasediv.solver.model.propagation import Propagation
 from phasediv.solver.prepare.cutouts import Cutouts, PixelNoise, stabilised
+from phasediv.solver.scenes.point.geometry import Lattice
+from phasediv.solver.terms.neighbours import EACH, MOST, factor_along, phase_of
+from phasediv.solver.terms.term import Stage
 
 _HALF_LIT = 3.0  # standard deviations of the background; the misfit is judged where there is light
 
@@ -55,6 +59,59 @@ def passed_at(band: float, spectrum: Spectrum, y: int, x: int, side: int) -> flo
     return low_pass(sampling * sampling * (down * down + across * across), band)
 
 
+@formula
+def folded(transfer: Array, scene: Array, detector: Detector, y: int, x: int, side: int) -> complex:
+    """A spectrum as the pixels see it: through their response, and aliased. A lone source has no `scene`."""
+    total = m.cplx(0.0, 0.0)
+    for row in range(y, detector.response.shape[0], side):
+        for column in range(x, detector.response.shape[1], side):
+            passed = transfer[row, column] * detector.response[row, column]
+            total += passed if scene is None else passed * scene[row, column]
+    return total  # type: ignore[no-any-return]
+
+
+@map_kernel
+def make_scene(
+    slot: int, y: int, x: int, active: Array, unknowns: Array, term: Inlined, spectrum: Spectrum, scene: Array
+) -> None:
+    own = own_of(term, unknowns[max(active[slot], 0), 0], 0, None)
+    scene[slot, y, x] = term.forward(own, frequency_at(spectrum, y, x, scene.shape[1], scene.shape[2]))
+
+
+@team_kernel
+def _along_neighbour(
+    slot: int,
+    number: int,
+    found: Evaluation,
+    unknowns: Unknowns,
+    term: Inlined,
+    detector: Detector,
+    planes: Planes,
+) -> None:
+    problem, first, fine, side = (
+        found.active[slot],
+        EACH * number,
+        planes.transfer.shape[2],
+        planes.slopes.shape[2],
+    )
+    if problem < 0:
+        return
+    own, totals = own_of(term, unknowns.x[problem, 0], 0, None), (0.0, 0.0, 0.0)
+    for row, column in m.spread(fine if own.x[own.first + first] != 0.0 else 0, fine):
+        y, x, cross = row % side, column % side, 0j
+        for pair in range(planes.slopes.shape[1]):
+            cross += planes.transfer[slot, pair, row, column] * m.conj(planes.slopes[slot, pair, y, x])
+        frequency = frequency_at(detector.spectrum, row, column, fine, fine)
+        passed = passed_at(unknowns.state[problem, at.BAND], detector.spectrum, y, x, side)
+        cross *= phase_of(own, first, frequency) * (passed * detector.response[row, column])
+        totals = tuple(
+            totals[j] + (cross * factor_along(own, first + j, frequency)).real for j in m.unrolled(EACH)
+        )
+    sums = m.team_sums(totals)
+    for j in range(m.lane(), EACH, m.lanes()):
+        found.gradient[slot, 0, 0, term.start + first + j] = sums[j]
+
+
 @map_kernel
 def _detect(
     slot: int,
@@ -65,16 +122,13 @@ def _detect(
     state: Array,
     detector: Detector,
     spectra: Array,
+    scene: Array,
     planes: Planes,
 ) -> None:
-    """The model's spectrum as the pixels see it: through their response, and aliased."""
     problem, side = active[slot], planes.model.shape[2]
     if problem < 0:
         return
-    total = m.cplx(0.0, 0.0)
-    for row in range(y, detector.response.shape[0], side):
-        for column in range(x, detector.response.shape[1], side):
-            total += planes.transfer[slot, pair, row, column] * detector.response[row, column]
+    total = folded(planes.transfer[slot, pair], None if scene is None else scene[slot], detector, y, x, side)
     passed = passed_at(state[problem, at.BAND], detector.spectrum, y, x, side)
     planes.model[slot, pair, y, x] = total * passed
     planes.data[slot, pair, y, x] = spectra[problem, pair, y, x] * (passed / (side * side))
@@ -155,13 +209,15 @@ def _unfold(
     active: Array,
     state: Array,
     detector: Detector,
+    scene: Array,
     planes: Planes,
 ) -> None:
     side = planes.slopes.shape[2]
     y, x = row % side, column % side
     passed = passed_at(state[max(active[slot], 0), at.BAND], detector.spectrum, y, x, side)
-    planes.transfer_slopes[slot, pair, row, column] = planes.slopes[slot, pair, y, x] * (
-        passed * detector.response[row, column]
+    slope = planes.slopes[slot, pair, y, x] * (passed * detector.response[row, column])
+    planes.transfer_slopes[slot, pair, row, column] = (
+        slope if scene is None else slope * m.conj(scene[slot, row, column])
     )
 
 
@@ -172,12 +228,30 @@ class Objective:
         self.detector = Detector(lattice.spectrum, level.fit.space.table(lattice.response))
         self.propagation = Propagation(level, 0, pupil, cutouts.gain, planes.transfer, lattice.spectrum)
         self.corrections = Corrections(level, 0, (lattice.side, lattice.side), None)
+        self.neighbours = level.terms(Stage.SCENE, 0) if level.fit.setup.crowded else ()
+        self.scene = self.room_for_scene(lattice)
+
+    def room_for_scene(self, lattice: Lattice) -> Array:
+        """(slot, rows, columns) for the sources' spectrum; None for a lone one."""
+        return (
+            self.level.fit.space.array(*lattice.pupil.shape, dtype="complex64") if self.neighbours else None
+        )
+
+    def making_scene(self, active: Array, count: int, spectrum: Spectrum, scene: Array) -> list[Step]:
+        fit = self.level.fit
+        return [
+            fit.space.bind(
+                make_scene, (count, *scene.shape[1:]), active, fit.unknowns.x, term, spectrum, scene
+            )
+            for term in self.neighbours
+        ]
 
     def forward(self, active: Array, count: int) -> list[Step]:
         fit, planes = self.level.fit, self.planes
-        given = (active, fit.unknowns.state, self.detector, self.cutouts.spectra)
+        given = (active, fit.unknowns.state, self.detector, self.cutouts.spectra, self.scene)
         return [
             *self.propagation.forward(active, count),
+            *self.making_scene(active, count, self.detector.spectrum, self.scene),
             fit.space.bind(_detect, (count, *planes.model.shape[1:]), *given, planes),
             fit.space.transform(planes.model, count, inverse=True),
         ]
@@ -197,12 +271,17 @@ class Objective:
             space.bind(_compare, (count, planes.model.shape[1]), *compared, planes, lanes=1024),
             *self.corrections.gradient(count, planes.slopes, -1.0),
             space.transform(planes.slopes, count),
+            *(
+                space.bind(_along_neighbour, (count, MOST), found, fit.unknowns, term, self.detector, planes)
+                for term in self.neighbours
+            ),
             space.bind(
                 _unfold,
                 (count, *planes.transfer.shape[1:]),
                 found.active,
                 fit.unknowns.state,
                 self.detector,
+                self.scene,
                 planes,
             ),
             *self.propagation.backward(planes.transfer_slopes, count),

@@ -11,10 +11,13 @@ from phasediv.solver.prepare.finder import LEVEL, NOISE, Finder
 from phasediv.solver.prepare.pixels import MEAN, UNIT, Pixels
 from phasediv.solver.scenes.point.curvature import Curvature
 from phasediv.solver.scenes.point.geometry import geometry_of
+from phasediv.solver.scenes.point.lookout import Lookout
 from phasediv.solver.scenes.point.objective import Objective, Planes, light_at
 from phasediv.solver.scenes.point.residual_noise import ResidualNoise
 from phasediv.solver.search.coupling import Coupling
+from phasediv.solver.search.trail import Trail
 from phasediv.solver.terms.layout import BACKGROUND
+from phasediv.solver.terms.term import SEARCH
 
 
 class _Described(NamedTuple):
@@ -123,6 +126,8 @@ class PointModel:
         self.scene, self.level = scene, level
         self.objective = Objective(level, scene.cutouts, scene.planes)
         self.curvature = Curvature(self.objective, scene.noise.variances)
+        looking = level.number == SEARCH and (level.fit.setup.crowded or level.fit.setup.stronger)
+        self.lookout = Lookout(self.objective) if looking else None
 
     def begin(self) -> list[Step]:
         return []
@@ -141,6 +146,9 @@ class PointModel:
 
     def whole_curvature(self, count: int) -> list[Step]:
         return []
+
+    def after_move(self, count: int, trail: Trail) -> list[Step]:
+        return self.lookout.steps(count, trail) if self.lookout else []
 
     def finish(self, out: dict[str, Array], corrected: bool) -> list[Step]:
         scene, objective, fit, bind = self.scene, self.objective, self.level.fit, self.level.fit.space.bind
