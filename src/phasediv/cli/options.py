@@ -114,7 +114,8 @@ def add_fit(parser: ArgumentParser) -> None:
         "--modes",
         default="21",
         help="the last Noll index (default: 21), a list as in 4-11,22, kl44 for 44 Karhunen-Loeve modes, "
-        "or a file of your own maps",
+        "a file of your own maps, or a segmented mirror: segments=2 for two rings of hexagons, "
+        "segments=FILE for your own masks, and pistons= in their place to leave out tip and tilt",
     )
     add("--scene", choices=("extended", "point"), default="extended", help="point: one star or bead")
     add("--burst", action="store_true", help="the frames share one scene, and each has its own wavefront")

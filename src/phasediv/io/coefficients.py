@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from phasediv.io.field_result import FieldResult
 from phasediv.io.text import to_csv
-from phasediv.optics import CustomBasis, KarhunenLoeve, convert_index
+from phasediv.optics import CustomBasis, KarhunenLoeve, Segments, convert_index
 from phasediv.optics.units import as_text, radians_per
 from phasediv.solver.result import Result
 
@@ -20,7 +20,14 @@ SIGN_NOTE = (
     "Reversing the sign of the defocus negates every even mode (defocus, astigmatism, spherical) "
     "and fits just as well: check the sign against your instrument."
 )
-_ORDER_NAMES = {"noll": "Noll", "ansi": "ANSI", "fringe": "Fringe", "kl": "Karhunen-Loève", "custom": "Own"}
+_ORDER_NAMES = {
+    "noll": "Noll",
+    "ansi": "ANSI",
+    "fringe": "Fringe",
+    "kl": "Karhunen-Loève",
+    "custom": "Own",
+    "segments": "Segment",
+}
 _OF_A_FIELD = ("borrowed", "centres", "patch", "shared")
 _FITTED = (
     "misfit",
@@ -48,7 +55,7 @@ INSTRUMENT_COLUMNS = (
 class ModeTable:
     """Coefficients (..., J) of any basis, with what is needed to read them."""
 
-    order: str  # "noll", "ansi", "fringe", "kl" or "custom"
+    order: str  # "noll", "ansi", "fringe", "kl", "segments" or "custom"
     unit: str  # "map" for a user's own maps, whose coefficients are plain factors
     normalisation: str  # "rms", "peak" or "none"
     indices: tuple[int, ...]
@@ -74,13 +81,17 @@ def mode_table(result: Result, order: str | None = None, unit: str = "rad") -> M
     """The coefficients of a result on the host: in its own basis or, given an `order`, as Zernike terms."""
     unit = as_text(unit)
     radians = radians_per(unit, result.optics.wavelength)
-    if order is not None or not isinstance(result.basis, KarhunenLoeve | CustomBasis):
+    if order is not None or not isinstance(result.basis, KarhunenLoeve | CustomBasis | Segments):
         table = result.convert(order or "noll", unit)
         noll = tuple(int(convert_index(index, table.order, "noll")) for index in table.indices)
         labels = (table.order, unit, table.normalisation, table.indices, noll, table.names)
         return ModeTable(*labels, table.coefficients, np.asarray(table.sigma), unit, radians)
     own = isinstance(result.basis, CustomBasis)
-    convention = ("custom", "map", "none") if own else ("kl", unit, "rms")
+    convention = (
+        ("custom", "map", "none")
+        if own
+        else ("segments" if isinstance(result.basis, Segments) else "kl", unit, "rms")
+    )
     values, sigma = (
         np.asarray(each, np.float64) / (1 if own else radians) for each in (result.coefficients, result.sigma)
     )
@@ -157,6 +168,7 @@ def result_document(result: Result, table: ModeTable) -> dict[str, Any]:
         "normalisation": table.normalisation,
         "conventions": f"{CONVENTIONS} {SIGN_NOTE}" if has_even_diversity(result) else CONVENTIONS,
         "rms": result.rms / table.radians,
+        "error": result.error / table.radians,
         "rms_unit": table.phase_unit,
         "strehl": result.strehl,
         **{name: getattr(result, name) for name in _FITTED if getattr(result, name) is not None},

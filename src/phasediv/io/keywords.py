@@ -21,7 +21,7 @@ class Keyword(NamedTuple):
 
 def verdicts(result: Result, problems: int = 1) -> list[list[Keyword]]:
     """For each of the problems along the first axis. Of a burst or a field: all doubts, and medians."""
-    variance = np.einsum("...ij,ij->...", result.covariance, result.basis.overlap)
+    variance = result.error**2
     if result.fine is not None:  # (..., 3, mode): values, errors, and 1 for those that were fitted
         variance = variance + np.sum(result.fine[..., 1, :] ** 2 * result.fine[..., 2, :], axis=-1)
     flags, rms, errors = (

@@ -13,7 +13,7 @@ from phasediv.io.cube import shape_text
 from phasediv.io.instrument import FileName, anchored, locate
 from phasediv.io.layout import as_frames
 from phasediv.io.reading import open_cube
-from phasediv.optics import Basis, Diversity, KarhunenLoeve, Optics, as_basis, as_diversity
+from phasediv.optics import Basis, Diversity, KarhunenLoeve, Optics, Segments, as_basis, as_diversity
 from phasediv.optics.maps import MAX_MAP_SIDE
 from phasediv.optics.units import as_text, split_quantity
 
@@ -115,10 +115,15 @@ def diversity_from(settings: Mapping[str, Any], entries: Any, optics: Optics, ch
 
 
 def basis_from(text: str) -> Basis:
-    """Modes from `21`, `4-11,22`, `kl44` or the name of a file of maps."""
+    """Modes from `21`, `4-11,22`, `kl44`, `segments=2`, `pistons=masks.fits` or a file of maps."""
     words = text.strip().lower()
     if found := re.fullmatch(r"kl[ :=]?(\d{1,9})", words):
         return KarhunenLoeve(int(found[1]))
+    if found := re.fullmatch(r"(segments|pistons)[:=](.+)", text.strip(), re.IGNORECASE):
+        tilts = found[1].lower() == "segments"
+        if found[2].isdecimal():
+            return Segments.hexagonal(int(found[2]), tilts=tilts)
+        return Segments(read_maps(found[2], "--modes"), tilts)
     if words.isdecimal():
         return as_basis(int(words))
     spans = [re.fullmatch(r"\s*z?(\d{1,4})(?:\s*[-–]\s*z?(\d{1,4}))?\s*", part) for part in words.split(",")]
@@ -129,7 +134,8 @@ def basis_from(text: str) -> Basis:
     if is_file(text) or "/" in text:
         return as_basis(read_maps(text, "--modes"))
     raise InputError(
-        f"--modes takes the last Noll index, a list as in 4-11,22, kl44, or a file of maps; got {text!r}"
+        f"--modes takes the last Noll index, a list as in 4-11,22, kl44, segments=2, or a file of"
+        f" maps; got {text!r}"
     )
 
 

@@ -9,6 +9,7 @@ from phasediv.optics.grid import PupilGrid
 from phasediv.optics.instrument import Optics
 from phasediv.optics.scenes import example_scene
 from phasediv.optics.screens import PhaseScreens
+from phasediv.optics.segments import Segments
 from phasediv.optics.simulation import simulate
 from phasediv.optics.units import Angle, Length, parse_angle, parse_extent, parse_length
 from phasediv.optics.wavefront import as_wavefront, random_wavefront, wavefront_map, wavefront_rms
@@ -25,6 +26,7 @@ __all__ = [
     "Optics",
     "PhaseScreens",
     "PupilGrid",
+    "Segments",
     "Zernike",
     "as_basis",
     "as_diversity",

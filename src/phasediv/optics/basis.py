@@ -15,6 +15,7 @@ from phasediv.errors import InputError
 from phasediv.limits import MAX_MODES
 from phasediv.optics import zernike
 from phasediv.optics.grid import PupilGrid, disc_quadrature
+from phasediv.optics.instrument import Optics
 from phasediv.optics.maps import SmoothMaps, as_maps, blank_outside, rim_of
 from phasediv.optics.values import ByContent, Floats, as_floats, as_integer, read_only, shown
 
@@ -43,7 +44,7 @@ class Basis(ByContent, ABC):
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
-        """Plain values for `from_dict`. Only "maps" can be an array."""
+        """Plain values for `from_dict`. Only "maps" and "masks" can be arrays."""
 
     @abstractmethod
     def _deviations(self) -> Floats:
@@ -52,7 +53,14 @@ class Basis(ByContent, ABC):
     @staticmethod
     def from_dict(values: Mapping[str, Any]) -> Basis:
         """The basis that `to_dict` described."""
-        kinds: dict[str, Any] = {"zernike": Zernike, "karhunen-loeve": KarhunenLoeve, "custom": CustomBasis}
+        from phasediv.optics.segments import Segments
+
+        kinds: dict[str, Any] = {
+            "zernike": Zernike,
+            "karhunen-loeve": KarhunenLoeve,
+            "custom": CustomBasis,
+            "segments": Segments,
+        }
         arguments = dict(values)
         kind = arguments.pop("kind", None)
         if kind not in kinds:
@@ -76,13 +84,27 @@ class Basis(ByContent, ABC):
 
     @cached_property
     def overlap(self) -> Floats:
-        """(J, J) mean products of the modes over the full disc: the identity, except for custom maps."""
+        """(J, J) mean products of the modes over the full disc: the identity, except for maps and segments."""
         return read_only(np.eye(len(self)))
 
     @property
     def rms(self) -> Floats:
         """(J,) radians RMS over the full disc in one unit of each coefficient."""
         return np.sqrt(np.diag(self.overlap))
+
+    @property
+    def periods(self) -> Floats:
+        """(J,) of a piston, the coefficient that makes a whole wave; 0 for other modes."""
+        return np.zeros(len(self))
+
+    @property
+    def unseen(self) -> Floats:
+        """(count, J) sums of coefficients that no image shows, held at zero; piston first."""
+        return np.zeros((0, len(self)))
+
+    def lit_in(self, optics: Optics) -> Optics:
+        """The optics, with any pupil that the modes imply."""
+        return optics
 
     @cached_property
     def order(self) -> int:
@@ -284,6 +306,15 @@ class CustomBasis(Basis):
         x, y, weights = disc_quadrature(_RINGS)
         values = self.evaluate(x, y)
         return read_only((values * weights) @ values.T)
+
+    @cached_property
+    def periods(self) -> Floats:
+        """A map that is two plateaus, but for its edges, is a segment's piston."""
+        values = self.maps[:, ~np.isnan(self.maps[0])]
+        steps = np.ptp(values, axis=1)
+        heights = (values - values.min(axis=1, keepdims=True)) / steps[:, None]
+        low, high = (np.count_nonzero(abs(heights - level) < 1e-6, axis=1) for level in (0, 1))
+        return read_only(np.where(values.shape[1] - low - high < np.minimum(low, high), math.tau / steps, 0))
 
     def evaluate(self, x: Floats, y: Floats) -> Floats:
         return self._smooth(x, y)

@@ -1,4 +1,4 @@
-"""A basis, followed by the Zernike polynomials that it lacks."""
+"""A basis, followed by the Zernike polynomials that it lacks; or replaced by a map."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -8,6 +8,7 @@ import numpy as np
 
 from phasediv.optics.basis import FIRST_MODE, Basis, Zernike
 from phasediv.optics.grid import disc_quadrature, without_plane
+from phasediv.optics.maps import SmoothMaps
 from phasediv.optics.values import Floats, read_only
 from phasediv.optics.zernike import index_to_nm, kolmogorov_covariance, zernike_values
 
@@ -76,6 +77,33 @@ class _Completed(Basis):
 
     def _order_holding(self, share: float) -> int:
         return max(self.basis.order, index_to_nm(max(self.added))[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Mapped(Basis):
+    """Whole wavefronts, from (count, n, n) maps that are NaN where the pupil is dark."""
+
+    maps: Floats
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(f"map {n + 1}" for n in range(len(self.maps)))
+
+    @cached_property
+    def _smooth(self) -> SmoothMaps:
+        return SmoothMaps(self.maps)
+
+    def evaluate(self, x: Floats, y: Floats) -> Floats:
+        return self._smooth(x, y)
+
+    def to_dict(self) -> dict[str, Any]:
+        raise NotImplementedError("a result keeps its maps itself")
+
+    def _deviations(self) -> Floats:
+        return np.ones(len(self))
+
+    def _order_holding(self, share: float) -> int:
+        return len(self.maps[0]) // 4
 
 
 def completed(basis: Basis, noll: tuple[int, ...]) -> Basis:

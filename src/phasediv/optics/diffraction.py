@@ -45,6 +45,7 @@ def psf(
         Each sample's share of all the light, with the axis at (size // 2, size // 2).
     """
     values, basis = as_wavefront(coefficients, modes)
+    optics = basis.lit_in(optics)
     known = as_diversity([diversity], optics)
     size = as_integer(size, "size", 1, _MAX_SIZE)
     step = 1 / (optics.sampling * as_integer(oversampling, "oversampling", 1, 64))
@@ -82,6 +83,7 @@ def mtf(
         It is 1 at (size // 2, size // 2), and a step is 2 / size of the cut-off D/λ.
     """
     values, basis = as_wavefront(coefficients, modes)
+    optics = basis.lit_in(optics)
     known = as_diversity([diversity], optics)
     size = as_integer(size, "size", 2, _MAX_SIZE)
     moduli = empty_stack(values.shape[:-1], size, size)
@@ -102,6 +104,7 @@ def strehl(optics: Optics, coefficients: ArrayLike, *, modes: object = None) -> 
     The peak is sought within 8 λ/D of the axis, so a shift of the image does not count as a loss.
     """
     values, basis = as_wavefront(coefficients, modes)
+    optics = basis.lit_in(optics)
     grid = PupilGrid.across(samples_across(basis))
     amplitude, factors = optics.amplitude(grid), optics.fields(grid)
     coarse, fine = np.linspace(-8, 8, 49), np.linspace(-1 / 5, 1 / 5, 17)

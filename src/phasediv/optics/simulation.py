@@ -75,7 +75,7 @@ def simulate(
     """
     known = as_diversity(diversity, optics)
     values, basis = as_wavefront(coefficients, modes)
-    seeing = 0.0
+    optics, seeing = basis.lit_in(optics), 0.0
     if turbulence is not None:
         if not isinstance(turbulence, PhaseScreens):
             raise InputError(f"turbulence takes PhaseScreens(8, frames=24), not {shown(turbulence)}")

@@ -67,7 +67,7 @@ def as_floats(value: Any, name: str, *, finite: bool = True) -> Floats:
     return read_only(copy)
 
 
-def read_only(array: Floats) -> Floats:
+def read_only[T: np.generic](array: NDArray[T]) -> NDArray[T]:
     """The same array, locked against writing."""
     array.flags.writeable = False
     return array

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from phasediv.errors import InputError
 from phasediv.limits import MAX_FRAMES
 from phasediv.optics.basis import FIRST_MODE, Basis, Zernike, as_basis
-from phasediv.optics.grid import PupilGrid, without_plane
+from phasediv.optics.grid import DiscFunction, PupilGrid, without_plane
 from phasediv.optics.instrument import Optics
 from phasediv.optics.maps import MAX_MAP_SIDE, map_axes
-from phasediv.optics.values import Floats, as_floats, as_integer, as_number
+from phasediv.optics.values import Floats, as_floats, as_integer, as_number, read_only
 
 _CHUNK = 2**20  # values that are worked on at once
 _MAX_OUTPUT = 2**29  # values that one call may return
@@ -57,15 +58,37 @@ def samples_across(basis: Basis) -> int:
     return max(64, 8 * basis.order)
 
 
+@lru_cache(maxsize=16)
+def lit_overlap(optics: Optics, basis: Basis) -> Floats:
+    """(J, J) mean products of the modes over the lit pupil, weighted by its light, without their planes."""
+    if isinstance(basis, Zernike) and optics.pupil is None and not (optics.obscuration or optics.spiders):
+        return basis.overlap
+    shapes, weights = lit_shapes(
+        optics, basis.evaluate, PupilGrid.across(min(2 * samples_across(basis), 256))
+    )
+    return read_only((shapes * weights) @ shapes.T)
+
+
+def lit_shapes(optics: Optics, function: DiscFunction, grid: PupilGrid) -> tuple[Floats, Floats]:
+    """(count, N) values in the disc's cells, without piston, tip and tilt; and their shares of the light."""
+    light, cells = optics.transmission(grid), grid.disc > 0
+    weights = light[cells] / light.sum()
+    return without_plane(grid.gather(function), grid.x[cells], grid.y[cells], weights), weights
+
+
 def wavefront_rms(optics: Optics, coefficients: ArrayLike, *, modes: object = None) -> Floats:
     """(...) radians RMS over the lit pupil, weighted by its light, with piston, tip and tilt removed."""
     values, basis = as_wavefront(coefficients, modes)
-    grid = PupilGrid.across(2 * samples_across(basis))
-    light = optics.transmission(grid)
-    lit = light > 0
-    weights = light[lit] / light.sum()
-    shapes = without_plane(basis.sample(grid)[:, lit], grid.x[lit], grid.y[lit], weights)
-    return _size(values, (shapes * weights) @ shapes.T)
+    return _size(values, lit_overlap(optics, basis))
+
+
+def lit_points(optics: Optics, size: int) -> tuple[Floats, Floats, NDArray[np.intp]]:
+    """x, y and the flat index of the lit points of a map that spans the diameter."""
+    x, y = (axis.ravel() for axis in np.broadcast_arrays(*map_axes((size, size))))
+    edges = np.linspace(-1, 1, size + 1)
+    threshold = 0.5 if optics.pupil is None else 0.01  # a map's dim parts are still lit
+    lit = np.flatnonzero((optics.aperture.average(edges, edges).ravel() > threshold) & (np.hypot(x, y) <= 1))
+    return x[lit], y[lit], lit
 
 
 def wavefront_map(
@@ -76,13 +99,10 @@ def wavefront_map(
     size = as_integer(size, "size", 2, MAX_MAP_SIDE)
     maps = empty_stack(values.shape[:-1], size * size)
     maps.fill(np.nan)
-    x, y = (axis.ravel() for axis in np.broadcast_arrays(*map_axes((size, size))))
-    edges = np.linspace(-1, 1, size + 1)
-    threshold = 0.5 if optics.pupil is None else 0.01  # a map's dim parts are still lit
-    lit = np.flatnonzero((optics.aperture.average(edges, edges).ravel() > threshold) & (np.hypot(x, y) <= 1))
+    x, y, lit = lit_points(optics, size)
     flat = values.reshape(-1, len(basis))
     for part in chunks(len(lit), max(len(basis), len(flat) // 16)):
-        maps[:, lit[part]] = flat @ basis.evaluate(x[lit[part]], y[lit[part]])
+        maps[:, lit[part]] = flat @ basis.evaluate(x[part], y[part])
     return maps.reshape(*values.shape[:-1], size, size)
 
 

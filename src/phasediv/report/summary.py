@@ -128,8 +128,7 @@ class Summary:
     @property
     def uncertainty(self) -> str:
         """The expected RMS error of the wavefront itself, with its unit."""
-        variance = np.einsum("...ij,ij->...", self.result.covariance, self.result.basis.overlap)
-        error = math.sqrt(max(float(np.median(variance)), 0)) / self.table.radians
+        error = float(np.median(self.result.error)) / self.table.radians
         return f"{error:.{_decimals(error)}f} {self.table.phase_unit}"
 
     @property

@@ -17,6 +17,7 @@ _ADVICE = {
     Doubt.UNCERTAIN: "Use a larger region or more light.",
     Doubt.SWAPPED: "Check the order of the files. If the instrument truly is that far out of focus, state the"
     " diversity from its true focus.",
+    Doubt.WHOLE_WAVE: "To count the waves, observe in a band of 10 % or more, and state it.",
     Doubt.MISALIGNED: "Solve again without --aligned, so that the shift and the gain are fitted.",
 }
 

@@ -28,6 +28,7 @@ def solve(
     instrument: Any = None,
     fit_defocus_scale: bool = False,
     source_diameter: float = 0.0,
+    map_size: int | None = None,
     fit_amplitude: bool = False,
     image: bool = True,
     memory: int | None = None,
@@ -70,6 +71,8 @@ def solve(
         Fit the size of the diversity, or the pupil's illumination, whether or not the data ask for it.
     source_diameter : float
         For a point source: the stated width of its uniform disc, in pixels.
+    map_size : int, optional
+        For a point source: also fit a map of the wavefront with so many points across, up to 128.
     image : bool
         False leaves out the restored image and the residuals.
     memory : int, optional
@@ -90,6 +93,7 @@ def solve(
         instrument=instrument,
         fit_defocus_scale=fit_defocus_scale,
         source_diameter=source_diameter,
+        map_size=map_size,
         fit_amplitude=fit_amplitude,
         image=image,
     )

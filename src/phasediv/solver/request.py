@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from phasediv.device import Array, Device, is_gpu_array, to_host
 from phasediv.errors import InputError
-from phasediv.limits import MAX_SIDE, MIN_EXTENDED_SAMPLING, MIN_SAMPLING
+from phasediv.limits import MAX_MAP_SIZE, MAX_SIDE, MIN_EXTENDED_SAMPLING, MIN_SAMPLING
 from phasediv.optics import Optics, as_basis, as_diversity, parse_angle
 from phasediv.optics.grid import Orientation
+from phasediv.optics.maps import MIN_MAP_SIDE
 from phasediv.optics.units import Angle
-from phasediv.optics.values import as_number, shown
+from phasediv.optics.values import as_integer, as_number, shown
 from phasediv.solver.arguments import as_array, as_frames, as_mask, as_saturation, check_shape, device_for
 from phasediv.solver.result import Result
 from phasediv.solver.runtime.engine import Inputs
@@ -79,17 +80,19 @@ class Options(NamedTuple):
     source_diameter: float = 0.0
     image: bool = True
     fit_modes: bool = True
+    map_size: int | None = None
 
 
 def setup_of(
     views: Sequence[View], frames: int, burst: bool, modes: object, options: Options
 ) -> tuple[Setup, Stated]:
     always = {"diversity": options.fit_defocus_scale, "illumination": options.fit_amplitude}
+    basis = as_basis(modes)
     setup = Setup(
-        tuple(views),
+        tuple(replace(view, optics=basis.lit_in(view.optics)) for view in views),
         frames,
         burst,
-        as_basis(modes),
+        basis,
         scene=options.scene,
         aligned=bool(options.aligned),
         fit_modes=options.fit_modes,
@@ -98,6 +101,9 @@ def setup_of(
         source_diameter=as_number(options.source_diameter, "source_diameter (in pixels)", 0, MAX_SIDE),
         image=bool(options.image),
         turbulent=frames > 1,
+        map_size=0
+        if options.map_size is None
+        else as_integer(options.map_size, "map_size", MIN_MAP_SIDE, MAX_MAP_SIZE),
     )
     if both := setup.fixed & setup.always:
         raise InputError(f"the {min(both)} cannot be both fixed and fitted; leave one of the two options out")
@@ -107,8 +113,11 @@ def setup_of(
         raise InputError(
             'the frames of a point source are independent problems: use solve(..., scene="point")'
         )
-    if setup.scene != "point" and setup.source_diameter:
-        raise InputError('source_diameter needs scene="point"')
+    for name in ("source_diameter", "map_size"):
+        if setup.scene != "point" and getattr(setup, name):
+            raise InputError(f'{name} needs scene="point"')
+    if setup.map_size and basis.periods.any():
+        raise InputError("a map is smooth, and segments are not; leave out map_size or the segments")
     if (
         setup.scene == "extended"
         and round(least := min(v.optics.sampling for v in views), 9) < MIN_EXTENDED_SAMPLING

@@ -25,7 +25,8 @@ from phasediv.optics import (
     wavefront_map,
     wavefront_rms,
 )
-from phasediv.optics.completed import completed, independent_in_turbulence
+from phasediv.optics.completed import Mapped, completed, independent_in_turbulence
+from phasediv.optics.wavefront import lit_overlap
 
 if TYPE_CHECKING:
     from phasediv.solver.instrument import Instrument
@@ -45,6 +46,7 @@ class Doubt(IntFlag):
     UNCERTAIN = 32
     SWAPPED = 64
     MISALIGNED = 128
+    WHOLE_WAVE = 256
 
     @property
     def words(self) -> str:
@@ -61,6 +63,7 @@ _WORDS = {
     Doubt.UNCERTAIN: "the error bars are too wide to be useful",
     Doubt.SWAPPED: "the channel that is said to be defocused is the sharper one, so the files may be swapped",
     Doubt.MISALIGNED: "the channels differ in position or gain, though they were said to be aligned",
+    Doubt.WHOLE_WAVE: "the pistons of the segments are known only to a whole wave",
 }
 
 
@@ -102,6 +105,8 @@ class Result:
         The factor on the diversity and a map of the pupil's amplitude, where an option asked for them.
     flux, background, position : or None
         For point sources: counts in all and counts a pixel (..., K), and pixels (..., K, 2).
+    map, map_sigma : (..., n, n) or None
+        With `map_size`: the whole wavefront and its error, in radians; NaN where the pupil is dark.
     camera_images : tuple
         The restored scenes of further cameras, each on its own camera's pixels.
     camera_misfit : (..., camera) or None
@@ -135,6 +140,8 @@ class Result:
     background: Array | None = None
     position: Array | None = None
     amplitude: Array | None = None
+    map: Array | None = None
+    map_sigma: Array | None = None
     camera_images: tuple[Array, ...] = ()
     camera_misfit: Array | None = None
     optics: Optics
@@ -235,7 +242,13 @@ class Result:
         )
 
     def whole_wavefront(self) -> tuple[NDArray[Any], Basis]:
-        """(..., [F], modes) `coefficients` followed by any finer modes that were fitted, and their basis."""
+        """(..., [F], modes) `coefficients` followed by any finer modes that were fitted, and their basis.
+
+        With a `map`, the basis has each problem's map as a mode.
+        """
+        if self.map is not None:
+            maps = _on_host(self.map).astype(np.float64).reshape(-1, *self.map.shape[-2:])
+            return np.eye(len(maps)).reshape(*self.shape, -1), Mapped(maps)
         coefficients = _on_host(self.coefficients)
         if self.fine is None or not (fine := self._fine_polynomials()[..., 0, :]).any():
             return coefficients, self.basis
@@ -255,6 +268,12 @@ class Result:
         """(..., [F]) radians RMS over the lit pupil, with piston, tip and tilt removed."""
         coefficients, basis = self.whole_wavefront()
         return _locked(wavefront_rms(self.optics, coefficients, modes=basis))
+
+    @cached_property
+    def error(self) -> Any:
+        """(..., [F]) the expected error of the wavefront in these modes, measured as `rms` is."""
+        variance = np.einsum("...ij,ij->...", _on_host(self.covariance), lit_overlap(self.optics, self.basis))
+        return _locked(np.sqrt(np.maximum(variance, 0)))
 
     @cached_property
     def strehl(self) -> Any:

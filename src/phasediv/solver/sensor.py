@@ -34,7 +34,7 @@ class Sensor:
     burst : bool
         Solve as `solve_burst` does; `shape` is then (..., frame, channel, row, column).
     optics, diversity, modes, scene, aligned, device, mask, saturation, fixed, instrument,
-    fit_defocus_scale, source_diameter, fit_amplitude
+    fit_defocus_scale, source_diameter, fit_amplitude, map_size
         As for `solve`, except that an integer type's largest value counts as saturation only as a flat top.
     """
 
@@ -58,6 +58,7 @@ class Sensor:
         fit_defocus_scale: bool = False,
         source_diameter: float = 0.0,
         fit_amplitude: bool = False,
+        map_size: int | None = None,
     ) -> None:
         if not isinstance(shape, tuple | list):
             raise InputError(f"shape takes (row, column) or (..., channel, row, column), not {shown(shape)}")
@@ -66,7 +67,15 @@ class Sensor:
             self.shape = (len(as_diversity(diversity, optics)), *self.shape)
         view = view_of(Camera(None, optics, diversity, mask, saturation), self.shape, None, burst)
         options = Options(
-            scene, aligned, fixed, instrument, fit_defocus_scale, fit_amplitude, source_diameter, image
+            scene,
+            aligned,
+            fixed,
+            instrument,
+            fit_defocus_scale,
+            fit_amplitude,
+            source_diameter,
+            image,
+            map_size=map_size,
         )
         leading = self.shape[: -3 - burst]
         setup, stated = with_stated(

@@ -65,6 +65,8 @@ class Setup:
         The wavefront blurs more than the diversity does, so grids, window and prior are made for that.
     crowded, centred
         A point source has neighbours; and it is the one in the middle of the images, not the brightest.
+    map_size
+        Points across a map of the wavefront, which takes the place of the fine modes; or 0.
     """
 
     views: tuple[View, ...]
@@ -84,6 +86,7 @@ class Setup:
     strong: bool = False
     crowded: bool = False
     centred: bool = False
+    map_size: int = 0
 
     @property
     def stronger(self) -> Setup | None:
@@ -92,7 +95,8 @@ class Setup:
             return None
         if self.scene == "extended":
             return replace(self, strong=True)
-        return None if NEIGHBOURS in self.fixed else replace(self, crowded=True)
+        # The light that a ripple diffracts looks like a pair of neighbours.
+        return None if NEIGHBOURS in self.fixed or self.map_size else replace(self, crowded=True)
 
     @property
     def calibrates(self) -> bool:

@@ -41,6 +41,13 @@ class Tilts(NamedTuple):
     phases: Array
 
 
+class Screen(NamedTuple):
+    """A known phase: (problem, wavelength, cell) radians, and each lit sample's cell."""
+
+    phases: Array
+    cells: Array
+
+
 class Fields(NamedTuple):
     """(slot, image, colour, lit sample): the field, and the slope of its log along the sampling."""
 
@@ -142,6 +149,7 @@ def make_fields(
     gain: Array,
     tables: PupilTables,
     tilts: Tilts | None,
+    screen: Screen | None,
     fields: Fields,
 ) -> None:
     problem, (channels, lit), colours = active[slot], tables.diversity.shape[2:], fields.values.shape[2]
@@ -178,6 +186,9 @@ def make_fields(
             for axis in m.unrolled(2):
                 for i in range(chunk.count):
                     logs[PHASE, i] += tilts.shifts[problem, frame, axis] * tilts.phases[axis, chunk.first + i]
+        if screen is not None:
+            for i in range(chunk.count):
+                logs[PHASE, i] += screen.phases[problem, line, screen.cells[chunk.first + i]]
         scale = m.sqrt(light * gain[problem, image])
         for i in range(chunk.count):
             n = chunk.first + i

@@ -94,9 +94,10 @@ class Propagation:
         transfer: Array,
         spectrum: Spectrum,
         shifts: Array = None,
+        screen: Array = None,
     ) -> None:
         self.level, self.view, self.transfer = level, view, transfer
-        self.pupils = pupils = Pupils(level, view, grid, gain, whole_band=True, shifts=shifts)
+        self.pupils = pupils = Pupils(level, view, grid, gain, whole_band=True, shifts=shifts, screen=screen)
         self.filters = Filters(level, view, transfer.shape[2:], spectrum)
         self.blocks = level.space.table(np.reshape(list(blocks_of(pupils.tables.terms)), (-1, 2)), np.int32)
         self.slopes = level.space.array(*pupils.fields.values.shape[1:], dtype=np.complex64)

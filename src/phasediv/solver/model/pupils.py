@@ -10,8 +10,9 @@ from phasediv.device import Array, Step, formula, team_kernel
 from phasediv.device import maths as m
 from phasediv.device.chains import Apply, Transform
 from phasediv.optics import PupilGrid
-from phasediv.solver.model.fields import CHUNK, Fields, PupilTables, Tilts, make_fields
+from phasediv.solver.model.fields import CHUNK, Fields, PupilTables, Screen, Tilts, make_fields
 from phasediv.solver.model.fit import Level
+from phasediv.solver.model.workspace import flat
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms import sampling
 from phasediv.solver.terms.layout import Span
@@ -136,6 +137,7 @@ class Pupils:
 
     `gain` is (problem, image): each PSF's light before the fitted gains. `without` names terms to leave out.
     `shifts` is (problem, frame, 2): pixels by which each frame is known to lie off, beyond what is fitted.
+    `screen` is (problem, wavelength, side, side): a known phase on the cells about the grid's axis.
     `waves` is (slot, image, wave, rows, columns): the field in the image plane. Each colour makes one wave,
     or one for each of its (colour, field, lit sample) `factors`.
     """
@@ -149,6 +151,7 @@ class Pupils:
         whole_band: bool,
         without: tuple[str, ...] = (),
         shifts: Array = None,
+        screen: Array = None,
     ) -> None:
         fit, space = level.fit, level.fit.space
         zoom = next(n for n, span in enumerate(fit.layout.spans) if span.term.name == "sampling")
@@ -164,6 +167,11 @@ class Pupils:
         self.places = space.table(rows << _ROW_SHIFT | columns, np.int32)
         phases = np.array([grid.y[rows, columns], grid.x[rows, columns]]) * (np.pi / own.optics.sampling)
         self.tilts = None if shifts is None else Tilts(shifts, space.table(phases))
+        self.screen = None
+        if screen is not None:
+            corner = grid.shape[0] // 2 - screen.shape[2] // 2
+            cells = np.ravel_multi_index((rows - corner, columns - corner), screen.shape[2:])
+            self.screen = Screen(flat(screen), space.table(cells, np.int32))
         spans = [span for span in level.spans(Stage.PUPIL) if span.term.name not in without]
         split = int(whole_band and any(span.term.incoherent and level.includes(span) for span in spans))
         self.colours = lines << split
@@ -198,7 +206,7 @@ class Pupils:
         """Makes `fields` and `waves`."""
         fit, space = self.level.fit, self.level.fit.space
         grid = (count, self.frames, self.colours * -(-self.lit // CHUNK))
-        given = (fit.unknowns, self.gain, self.tables, self.tilts)
+        given = (fit.unknowns, self.gain, self.tables, self.tilts, self.screen)
         return [
             space.bind(make_fields, grid, active, *given, self.fields, lanes=CHUNK),
             *space.chain(

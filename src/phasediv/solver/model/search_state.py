@@ -48,7 +48,14 @@ BEYOND = 34  # rad² of turbulence beyond the last mode
 
 OUTGROWN = 35  # 1 where the search has left the problem to `Setup.stronger`
 
-FIELDS = 36
+# Trials of whole waves, for segments.
+TRIAL = 36  # the number of the next, from 1; else 0
+RISE = 37  # of the cost, at the last point that was not accepted
+JUMPED = 38  # 1 once a trial of this sweep has gained
+SWEEPS = 39
+WAVE_LEAD = 40  # the least that a trial of the last sweep lost, in units of the misfit
+
+FIELDS = 41
 
 DONE = 3  # the value of LEVEL at the end
 FULL_BAND = 1000.0  # the value of BAND that passes everything

@@ -21,7 +21,7 @@ from phasediv.device.cpu import cores
 from phasediv.errors import InputError
 from phasediv.solver.request import Request, as_index
 from phasediv.solver.runtime import pool
-from phasediv.solver.runtime.engine import Engine
+from phasediv.solver.runtime.engine import Engine, engine_for
 from phasediv.solver.runtime.outputs import fields_of
 from phasediv.solver.runtime.plan import Footprint, footprint
 from phasediv.solver.setup import Setup
@@ -91,7 +91,7 @@ def whole_engine(setup: Setup, device: Device, count: int) -> Engine:
     """An engine outside the pool that holds all the problems at once."""
     fixed, each, _ = _checked_footprint(setup, device, None)
     _budget(device, fixed + count * each, fixed + count * each, None)
-    return Engine(setup, device, count, _threads(device, 1))
+    return engine_for(setup, device, count, _threads(device, 1))
 
 
 def solve_at_once[T](

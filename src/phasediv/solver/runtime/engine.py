@@ -6,12 +6,15 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from phasediv.device import Array, Device, resolve_device
+from phasediv.device import Array, Device, Step, resolve_device
 from phasediv.solver.runtime.plan import Plan
 from phasediv.solver.scenes.extended.scene import ExtendedScene
-from phasediv.solver.scenes.point.scene import PointScene
+from phasediv.solver.scenes.point.ripples import Ripples
+from phasediv.solver.scenes.point.scene import PointModel, PointScene
 from phasediv.solver.setup import Setup
+from phasediv.solver.terms.term import INSTRUMENT
 
+_MAP_ROUNDS = 3
 _STAGED_BYTES = 2 * 2**20  # below it the driver's own staging is quicker
 
 
@@ -75,3 +78,32 @@ class Engine(Plan):
         staged = self._pinned_like(target)[: images.size * dtype.itemsize].view(dtype).reshape(images.shape)
         resolve_device("cpu").copy_into(staged, images)
         return staged
+
+
+class MappingEngine(Engine):
+    """Fits a map of the wavefront and the other unknowns in turn."""
+
+    def __init__(self, setup: Setup, device: Device, capacity: int, threads: int = 1) -> None:
+        super().__init__(setup, device, capacity, threads)
+        model, fit = cast(PointModel, self._solver(INSTRUMENT).models[0]), self._stages.fit
+        everyone = device.bind_copy(fit.slots[INSTRUMENT], fit.everyone)
+        evaluate = device.record([everyone, *model.objective.steps(capacity)])
+        self._ripples = Ripples(model.objective, model.scene.screen, evaluate)
+
+    def start(self, from_last: bool = False) -> None:
+        self._ripples.clear()
+        super().start(from_last)
+
+    def conclude(self, fetch: Step = lambda: None) -> None:
+        self._end_search()
+        for _ in range(_MAP_ROUNDS):
+            self._ripples.descend()
+            self.begin_from(self._stages.fit.unknowns.x[..., : len(self.setup.basis)], None)
+            super().start()
+            super().conclude()
+        self._ripples.finish(self.outputs.arrays)
+        fetch()
+
+
+def engine_for(setup: Setup, device: Device, capacity: int, threads: int) -> Engine:
+    return (MappingEngine if setup.map_size else Engine)(setup, device, capacity, threads)

@@ -60,6 +60,8 @@ def fields_of(setup: Setup) -> dict[str, Field]:
             "background": Field((channels,)),
             "position": Field((channels, 2)),
         }
+    if setup.map_size:
+        fields |= dict.fromkeys(("map", "map_sigma"), Field((setup.map_size,) * 2))
     if len(setup.views) > 1:
         fields["camera_misfit"] = Field((len(setup.views) - 1,))
     for index, each in enumerate(setup.views):

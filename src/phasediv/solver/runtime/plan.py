@@ -121,6 +121,17 @@ class Plan:
         finished = self._screened and self._hopeful
         if finished:
             fetch()
+        self._end_search()
+        if finished and not self._report[: CORRECTED + 1].any():
+            return
+        last = INSTRUMENT if self._screened else SEARCH
+        for level in self._levels[1:]:
+            last = level if self._report[level] else last
+            self._calibrate(level)
+        self._graph(Phase.FINISH, last, 0, bool(self._report[CORRECTED]))()
+        fetch()
+
+    def _end_search(self) -> None:
         self.device.synchronize()
         if (pair := int(self._report[REPEATED])) >= 0:
             first, second = unlike_pairs(self.setup.views[0])[pair]
@@ -130,14 +141,6 @@ class Plan:
             )
         while self._report[SEARCH]:
             self._run(Phase.SEARCH, SEARCH, self._size(SEARCH))
-        if finished and not self._report[: CORRECTED + 1].any():
-            return
-        last = INSTRUMENT if self._screened else SEARCH
-        for level in self._levels[1:]:
-            last = level if self._report[level] else last
-            self._calibrate(level)
-        self._graph(Phase.FINISH, last, 0, bool(self._report[CORRECTED]))()
-        fetch()
 
     def outgrown(self) -> NDArray[np.intp]:
         """After a run: the problems that it has left to `Setup.stronger`. Their outputs mean nothing."""
@@ -153,7 +156,7 @@ class Plan:
         """
         if (from_last, cold) not in self._openings:
             stages, size, loop = self._stages, self.capacity, None
-            carried = [stages.search.carry_over(self.outputs.arrays["reliable"])] if from_last else []
+            carried = [stages.search.carry_over(self.outputs.arrays["flags"])] if from_last else []
             step = self._solver(SEARCH).steps(Phase.SEARCH, size, False)
             # No problem ends sooner. A CPU gains nothing by not looking.
             ahead = step * (_LEAST_COLD_STEPS if cold else 1) * (self.device.name == "gpu")

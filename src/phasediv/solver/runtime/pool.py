@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from phasediv.device import Device
 from phasediv.solver.model.pupils import aperture_of
-from phasediv.solver.runtime.engine import Engine
+from phasediv.solver.runtime.engine import Engine, engine_for
 from phasediv.solver.runtime.plan import footprint
 from phasediv.solver.setup import Setup
 
@@ -63,7 +63,7 @@ def borrow(kind: Kind) -> Iterator[Engine]:
         engine = next((engine for engine in _idle if Kind.of(engine) == kind), None)
         if engine is not None:
             _idle.remove(engine)
-    engine = engine or Engine(*kind)
+    engine = engine or engine_for(*kind)
     try:
         yield engine
     finally:

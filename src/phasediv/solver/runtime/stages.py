@@ -152,6 +152,7 @@ class Solver:
         gradient, matrix = ([step for part in side for step in part] for side in zip(*parts, strict=True))
         if wanted is Wanted.CURVATURE:
             matrix += self.models[0].whole_curvature(count) + self.coupling.common_block(count)
+            matrix += self.optimiser.newton.holding_unseen(count)
         return gradient, matrix
 
     def steps(self, phase: Phase, count: int, corrected: bool) -> list[Step]:

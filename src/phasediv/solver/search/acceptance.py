@@ -140,5 +140,5 @@ def judge(
         if accepted:
             state[at.COST], state[at.MISFIT] = cost, misfit
         state[at.ACCEPTED], state[at.SECANT] = 1.0 if accepted else 0.0, secant
-        state[at.DAMPING], state[at.PROMISED] = damping, promised
+        state[at.DAMPING], state[at.PROMISED], state[at.RISE] = damping, promised, cost - last_cost
         _note_step(state, trail)

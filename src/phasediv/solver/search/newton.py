@@ -8,6 +8,7 @@ from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import Columns, Level, Unknowns, is_free
 from phasediv.solver.search.matrices import Inverses, Products, invert, spare_size
 from phasediv.solver.search.prior import prior_precision
+from phasediv.solver.search.waves import unseen_directions
 from phasediv.solver.terms.term import SEARCH
 
 _RIDGE = 2e-6  # of the diagonal: keeps rounding from making a matrix indefinite
@@ -111,6 +112,17 @@ def precondition(slot: int, inverse: Array, vectors: Vectors, target: Array) -> 
     return float(m.team_sum(product))
 
 
+@team_kernel
+def _hold_unseen(slot: int, block: int, unseen: Array, normal: Array) -> None:
+    """Gives the directions that no image shows as much curvature as a typical mode has."""
+    own, modes, total = normal[slot, block], len(unseen), 0.0
+    for j in range(m.lane(), modes, m.lanes()):
+        total += own[j, j]
+    total = m.team_sum(total) / modes
+    for i, j in m.spread(modes, modes):
+        own[i, j] += total * unseen[i, j]
+
+
 class Newton:
     """Inverts a level's curvature."""
 
@@ -126,6 +138,17 @@ class Newton:
         by_frame = [space.array(level.fit.setup.frames, columns) for _ in range(5)]
         diagonal = space.array(level.fit.setup.frames, columns) if level.annealed else None
         self.vectors = Vectors._make([*by_frame, diagonal, space.array(columns), space.array(columns)])
+        unseen = unseen_directions(level.fit.setup)
+        self.unseen = space.table(unseen.T @ unseen) if len(unseen) else None
+
+    def holding_unseen(self, count: int) -> list[Step]:
+        """Completes the curvature."""
+        normal = self.level.evaluation.normal
+        return (
+            []
+            if self.unseen is None
+            else [self.level.space.bind(_hold_unseen, (count, normal.shape[1]), self.unseen, normal)]
+        )
 
     def inversion(self, problems: Array, count: int, damped: bool, blocks: int = 0) -> list[Step]:
         """Of the first `blocks`, or of all."""

@@ -9,6 +9,7 @@ from phasediv.device import maths as m
 from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import ALWAYS, FREE, HELD, NEUTRAL, Fit, Level, Unknowns
+from phasediv.solver.result import Doubt
 from phasediv.solver.search.acceptance import judge
 from phasediv.solver.search.annealing import stages_of
 from phasediv.solver.search.evidence import Evidence
@@ -24,6 +25,7 @@ from phasediv.solver.terms.layout import Span, layout_of
 from phasediv.solver.terms.term import SEARCH
 
 _WARM_BAND = 0.25
+_WHOLE_WAVE = int(Doubt.WHOLE_WAVE)
 VALUE, ERROR = 0, 1  # of `Beginning.stated`
 
 
@@ -101,8 +103,8 @@ def _reset(
 
 
 @map_kernel
-def _carry_over(problem: int, frame: int, j: int, unknowns: Unknowns, reliable: Array, start: Array) -> None:
-    kept = reliable[problem, 0] or unknowns.state[problem, at.OUTGROWN] > 0.0
+def _carry_over(problem: int, frame: int, j: int, unknowns: Unknowns, flags: Array, start: Array) -> None:
+    kept = (flags[problem, 0] | _WHOLE_WAVE) == _WHOLE_WAVE or unknowns.state[problem, at.OUTGROWN] > 0.0
     start[problem, frame, j] = unknowns.x[problem, frame, j] if kept else m.nan
 
 
@@ -150,10 +152,10 @@ class Search:
             _reset, (fit.space.capacity,), *given, fit.unknowns, self.trail, lanes=self.lanes
         )
 
-    def carry_over(self, reliable: Array) -> Step:
-        """Makes each answer the next start, if it was reliable or was handed over."""
+    def carry_over(self, flags: Array) -> Step:
+        """Makes each answer the next start, if it was reliable but for whole waves, or was handed over."""
         start = self.beginning.start
-        return self.fit.space.bind(_carry_over, start.shape, self.fit.unknowns, reliable, start)
+        return self.fit.space.bind(_carry_over, start.shape, self.fit.unknowns, flags, start)
 
 
 class Optimiser:

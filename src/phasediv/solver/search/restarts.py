@@ -15,6 +15,7 @@ from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import FREE, Fit
 from phasediv.solver.search.trail import FIRST_BAND, Trail, begin_run
+from phasediv.solver.search.waves import Waves, unseen_directions, within_a_wave
 from phasediv.solver.terms.term import SEARCH
 
 _HOP, _HOP_BAND = 0.8, 0.15  # radians RMS, alike in all modes; a narrower band would undo it
@@ -44,6 +45,7 @@ class Restarts(NamedTuple):
     tolerance: float
     next_level: int
     hands_over: bool
+    waves: Waves | None
 
     @classmethod
     def of(cls, fit: Fit, hands_over: bool) -> Restarts:
@@ -55,21 +57,30 @@ class Restarts(NamedTuple):
         starts[0] *= 0.0 if setup.signed else _UNSIGNED_START  # with no even diversity, zero is a saddle
         if setup.frames > 1 and setup.signed:
             starts[1:2] = 0.0  # the other frames have found the scene by then, so zero leads elsewhere
+        unseen = unseen_directions(setup)
+        starts -= starts @ unseen.T @ unseen
         following = at.DONE if layout.levels == (SEARCH,) else layout.levels[1]
         late = [s.late and bool(s.owners) and s.term.name not in setup.fixed for s in layout.spans]
         tolerance = tuned.SEARCH_TOLERANCE if setup.fit_modes else _LAST_TOLERANCE
-        return cls(fit.space.table(starts), fit.space.table(late, np.int32), tolerance, following, hands_over)
+        return cls(
+            fit.space.table(starts),
+            fit.space.table(late, np.int32),
+            tolerance,
+            following,
+            hands_over,
+            Waves.of(fit),
+        )
 
 
 @formula
-def _against_best(x: Array, best: Array, modes: int) -> tuple[float, float]:
+def _against_best(x: Array, best: Array, modes: int, waves: Waves | None) -> tuple[float, float]:
     """The largest distance of any frame's modes from the best run's, and their largest size."""
     distance, size = 0.0, 0.0
     for frame in range(m.lane(), x.shape[0], m.lanes()):
         apart, whole = 0.0, 0.0
         for j in range(modes):
-            apart += (x[frame, j] - best[frame, j]) ** 2
-            whole += x[frame, j] ** 2
+            apart += within_a_wave(x[frame], best[frame], j, waves) ** 2
+            whole += within_a_wave(x[frame], None, j, waves) ** 2
         distance, size = max(distance, apart), max(size, whole)
     return m.sqrt(m.team_max(distance)), m.sqrt(m.team_max(size))
 
@@ -151,7 +162,7 @@ def end_run(
     """Weighs the run that ended at `x` against the best so far, then ends the search or starts again."""
     starts, runs = restarts.starts, int(state[at.RUNS])
     frames, modes = starts.shape[1:]
-    distance, size = _against_best(x, trail.best, modes)
+    distance, size = _against_best(x, trail.best, modes, restarts.waves)
     same = runs > 0 and distance < tuned.SAME_PLACE + uncertainty
     # Among fits that are all poor, a small lead only shows which best mimics what the model lacks.
     handicap = (
@@ -184,6 +195,9 @@ def end_run(
         if outgrown:
             state[at.OUTGROWN] = 1.0
             end_search(state, at.DONE, True)
+        elif done and restarts.waves is not None:
+            begin_run(state, at.FULL_BAND)
+            state[at.TRIAL] = 1.0
         elif done:
             end_search(state, restarts.next_level, better or same)
         else:

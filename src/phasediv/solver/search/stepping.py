@@ -13,7 +13,8 @@ from phasediv.solver.model.fit import Unknowns
 from phasediv.solver.search.acceptance import ROUNDING
 from phasediv.solver.search.newton import Vectors
 from phasediv.solver.search.restarts import Restarts, end_run, end_search
-from phasediv.solver.search.trail import SLIGHT_DAMPING, Trail, forget_cost, trail_of
+from phasediv.solver.search.trail import SLIGHT_DAMPING, Trail, begin_run, forget_cost, trail_of
+from phasediv.solver.search.waves import try_next
 
 _LONGEST_STEP = 0.7  # radians RMS
 _SHORT_STEP = 0.3  # below it the band widens
@@ -106,6 +107,14 @@ def move(
     if state[at.MEASURING] > 0.0:
         if m.lane() == 0:
             end_search(state, restarts.next_level, True)
+        return
+    if restarts.waves is not None and state[at.TRIAL] > 0.0:
+        m.barrier()
+        if m.lane() == 0 and try_next(x, trail.last, state, restarts.waves):
+            if state[at.JUMPED] > 0.0:
+                begin_run(state, at.FULL_BAND)
+            else:
+                end_search(state, restarts.next_level, False)
         return
     accepted, last_band = state[at.ACCEPTED] > 0.0, state[at.BAND] >= at.FULL_BAND
     undamped, band_steps = state[at.DAMPING] <= SLIGHT_DAMPING, state[at.BAND_STEPS]

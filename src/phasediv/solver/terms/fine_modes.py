@@ -76,7 +76,7 @@ class FineModes(SumOfMaps):
         return fine_noll(setup.basis, setup.turbulent)[self._part]
 
     def owners(self, setup: Setup) -> list[Owner]:
-        return [Owner()] if self.noll(setup) else []
+        return [Owner()] if self.noll(setup) and not setup.map_size else []
 
     def parameters(self, setup: Setup) -> list[Parameter]:
         every = fine_noll(setup.basis, setup.turbulent)

@@ -86,7 +86,7 @@ class Layout:
             return SEARCH, self.setup.slopes.level
         if self.anneals_at_once:
             return SEARCH, DETAIL
-        finer = (DETAIL,) * (self.columns(DETAIL) > self.columns(INSTRUMENT))
+        finer = (DETAIL,) * (self.columns(DETAIL) > self.columns(INSTRUMENT) and not self.setup.map_size)
         return (SEARCH, INSTRUMENT, *finer) if self.setup.fit_modes else (SEARCH,)
 
     @property

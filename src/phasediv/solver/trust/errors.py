@@ -13,6 +13,7 @@ import numpy as np
 
 from phasediv.device import Array, Step, formula, team_kernel
 from phasediv.device import maths as m
+from phasediv.optics.wavefront import lit_overlap
 from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import FREE, Unknowns
@@ -35,7 +36,7 @@ _MOST_TERMS = 32
 
 
 class Units(NamedTuple):
-    """`of_radian` (J,) turns radians RMS into coefficients; `overlap` (J, J) is that of the unit modes."""
+    """`of_radian` (J,) turns radians RMS into coefficients; `overlap` (J, J) is the unit modes' lit one."""
 
     of_radian: Array
     overlap: Array
@@ -198,7 +199,8 @@ class ErrorBars:
         rough = space.table((layout.each("order") > LAST_FIXED_ORDER) & finest)
         self.allowances = Allowances(tuned.MODEL_BIAS * extended, rough, apart if level.annealed else None)
         self.units = Units(
-            space.table(1 / basis.rms), space.table(basis.overlap / np.outer(basis.rms, basis.rms))
+            space.table(1 / basis.rms),
+            space.table(lit_overlap(layout.setup.views[0].optics, basis) / np.outer(basis.rms, basis.rms)),
         )
         self.wavefronts = Wavefronts(
             out["coefficients"], out["sigma"], out["covariance"], space.array(frames), space.array(frames)

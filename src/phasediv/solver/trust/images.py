@@ -17,7 +17,7 @@ from phasediv.solver.tuned import HIGH_MISFIT
 
 def image_flags(result: Result) -> NDArray[np.int32]:
     """(...) bits of `Doubt`, for a result on the host: those that most frames with signal have."""
-    flags = np.asarray(result.flags)
+    flags = np.asarray(result.flags & ~Doubt.WHOLE_WAVE.value)  # which hardly changes a PSF
     if flags.ndim == len(result.shape) or flags.shape[-1] == 1:
         return flags.reshape(result.shape)
     lit = flags & Doubt.NO_SIGNAL == 0
@@ -28,8 +28,9 @@ def image_flags(result: Result) -> NDArray[np.int32]:
 
     found = {doubt: mostly(flags & doubt > 0) for doubt in Doubt} | {Doubt.NO_SIGNAL: count == 0}
     # Errors as large as the wavefronts do not average out: the blur was then never measured.
-    variance = np.einsum("...ij,ij->...", result.covariance, result.basis.overlap)
-    found[Doubt.UNCERTAIN] &= mostly(variance > np.minimum(WIDEST_ERROR**2 * count[..., None], result.rms**2))
+    found[Doubt.UNCERTAIN] &= mostly(
+        result.error**2 > np.minimum(WIDEST_ERROR**2 * count[..., None], result.rms**2)
+    )
     if not differences(result.diversity)[1]:
         # With no diversity to check it, a residual is the only sign of a wrong minimum.
         unsigned = (flags & Doubt.AMBIGUOUS > 0).sum(axis=-1) == count

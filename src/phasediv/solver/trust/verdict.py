@@ -20,7 +20,7 @@ from phasediv.solver.trust.errors import ErrorBars, Wavefronts, has_ended
 
 _NO_SIGNAL, _NOT_CONVERGED, _RESIDUAL = int(Doubt.NO_SIGNAL), int(Doubt.NOT_CONVERGED), int(Doubt.RESIDUAL)
 _AMBIGUOUS, _UNCERTAIN, _SWAPPED = int(Doubt.AMBIGUOUS), int(Doubt.UNCERTAIN), int(Doubt.SWAPPED)
-_MISALIGNED = int(Doubt.MISALIGNED)
+_MISALIGNED, _WHOLE_WAVE = int(Doubt.MISALIGNED), int(Doubt.WHOLE_WAVE)
 
 # Error bars are too wide above both a floor in radians RMS and a share of the wavefront's first radian.
 WIDEST_ERROR = 0.15
@@ -52,6 +52,7 @@ class Checks(NamedTuple):
     largest: Array
     doubts: int
     most_misfit: float
+    pistons: bool
 
 
 def _excess_phase(setup: Setup) -> np.ndarray:
@@ -75,6 +76,7 @@ def _checks(fit: Fit, promised: Array) -> Checks:
         table(np.array([span.term.largest for span in fit.layout.spans])[fit.layout.term_of]),
         0 if fit.setup.signed else _AMBIGUOUS,
         tuned.UNEXPLAINED_MISFIT if FINE in fit.setup.fixed else np.inf,
+        bool(fit.setup.basis.periods.any()),
     )
 
 
@@ -141,6 +143,8 @@ def _conclude(
         found = found | checks.doubts | (_SWAPPED if _swapped(x, sizes, checks.defocused) else 0)
         found = found | (_MISALIGNED if any_free(checks.promised, unknowns.status[problem]) else 0)
         found = found | (_NOT_CONVERGED if _ran_away(x, checks.largest) else 0)
+        counted = unknowns.state[problem, at.WAVE_LEAD] >= _CLEAR_LEAD
+        found = found | (_WHOLE_WAVE if checks.pistons and not counted else 0)
     flags[problem, frame], reliable[problem, frame] = found, found == 0
 
 

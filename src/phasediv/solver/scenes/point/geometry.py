@@ -87,7 +87,12 @@ def geometry_of(setup: Setup) -> Geometry:
             f"images of {view.shape[0]} × {view.shape[1]} pixels are too small for this diversity and source,"
             f" which spread the light over {2 * blur:.0f} pixels; it needs at least {needed} × {needed}"
         )
-    width = min(max(view.shape), 2 * (blur + (_WINGS + order) * sampling))
+    if 2 * min(view.shape) < setup.map_size * sampling:
+        raise InputError(
+            f"a map of {setup.map_size} points shows in the light up to {setup.map_size * sampling / 2:.0f}"
+            f" pixels from the source; take a map_size of {int(min(view.shape) / sampling)}, or wider images"
+        )
+    width = min(max(view.shape), 2 * (blur + max(_WINGS + order, setup.map_size / 2) * sampling))
     # Light that spills past one side of the frame must not wrap round into the other.
     crowd = blur * setup.crowded  # how far beyond the fitted pixels a neighbour may lie
     span = max(width + crowd, blur + width / 2, (4 * order + 4) * sampling, 24 * sampling)
@@ -105,6 +110,8 @@ def geometry_of(setup: Setup) -> Geometry:
     )
     least = max(model.side, 1.5 * quick_side(width), 1.25 * span, _PERIOD * sampling)
     reviewed = max(least, min(_RIM_SLOPE * order, _LONGEST_PERIOD) * sampling)
+    if setup.map_size:  # It lies on one grid, and its finest ripples must not wrap round.
+        least = reviewed = max(reviewed, 1.1 * setup.map_size * sampling + 2 * blur)
     return Geometry(
         sampling,
         min(blur, min(view.shape) / 2),

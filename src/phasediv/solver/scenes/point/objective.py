@@ -222,11 +222,13 @@ def _unfold(
 
 
 class Objective:
-    def __init__(self, level: Level, cutouts: Cutouts, planes: Planes) -> None:
+    def __init__(self, level: Level, cutouts: Cutouts, planes: Planes, screen: Array) -> None:
         lattice, pupil = cutouts.finder.geometry.model, cutouts.finder.geometry.pupils[level.number]
         self.level, self.cutouts, self.planes = level, cutouts, planes
         self.detector = Detector(lattice.spectrum, level.fit.space.table(lattice.response))
-        self.propagation = Propagation(level, 0, pupil, cutouts.gain, planes.transfer, lattice.spectrum)
+        self.propagation = Propagation(
+            level, 0, pupil, cutouts.gain, planes.transfer, lattice.spectrum, screen=screen
+        )
         self.corrections = Corrections(level, 0, (lattice.side, lattice.side), None)
         self.neighbours = level.terms(Stage.SCENE, 0) if level.fit.setup.crowded else ()
         self.scene = self.room_for_scene(lattice)

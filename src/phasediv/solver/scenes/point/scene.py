@@ -14,6 +14,7 @@ from phasediv.solver.scenes.point.geometry import geometry_of
 from phasediv.solver.scenes.point.lookout import Lookout
 from phasediv.solver.scenes.point.objective import Objective, Planes, light_at
 from phasediv.solver.scenes.point.residual_noise import ResidualNoise
+from phasediv.solver.scenes.point.ripples import room_for_screen
 from phasediv.solver.search.coupling import Coupling
 from phasediv.solver.search.trail import Trail
 from phasediv.solver.terms.layout import BACKGROUND
@@ -106,6 +107,7 @@ class PointScene:
         self.cutouts = Cutouts(fit, self.finder)
         self.noise, self.planes = ResidualNoise(self.cutouts), Planes.of(self.cutouts)
         self.columns = fit.image_columns(0, promised=True)
+        self.screen = room_for_screen(fit, self.finder.geometry.pupils[0]) if fit.setup.map_size else None
 
     def prepare(self) -> list[Step]:
         return [
@@ -124,7 +126,7 @@ class PointModel:
 
     def __init__(self, scene: PointScene, level: Level) -> None:
         self.scene, self.level = scene, level
-        self.objective = Objective(level, scene.cutouts, scene.planes)
+        self.objective = Objective(level, scene.cutouts, scene.planes, scene.screen)
         self.curvature = Curvature(self.objective, scene.noise.variances)
         looking = level.number == SEARCH and (level.fit.setup.crowded or level.fit.setup.stronger)
         self.lookout = Lookout(self.objective) if looking else None
