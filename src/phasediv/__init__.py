@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from phasediv import kernels
     from phasediv.io.field_result import FieldResult
     from phasediv.io.instrument import load_instrument
+    from phasediv.io.points_result import PointsResult
     from phasediv.io.reading import read
     from phasediv.io.result_file import load_result, save_result
     from phasediv.optics import (
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     )
     from phasediv.pipeline.field import solve_field
     from phasediv.pipeline.measurement import Measurement, read_measurement, read_optics
+    from phasediv.pipeline.mirror import Mirror
     from phasediv.report.figure import plot_result
     from phasediv.report.markup import result_html
     from phasediv.solver.api import restore, solve, solve_burst
@@ -54,9 +56,11 @@ __all__ = [
     "InputError",
     "KarhunenLoeve",
     "Measurement",
+    "Mirror",
     "Optics",
     "PhaseScreens",
     "PhasedivError",
+    "PointsResult",
     "Result",
     "Segments",
     "Sensor",
@@ -119,6 +123,9 @@ _HOMES: dict[str, str] = {
     "solve_burst": "solver.api",
     "solve_field": "pipeline.field",
     "FieldResult": "io.field_result",
+    "solve_points": "pipeline.points.solving",
+    "PointsResult": "io.points_result",
+    "Mirror": "pipeline.mirror",
     "release_plans": "solver.runtime.pool",
     "Camera": "solver.request",
     "Sensor": "solver.sensor",

@@ -58,7 +58,7 @@ def require_consistent(arguments: Namespace) -> None:
     """Refuse options that would have no effect, or contradict each other."""
     if arguments.burst and arguments.average:
         raise InputError("give --burst (a wavefront a frame) or --average (one for all), not both")
-    if arguments.burst and arguments.scene == "point":
+    if arguments.burst and arguments.scene != "extended":
         raise InputError("--burst needs an extended scene; for a point source, --average the frames")
     if arguments.camera and not arguments.burst:
         raise InputError("--camera goes with --burst")
@@ -66,10 +66,12 @@ def require_consistent(arguments: Namespace) -> None:
         raise InputError("--states goes with --camera; the first camera must see one scene in every frame")
     if arguments.patch is None and (arguments.overlap or arguments.shared):
         raise InputError("--overlap and --shared go with --patch")
-    if arguments.patch is not None and arguments.scene == "point":
+    if arguments.patch is not None and arguments.scene != "extended":
         raise InputError("--patch needs an extended scene; for one star or bead, leave it out")
-    if arguments.source_diameter and arguments.scene != "point":
+    if arguments.source_diameter and arguments.scene == "extended":
         raise InputError("--source-diameter goes with --scene point")
+    if arguments.map_size is not None and arguments.scene != "point":
+        raise InputError("--map-size goes with --scene point")
 
 
 def fit_options(arguments: Namespace, observation: Observation) -> dict[str, Any]:
@@ -85,11 +87,12 @@ def fit_options(arguments: Namespace, observation: Observation) -> dict[str, Any
     if arguments.patch is not None:
         overlap = {"overlap": number(arguments.overlap, "overlap")} if arguments.overlap else {}
         options |= {"patch": arguments.patch, "shared": arguments.shared, **overlap}
-    if arguments.scene == "point":
+    if arguments.scene != "extended":
         diameter = _in_pixels(arguments.source_diameter or "0", observation.optics)
-        options |= {"scene": "point", "source_diameter": diameter}
+        options |= {"scene": arguments.scene, "source_diameter": diameter}
     where_given = {
         "fit_amplitude": arguments.fit_amplitude,
+        "map_size": arguments.map_size,
         "fixed": _fixed(arguments, settings.get(FIXED, ())),
         "instrument": FITTED in settings and settings[FITTED].terms,
     }

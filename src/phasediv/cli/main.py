@@ -23,6 +23,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "solve": ("solve", "find the wavefront and the restored image from your files"),
     "batch": ("batch", "solve a long series, here or on a cluster, and resume it after a stop"),
     "restore": ("restore", "apply a saved wavefront to further images"),
+    "mirror": ("mirror", "turn a saved wavefront into a deformable mirror's command"),
     "mean": ("mean", "band means or the mean frame of a cube of any size"),
     "info": ("info", "describe the CPU and the GPU"),
     "tune": ("tune", "time the GPU's launch settings and keep the best"),

@@ -56,6 +56,13 @@ def add_optics(parser: ArgumentParser) -> None:
     add("--f-number", metavar="NUMBER", help="at the detector")
     add("--na", metavar="NUMBER", help="a microscope's numerical aperture")
     add("--index", metavar="NUMBER", help="refractive index of the immersion medium (default: 1)")
+    add("--sample-index", metavar="NUMBER", help="refractive index around the source (default: --index)")
+    add("--depth", metavar="LENGTH", help="of the source below the coverslip, whose aberration is then known")
+    add(
+        "--vectorial",
+        metavar="yes|no",
+        help="allow for polarisation (default: if --na is above half --index)",
+    )
     add("--magnification", metavar="NUMBER", help="of a microscope, where --pixel is the camera's own")
     add("--sampling", metavar="NUMBER", help="pixels per lambda/D; 2 is Nyquist")
     add("--obscuration", metavar="FRACTION", help="central obscuration, as a fraction of the diameter")
@@ -117,7 +124,18 @@ def add_fit(parser: ArgumentParser) -> None:
         "a file of your own maps, or a segmented mirror: segments=2 for two rings of hexagons, "
         "segments=FILE for your own masks, and pistons= in their place to leave out tip and tilt",
     )
-    add("--scene", choices=("extended", "point"), default="extended", help="point: one star or bead")
+    add(
+        "--scene",
+        choices=("extended", "point", "points"),
+        default="extended",
+        help="point: the brightest star or bead; points: all of them",
+    )
+    add(
+        "--map-size",
+        type=int,
+        metavar="POINTS",
+        help="with --scene point: fit a map of the wavefront, up to 128 across",
+    )
     add("--burst", action="store_true", help="the frames share one scene, and each has its own wavefront")
     add("--aligned", action="store_true", help="the channels share position and gain; do not fit them")
     add(

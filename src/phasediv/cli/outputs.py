@@ -13,7 +13,7 @@ import numpy as np
 from phasediv.cli import exit_codes
 from phasediv.io import keywords
 from phasediv.io.atomic import Content, require_folder, require_writable, write_anew, write_files
-from phasediv.io.coefficients import CONVENTIONS, coefficients_csv, result_document
+from phasediv.io.coefficients import CONVENTIONS, coefficients_csv, result_document, sources_csv
 from phasediv.io.images import Placement, matching_format, write_image
 from phasediv.io.instrument import Settings
 from phasediv.io.instrument_writer import instrument_toml
@@ -21,6 +21,7 @@ from phasediv.io.output_names import (
     DOCUMENTS,
     IMAGES,
     INSTRUMENT,
+    SOURCES,
     SUFFIXES,
     instrument_name,
     written_by_solve,
@@ -32,6 +33,8 @@ from phasediv.pipeline.cameras import Schedule, restored_cameras
 from phasediv.pipeline.observation import Observation
 from phasediv.report.summary import Summary
 from phasediv.report.tables import result_text
+
+_ASKED_BY = {"amplitude": "fit_amplitude", "map": "map_size", "map-sigma": "map_size"}
 
 
 @dataclass(frozen=True)
@@ -75,9 +78,10 @@ def plan_destination(
     if numbered:
         require_folder(folder)
         return destination
-    images = [name for name in IMAGES if name != "amplitude" or getattr(arguments, "fit_amplitude", False)]
+    images = [name for name in IMAGES if name not in _ASKED_BY or getattr(arguments, _ASKED_BY[name], None)]
+    tables = [SOURCES] * (getattr(arguments, "scene", None) == "points")
     require_inputs_kept(written_by_solve(folder))
-    names = (*DOCUMENTS, destination.instrument, *map(destination.image, images))
+    names = (*DOCUMENTS, *tables, destination.instrument, *map(destination.image, images))
     require_writable([folder / name for name in names], arguments.overwrite)
     return destination
 
@@ -109,6 +113,8 @@ def deliver(
     if destination is not None:
         files = _images(summary, subject, destination, cameras)
         files[destination.instrument] = instrument_toml(settings, summary.result, destination.folder)
+        if summary.points is not None:
+            files[SOURCES] = sources_csv(summary.points, summary.order, summary.table.phase_unit)
         names = [*files, *DOCUMENTS]
         folder = destination.write(files | _documents(summary, subject, document | {"files": names}))
     tell_origins(cameras, as_json)
@@ -173,6 +179,13 @@ def _images(
     if result.amplitude is not None:
         across = keywords.pupil_grid(result.optics, result.amplitude.shape[-1])
         add("amplitude", result.amplitude, ["The fitted amplitude.", spans], grid=across)
+    for name, values, what in (("map", result.map, "wavefront"), ("map-sigma", result.map_sigma, "error")):
+        if values is not None:
+            across, words = (
+                keywords.pupil_grid(result.optics, len(values)),
+                f"The {what} at the fitted points.",
+            )
+            add(name, values / table.radians, [words, spans], unit=table.phase_unit, grid=across)
     return files
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phasediv.io.field_result import FieldResult
+from phasediv.io.points_result import PointsResult
 from phasediv.io.text import to_csv
 from phasediv.optics import CustomBasis, KarhunenLoeve, Segments, convert_index
 from phasediv.optics.units import as_text, radians_per
@@ -149,6 +150,20 @@ def coefficients_csv(result: Result, table: ModeTable) -> bytes:
     return to_csv([*leading, *columns, "reliable", *extra, *INSTRUMENT_COLUMNS], rows)
 
 
+def sources_csv(result: PointsResult, order: str | None, unit: str) -> bytes:
+    """One row a source, with its own wavefront; those that were set aside come last, with the reason."""
+    sources, table = result.sources, mode_table(result.sources, order, unit)
+    modes = [f"{table.order}_{index}{end}" for end in ("", "_sigma") for index in table.indices]
+    places, fluxes = np.asarray(sources.position)[:, 0], np.asarray(sources.flux)[:, 0]
+    used = zip(places, fluxes, sources.reliable, table.coefficients, table.sigma, strict=True)
+    rows = [
+        (*place, "", flux, reliable, table.unit, *values, *sigma)
+        for place, flux, reliable, values, sigma in used
+    ]
+    rows += [(*each, *[""] * (3 + len(modes))) for each in result.set_aside]
+    return to_csv(["row", "column", "set_aside", "flux", "reliable", "unit", *modes], rows)
+
+
 def result_document(result: Result, table: ModeTable) -> dict[str, Any]:
     """Everything about a result but its images, for `to_json`."""
     optics = result.optics.to_dict()
@@ -173,12 +188,23 @@ def result_document(result: Result, table: ModeTable) -> dict[str, Any]:
         "strehl": result.strehl,
         **{name: getattr(result, name) for name in _FITTED if getattr(result, name) is not None},
         **{name: getattr(result, name) for name in _OF_A_FIELD if isinstance(result, FieldResult)},
+        **(_sources(result, table) if isinstance(result, PointsResult) else {}),
         "instrument": _findings(result.average() if isinstance(result, FieldResult) else result),
         "fine_noll": result.fine_noll,
         "device": result.device,
         "optics": optics | {"pupil": optics["pupil"] is not None},
         "diversity": result.diversity.labels,
         "settings": result.settings,
+    }
+
+
+def _sources(result: PointsResult, joint: ModeTable) -> dict[str, Any]:
+    sources = result.sources
+    table = mode_table(sources, joint.order if joint.noll else None, joint.phase_unit)
+    own = {"coefficients": table.coefficients, "sigma": table.sigma, "reliable": sources.reliable}
+    return {
+        "sources": own | {"position": sources.position, "flux": sources.flux},
+        "set_aside": [each._asdict() for each in result.set_aside],
     }
 
 

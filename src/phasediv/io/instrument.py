@@ -22,6 +22,9 @@ OPTICS_KEYS = (
         "f_number",
         "na",
         "index",
+        "sample_index",
+        "depth",
+        "vectorial",
         "magnification",
         "pixel",
         "sampling",
@@ -156,7 +159,7 @@ def _as_fitted(path: Path, table: Any, against: Settings) -> Fitted:
     if not isinstance(table, dict):
         raise InputError(f"{path}: fitted takes a table, as in [fitted] and then diversity = 1.17")
     scene, channels, doubt = (table.pop(key, None) for key in ("scene", "channels", "doubt"))
-    if scene not in (None, "extended", "point") or not isinstance(channels, int | None):
+    if scene not in (None, "extended", "point", "points") or not isinstance(channels, int | None):
         raise InputError(f'{path}: in [fitted], scene takes "extended" or "point", and channels a count')
     try:
         stated = as_stated(table)

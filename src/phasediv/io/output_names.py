@@ -8,7 +8,8 @@ from pathlib import Path
 DOCUMENTS = ("coefficients.csv", "coefficients.json", "result.npz", "summary.png", "report.html")
 # People call their own files by the first name, and the second is for a folder that holds such a one.
 INSTRUMENT, SPARE_INSTRUMENT = "instrument.toml", "instrument-fitted.toml"
-IMAGES = ("restored", "wavefront", "psf", "amplitude", "residuals")
+IMAGES = ("restored", "wavefront", "psf", "amplitude", "residuals", "map", "map-sigma")
+SOURCES = "sources.csv"
 SUFFIXES = {"fits": ".fits", "tiff": ".tif"}
 _IMAGE = re.compile(rf"({'|'.join(IMAGES)})(-camera\d+)?({'|'.join(map(re.escape, SUFFIXES.values()))})")
 
@@ -27,7 +28,7 @@ def written_by_solve(folder: Path) -> set[Path]:
         names = {Path(each).name for each in listed} if "coefficients" in document else set()
     except OSError, ValueError, AttributeError, TypeError:
         return set()
-    documents = (*DOCUMENTS, INSTRUMENT, SPARE_INSTRUMENT)
+    documents = (*DOCUMENTS, SOURCES, INSTRUMENT, SPARE_INSTRUMENT)
     return {folder / name for name in names if name in documents or _IMAGE.fullmatch(name)}
 
 

@@ -17,6 +17,7 @@ from phasediv.io.atomic import write_files
 from phasediv.io.cube import require_memory
 from phasediv.io.field_result import FieldResult
 from phasediv.io.formats.npy import member_headers
+from phasediv.io.points_result import PointsResult
 from phasediv.io.protection import note_inputs
 from phasediv.io.reading import explained
 from phasediv.optics import Basis, Diversity, Optics
@@ -26,7 +27,7 @@ from phasediv.solver.result import Result
 VERSION = 2
 _DESCRIPTION = "result.json"
 # A subclass of Result is saved, with whatever fields it adds, once it has a name here.
-_KINDS: dict[str, type[Result]] = {"result": Result, "field": FieldResult}
+_KINDS: dict[str, type[Result]] = {"result": Result, "field": FieldResult, "points": PointsResult}
 _OBJECTS: dict[str, Any] = {"$optics": Optics, "$diversity": Diversity, "$basis": Basis}
 
 
@@ -103,6 +104,10 @@ def _packed(value: Any, name: str, arrays: dict[str, Any]) -> Any:
         name = name if name not in arrays else f"{name}.{len(arrays)}"
         arrays[name] = value
         return {"$array": name}
+    if isinstance(value, Result):
+        return {
+            "$result": _packed({item.name: getattr(value, item.name) for item in fields(value)}, name, arrays)
+        }
     for tag, kind in _OBJECTS.items():
         if isinstance(value, kind):
             return {tag: _packed(value.to_dict(), name, arrays)}
@@ -128,6 +133,8 @@ def _unpacked(value: Any, archive: zipfile.ZipFile) -> Any:
     if tag == "$array":
         with archive.open(f"{content}.npy") as member:
             return npy.read_array(member, allow_pickle=False)
+    if tag == "$result":
+        return Result(**contents[tag])
     if tag in _OBJECTS:
         return _OBJECTS[tag].from_dict(content)
     if tag in ("$tuple", "$pairs"):

@@ -20,15 +20,26 @@ from phasediv.optics.units import as_text, split_quantity
 _OUTSIDE_BRACES = re.compile(r"[,;](?![^{]*\})")
 _FILE_NAME = re.compile(r"[^{].*\.[a-z]([a-z][a-z0-9]*|5)(:.+)?", re.IGNORECASE)
 _BYTE_UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
+_OF_THE_LIGHT = ("sample_index", "depth", "vectorial")
 # For each kind of instrument: its constructor, the keys that it needs, and those that it also takes.
 _KINDS: dict[str, tuple[Any, tuple[str, ...], tuple[str, ...]]] = {
-    "sampling": (Optics, ("sampling",), ("wavelength", "na", "index")),
+    "sampling": (Optics, ("sampling",), ("wavelength", "na", "index", *_OF_THE_LIGHT)),
     "diameter": (Optics.telescope, ("wavelength", "diameter", "pixel"), ("focal_length", "f_number")),
-    "na": (Optics.microscope, ("wavelength", "na", "pixel"), ("index", "magnification")),
+    "na": (Optics.microscope, ("wavelength", "na", "pixel"), ("index", "magnification", *_OF_THE_LIGHT)),
     "f_number": (Optics.camera, ("wavelength", "f_number", "pixel"), ()),
 }
 _DIMENSIONS = {key for _, needed, optional in _KINDS.values() for key in needed + optional}
-_NUMBERS = ("sampling", "na", "index", "f_number", "magnification", "obscuration", "spider_width", "spiders")
+_NUMBERS = (
+    "sampling",
+    "na",
+    "index",
+    "sample_index",
+    "f_number",
+    "magnification",
+    "obscuration",
+    "spider_width",
+    "spiders",
+)
 
 
 def dimensions_of(settings: Mapping[str, Any]) -> tuple[str, ...]:
@@ -59,6 +70,10 @@ def optics_from(settings: Mapping[str, Any]) -> Optics:
     if isinstance(values.get("band"), str) and ":" in values["band"]:
         lines = [line.partition(":") for line in values["band"].strip("{} ").split(",")]
         values["band"] = {line: number(weight, "band") for line, _, weight in lines}
+    if isinstance(answer := values.get("vectorial"), str):
+        values["vectorial"] = {"yes": True, "true": True, "no": False, "false": False}.get(
+            answer.lower(), answer
+        )
     if "pupil" in settings:
         values["pupil"] = read_map(settings["pupil"], "--pupil")
     optics: Optics = constructor(**values)

@@ -99,7 +99,7 @@ class Basis(ByContent, ABC):
 
     @property
     def unseen(self) -> Floats:
-        """(count, J) sums of coefficients that no image shows, held at zero; piston first."""
+        """(count, J) sums that no image shows, the pistons' first. A fit holds them at 0."""
         return np.zeros((0, len(self)))
 
     def lit_in(self, optics: Optics) -> Optics:
@@ -270,14 +270,16 @@ class CustomBasis(Basis):
         They are not rescaled, so coefficients come back in the user's own unit; piston is removed.
         Values outside the disc are ignored. NaN may mark dark pixels, the same ones in every map.
     names : sequence of str, optional
+    what : str
+        What error messages call the maps.
     """
 
     maps: Floats
     labels: tuple[str, ...]
 
-    def __init__(self, maps: ArrayLike, names: Sequence[str] | None = None) -> None:
-        stack = as_maps(maps, "modes", 3)
-        count = as_integer(len(stack), "the number of maps in modes", 1, MAX_MODES)
+    def __init__(self, maps: ArrayLike, names: Sequence[str] | None = None, *, what: str = "modes") -> None:
+        stack = as_maps(maps, what, 3)
+        count = as_integer(len(stack), f"the number of maps in {what}", 1, MAX_MODES)
         labels = tuple(f"mode {n + 1}" for n in range(count)) if names is None else tuple(map(str, names))
         if len(labels) != count:
             raise InputError(f"names has {len(labels)} entries for {count} maps; give one a map")
@@ -285,12 +287,12 @@ class CustomBasis(Basis):
         dark = np.isnan(stack)
         if (dark != dark[0]).any() or dark[0][~rim_of(stack.shape)].mean() > 0.95:
             raise InputError(
-                "modes may hold NaN only where the pupil is dark, at the same pixels in every map"
+                f"{what} may hold NaN only where the pupil is dark, at the same pixels in every map"
             )
         flat = np.flatnonzero(np.ptp(stack[:, ~dark[0]], axis=1) == 0)
         if flat.size:
             raise InputError(
-                f"modes[{flat[0]}] is flat across the pupil, so it cannot be measured; leave it out"
+                f"{what}[{flat[0]}] is flat across the pupil, so it cannot be measured; leave it out"
             )
         self._assign(maps=stack, labels=labels)
 
@@ -324,6 +326,11 @@ class CustomBasis(Basis):
 
     def _deviations(self) -> Floats:
         return 1 / self.rms
+
+    @property
+    def pistons(self) -> Floats:
+        """(J,) the maps' means over the disc, which `evaluate` leaves out."""
+        return np.asarray(self._smooth.means)
 
     @cached_property
     def _smooth(self) -> SmoothMaps:

@@ -47,7 +47,7 @@ def blank_outside(maps: Floats) -> Floats:
 class SmoothMaps:
     """Cubic interpolation in (count, rows, columns) phase maps, continued into their NaN pixels.
 
-    Each map's mean over the disc is taken off.
+    Their `means` over the disc are taken off.
     """
 
     def __init__(self, maps: Floats) -> None:
@@ -55,7 +55,8 @@ class SmoothMaps:
         self._padded = np.pad(maps, [(0, 0), (_BORDER,) * 2, (_BORDER,) * 2], constant_values=np.nan)
         self._fill()
         x, y, weights = disc_quadrature(32)
-        self._padded -= (self(x, y) @ weights)[:, None, None]
+        self.means = self(x, y) @ weights
+        self._padded -= self.means[:, None, None]
 
     def __call__(self, x: Floats, y: Floats) -> Floats:
         """(count, N) values at N points of the unit disc."""

@@ -46,6 +46,8 @@ def _what_holds(fitted: Fitted, now: Observation, scene: str, cameras: int) -> t
         return "another diversity", _OF_THE_OPTICS
     if cameras > 1:
         return "one camera", (*_OF_THE_OPTICS, "diversity")
-    if fitted.scene not in (None, scene):  # An extended scene shows only how its channels differ.
+    if (fitted.scene or scene).rstrip("s") != scene.rstrip(
+        "s"
+    ):  # An extended scene shows only how its channels differ.
         return f"--scene {fitted.scene}", (*_OF_THE_OPTICS, "diversity")
     return "", tuple(fitted.terms)

@@ -37,7 +37,7 @@ def require_room(observation: Observation, frames: int | None, *, device: str, *
 
     leading, sides = () if frames is None else (frames,), observation.channels[0].shape[1:]
     shape = (*leading, len(observation.channels), *sides)
-    if "patch" in options or prod(shape) < _QUICKLY_READ:
+    if "patch" in options or options.get("scene") == "points" or prod(shape) < _QUICKLY_READ:
         return
     # Sizing a plan makes its tables, so a smaller one is sized and scaled up.
     sample = np.broadcast_to(np.float32(0), (*shape[:-2], *(min(side, _SAMPLE_SIDE) for side in sides)))

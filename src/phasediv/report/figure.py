@@ -23,7 +23,7 @@ from phasediv.solver.result import Result
 # The layout, in inches from the top left corner.
 _WIDTH, _HEIGHT, _MARGIN, _GAP = 13.0, 9.65, 0.45, 0.25
 _LARGE = (_WIDTH - 2 * _MARGIN - 2 * _GAP) / 3
-_SMALL = 2.55
+_SMALL, _PLANE = 2.55, 1.24
 _UPPER, _LOWER = 1.6, 6.3
 _MAPS_ACROSS, _MOST_MAPS, _MAP_PITCH = 8, 32, 2.25
 _MAP = (_WIDTH - 2 * _MARGIN + _GAP) / _MAPS_ACROSS - _GAP
@@ -94,11 +94,12 @@ def summary_figure(pictures: Pictures) -> Sheet:
     maps += mode_maps(summary, _MOST_MAPS - len(maps))
     sheet = Sheet(_WIDTH, _HEIGHT + (0.6 + math.ceil(len(maps) / _MAPS_ACROSS) * _MAP_PITCH if maps else 0))
     _heading(sheet, summary)
-    upper = [picture for picture in (*pictures.inputs, pictures.after) if picture is not None]
+    _through_focus(sheet, pictures)
+    upper = [] if pictures.through_focus else [each for each in (*pictures.inputs, pictures.restored) if each]
     for column, picture in enumerate(upper):
         _panel(sheet, picture, _MARGIN + column * (_LARGE + _GAP), _UPPER, _LARGE, summary.origin)
     if len(upper) < 3:
-        left = _MARGIN + len(upper) * (_LARGE + _GAP)
+        left = _MARGIN + (2 if pictures.through_focus else len(upper)) * (_LARGE + _GAP)
         _caption(sheet, left + 0.1, _UPPER, "Modulation transfer", "mean over direction")
         mtf_chart(sheet.place(left + 0.7, _UPPER + 0.1, _WIDTH - _MARGIN - left - 0.8, _LARGE - 0.6), summary)
     for column, picture in enumerate((pictures.wavefront, pictures.psf)):
@@ -139,6 +140,28 @@ def _heading(sheet: Sheet, summary: Summary) -> None:
     if not summary.reliable:
         reason = ranked(summary.doubts)[0].words.rpartition(", so ")[2]  # There is room for its conclusion.
         sheet.write(_WIDTH - _MARGIN, 0.87, reason, 9, RED, ha="right")
+
+
+def _through_focus(sheet: Sheet, pictures: Pictures) -> None:
+    if not (rows := pictures.through_focus):
+        return
+    _caption(sheet, _MARGIN, _UPPER - 0.1, "Through focus", "each plane over its model's peak, root scale")
+    for row, planes in enumerate(rows):
+        top = _UPPER + 0.12 + row * (_PLANE + 0.04)
+        sheet.write(_MARGIN, top + _PLANE / 2, planes[0].title, 10, INK, va="center")
+        for column, picture in enumerate(planes):
+            left = _MARGIN + 0.8 + column * (_PLANE + 0.16)
+            axes = sheet.place(left, top, _PLANE, _PLANE)
+            axes.imshow(picture.rgba(), origin=pictures.summary.origin, interpolation="nearest")  # type: ignore[arg-type]
+            axes.set_axis_off()
+            if row == 0 or picture.title == "Residual":
+                sheet.write(
+                    left + _PLANE / 2,
+                    top + (_PLANE + 0.14 if row else -0.06),
+                    picture.caption,
+                    8,
+                    ha="center",
+                )
 
 
 def _caption(sheet: Sheet, left: float, top: float, title: str, caption: str) -> None:

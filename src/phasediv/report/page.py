@@ -26,7 +26,12 @@ _CHART_DPI = 180
 def report_page(pictures: Pictures, subject: str, extra_sections: Sequence[str] = ()) -> str:
     """The whole report. `subject` names the data; `extra_sections` come from `section`."""
     summary = pictures.summary
-    optics = [pictures.wavefront, pictures.psf, pictures.amplitude or pictures.flawless_psf]
+    optics = [
+        pictures.wavefront,
+        pictures.map_error,
+        pictures.psf,
+        pictures.amplitude or pictures.flawless_psf,
+    ]
     body = [
         f"<header><h1>Wavefront report</h1><p>{text(subject)}</p></header>",
         f'<div class="verdict{"" if summary.reliable else " doubtful"}">'
@@ -35,9 +40,10 @@ def report_page(pictures: Pictures, subject: str, extra_sections: Sequence[str] 
         _tiles(summary),
         section("Instrument", calibration(summary.result), _instrument(summary)),
         section(
-            "Before and after",
+            "Through focus" if pictures.through_focus else "Before and after",
             f"Row 0 is at the {'bottom' if summary.origin == 'lower' else 'top'} of every picture.",
-            gallery([*pictures.inputs, pictures.after], summary.origin),
+            "".join(gallery(row, summary.origin, "planes") for row in pictures.through_focus)
+            or gallery([*pictures.inputs, pictures.restored], summary.origin),
         ),
         section(
             "Further cameras",
@@ -54,6 +60,7 @@ def report_page(pictures: Pictures, subject: str, extra_sections: Sequence[str] 
             maps_note(summary),
             gallery([*patch_maps(summary), *mode_maps(summary)], summary.origin, "maps"),
         ),
+        section("Set aside", "Sources that have no say in the wavefront.", _set_aside(summary)),
         *extra_sections,
         section(
             "Coefficients",
@@ -200,6 +207,11 @@ def _frames(summary: Summary) -> str:
         '<details><summary>Frame by frame</summary><div class="scroll"><table class="frames">'
         f"<tr>{heading}</tr>{''.join(f'<tr>{row}</tr>' for row in rows)}</table></div></details>"
     )
+
+
+def _set_aside(summary: Summary) -> str:
+    sources = summary.points.set_aside if summary.points is not None else []
+    return listed([f"row {row:.0f}, column {column:.0f}: {reason}" for row, column, reason in sources])
 
 
 def _details(summary: Summary) -> str:

@@ -20,6 +20,7 @@ _PSF_SIZE = 128
 _PSF_DECADES = 3.5
 _MAX_RESIDUALS = 6
 _MAX_CAMERAS = 12
+_MAX_PLANES = 5
 _SPECTRUM_SIZE = 384
 _SPARSE = 20  # how much further than the darkest the brightest pixels lie from the median
 
@@ -36,11 +37,13 @@ class Picture:
     colours: str = "gray"
     scale: tuple[str, str] | None = None  # the labels at the ends of a colour bar
     line: NDArray[np.bool_] | None = None  # pixels that are drawn dark
+    ground: tuple[int, int, int, int] = (0, 0, 0, 0)  # the colour of NaN
 
     def rgba(self) -> NDArray[np.uint8]:
-        """(rows, columns, 4) colours, transparent at NaN."""
+        """(rows, columns, 4) colours."""
         span = (self.high - self.low) or 1.0
         pixels = np.asarray(colormaps[self.colours]((self.values - self.low) / span, bytes=True))
+        pixels[np.isnan(self.values)] = self.ground
         if self.line is not None:
             pixels[self.line] = (27, 36, 48, 255)
         return pixels
@@ -80,7 +83,7 @@ class Pictures:
     def cameras(self) -> list[Picture]:
         """The restored scenes of further cameras, or some of them, each in its own range."""
         images, pictures = self._result.camera_images, []
-        names = self._result.settings.get("cameras") or [f"camera {n + 2}" for n in range(len(images))]
+        names = self.summary.camera_names
         for n in range(0, len(images), -(-len(images) // _MAX_CAMERAS) or 1):
             step = -(-max(images[n].shape) // _MAX_SIDE)
             image = images[n][::step, ::step]
@@ -90,14 +93,46 @@ class Pictures:
         return pictures
 
     @cached_property
-    def after(self) -> Picture | None:
-        """The restored scene or, since a restored point is only a dot, the model of its widest image."""
-        images, residuals = self.summary.images, self._result.residuals
-        if not self._point or images is None or residuals is None:
-            return self.restored
-        channel = self._by_diversity[-1]
-        model = self._cut(images[channel], channel) - self._cut(residuals[channel], channel)
-        return _glowing(f"Model of channel {channel + 1}", "", model)
+    def through_focus(self) -> list[list[Picture]]:
+        """Of a point source: rows of data, model and residual, in some of its planes. Else nothing."""
+        result, images = self._result, self.summary.images
+        if not self._point:
+            return []
+        count = len(result.diversity)
+        channels = np.unique(np.linspace(0, count - 1, min(count, _MAX_PLANES)).round().astype(int))
+        rows: dict[str, list[Picture]] = {"Data": [], "Model": [], "Residual": []}
+        for k in channels:
+            label = self._label(k).removeprefix("diversity ")
+            left = None if result.residuals is None else self._cut(result.residuals[k], k)
+            if images is None or left is None:
+                model = result.psf(2 * self._reach(k) + 1, diversity=result.diversity.channels[k])
+                model *= np.asarray(result.flux)[k]
+            else:
+                model = self._cut(images[k], k) - left - np.asarray(result.background)[k]
+            peak = float(_finite(model).max()) or 1.0
+            shown = (
+                {"Model": model}
+                if images is None
+                else {"Data": self._cut(images[k], k) - np.asarray(result.background)[k], "Model": model}
+            )
+            for title, light in shown.items():
+                rows[title].append(Picture(title, label, np.sqrt(np.maximum(light / peak, 0)), 0, 1, "magma"))
+            if left is not None:
+                reach = float(np.percentile(abs(_finite(left)), 99.8)) or 1.0
+                rows["Residual"].append(
+                    Picture("Residual", f"±{reach / peak:.1%} of the peak", left, -reach, reach, "RdBu_r")
+                )
+        return [row for row in rows.values() if row]
+
+    @cached_property
+    def map_error(self) -> Picture | None:
+        if self._result.map_sigma is None:
+            return None
+        values, unit = self._result.map_sigma / self.summary.table.radians, self.summary.table.phase_unit
+        top = float(np.nanmax(values))
+        return Picture(
+            "Error of the map", "one standard error", values, 0, top, "viridis", ("0", f"{top:.3g} {unit}")
+        )
 
     @cached_property
     def wavefront(self) -> Picture:
@@ -190,7 +225,7 @@ class Pictures:
         images = self.summary.images
         values = _finite(self._cut(np.asarray(self._result.image if images is None else images[0]), 0))
         low, middle, high = np.percentile(values, [1, 50, 99.9])
-        return self._point or bool(high - middle > _SPARSE * (middle - low))
+        return bool(high - middle > _SPARSE * (middle - low))
 
     def _input(self, channel: int) -> Picture:
         assert self.summary.images is not None
@@ -209,11 +244,15 @@ class Pictures:
         label = label if len(label) <= 28 else f"{label[:27]}…"
         return f"diversity {label}{self._first_frame}"
 
+    def _reach(self, channel: int) -> int:
+        """Pixels from a point source that hold its light."""
+        optics, alone = self._result.optics, Diversity((self._result.diversity.channels[channel],))
+        return math.ceil((alone.reach(optics) + _PSF_REACH) * optics.sampling)
+
     def _cut(self, image: NDArray[Any], channel: int) -> NDArray[np.float64]:
         """The part worth seeing: the neighbourhood of a point source, or a large scene thinned out."""
         if self._point:
-            optics, alone = self._result.optics, Diversity((self._result.diversity.channels[channel],))
-            reach = math.ceil((alone.reach(optics) + _PSF_REACH) * optics.sampling)
+            reach = self._reach(channel)
             centre = np.nan_to_num(np.asarray(self._result.position)[channel]).round().astype(int)
             starts = np.clip(centre - reach, 0, np.maximum(np.array(image.shape) - 2 * reach - 1, 0))
             image = image[tuple(slice(start, start + 2 * reach + 1) for start in starts)]

@@ -1,6 +1,7 @@
 """What every presentation of a result shares: its figures, as numbers and as text."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from phasediv.errors import InputError
 from phasediv.io.coefficients import SIGN_NOTE, ModeTable, has_even_diversity, mode_table
 from phasediv.io.field_result import FieldResult
+from phasediv.io.points_result import PointsResult
 from phasediv.io.text import printable
 from phasediv.optics import Basis, Optics
 from phasediv.report.spectrum import Spectrum
@@ -79,6 +81,15 @@ class Summary:
     def frames(self) -> int:
         """The number of frames in a burst, and 0 for a single wavefront."""
         return len(self.result.reliable) if np.ndim(self.result.reliable) else 0
+
+    @property
+    def points(self) -> PointsResult | None:
+        return self.result if isinstance(self.result, PointsResult) else None
+
+    @property
+    def camera_names(self) -> list[str]:
+        numbered = [f"camera {n + 2}" for n in range(len(self.result.camera_images))]
+        return list(self.result.settings.get("cameras") or numbered)
 
     @property
     def reliable(self) -> bool:
@@ -177,6 +188,7 @@ class Summary:
             optics.obscuration and f"obscuration {optics.obscuration:g}",
             optics.spiders and f"{optics.spiders} spiders",
             optics.pupil is not None and "own pupil map",
+            optics.vectorial and "vectorial",
             optics.band is not None and "broad band",
         ]
         return ", ".join(part for part in parts if isinstance(part, str))
@@ -221,6 +233,10 @@ class Summary:
                 else f"{lent} borrowed from neighbours"
             )
             facts.insert(1, ("Patches", f"{grid}; {fate}"))
+        if (points := self.points) is not None:
+            reasons = Counter(each.reason for each in points.set_aside)
+            aside = "".join(f"; {count} set aside because {reason}" for reason, count in reasons.items())
+            facts.insert(1, ("Sources", f"{points.sources.shape[0]} in the joint wavefront{aside}"))
         if result.camera_misfit is not None:
             misfits = abridged([f"{misfit:.2f}" for misfit in result.camera_misfit])
             facts.append(

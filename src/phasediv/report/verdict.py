@@ -73,8 +73,7 @@ def image_verdict(summary: Summary) -> str:
     else:
         words = "The restored image is reliable all the same, since it needs neither signs nor every frame."
     misfitting = misfitting_cameras(whole)
-    names = whole.settings.get("cameras") or [f"camera {n + 2}" for n in range(misfitting.shape[-1])]
-    if names := [name for n, name in enumerate(names) if misfitting[..., n].any()]:
+    if names := [name for n, name in enumerate(summary.camera_names) if misfitting[..., n].any()]:
         words += (
             f" The wavefronts do not explain {abridged(names)}{where(misfitting.any(axis=-1))}: check that"
             " camera's frames, rotation, handedness and wavelength."
@@ -89,7 +88,7 @@ def _lacking(summary: Summary) -> str:
     if result.settings.get("fixed"):
         advice.append("free the terms that you fixed")
     if result.position is not None:
-        advice.append("look for a second source nearby")
+        advice.append("look for a second source just outside the images")
     elif summary.field is None:
         advice.append("try patches (--patch) in case the wavefront changes across the field")
     return f"The images hold something that the model lacks. {'; '.join(advice)}."

@@ -1,14 +1,14 @@
 """The solvers that users call."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from phasediv.device import Array, is_gpu_array, to_host
 from phasediv.errors import InputError
 from phasediv.optics import Optics, as_diversity, as_wavefront
 from phasediv.solver.arguments import as_array, as_memory
 from phasediv.solver.request import Camera, Request
-from phasediv.solver.result import Result
+from phasediv.solver.result import Result, public
 from phasediv.solver.runtime.batch import Progress, solve_all
 
 
@@ -48,8 +48,9 @@ def solve(
         defocus negates every even mode and fits just as well, so check it once against a known aberration.
     modes : int, list of int, (J, rows, columns) array or Basis
         The last Noll index, a list of them, your own maps, or a basis such as ``KarhunenLoeve(44)``.
-    scene : {"extended", "point"}
-        Any scene, or one star or bead: the brightest in the field.
+    scene : {"extended", "point", "points"}
+        Any scene; the brightest star or bead, with its neighbours; or every one in the field, which gives a
+        `PointsResult`.
     aligned : bool
         A promise that the channels share position and gain. Otherwise both are fitted. A promise that the
         data contradict is flagged.
@@ -87,7 +88,7 @@ def solve(
         modes,
         device,
         start,
-        scene=scene,
+        scene="point" if scene == "points" else scene,
         aligned=aligned,
         fixed=fixed,
         instrument=instrument,
@@ -97,6 +98,8 @@ def solve(
         fit_amplitude=fit_amplitude,
         image=image,
     )
+    if scene == "points":
+        return cast(Result, public("solve_points")(request, budget, progress))
     return request.completed(solve_all(request, budget, progress, request.shaped))
 
 

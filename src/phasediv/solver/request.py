@@ -20,7 +20,7 @@ from phasediv.solver.arguments import as_array, as_frames, as_mask, as_saturatio
 from phasediv.solver.result import Result
 from phasediv.solver.runtime.engine import Inputs
 from phasediv.solver.runtime.outputs import camera_field, fields_of
-from phasediv.solver.setup import Setup, View
+from phasediv.solver.setup import NEIGHBOURS, Setup, View
 from phasediv.solver.stated import Stated, as_fixed, as_stated, with_stated
 from phasediv.solver.terms.layout import layout_of
 
@@ -107,8 +107,10 @@ def setup_of(
     )
     if both := setup.fixed & setup.always:
         raise InputError(f"the {min(both)} cannot be both fixed and fitted; leave one of the two options out")
+    if setup.scene == "points":
+        raise InputError('scene="points" is for `solve`; a Sensor takes "point", and a burst "extended"')
     if setup.scene not in ("extended", "point"):
-        raise InputError(f'scene takes "extended" or "point", not {shown(setup.scene)}')
+        raise InputError(f'scene takes "extended", "point" or "points", not {shown(setup.scene)}')
     if setup.scene == "point" and burst:
         raise InputError(
             'the frames of a point source are independent problems: use solve(..., scene="point")'
@@ -190,6 +192,13 @@ class Request:
 
         arrays = [framed(array) for array in images], [framed(mask) for mask in masks]
         return Request(self.setup, self.device, self.leading, *arrays, self._as_start(start), self.stated)
+
+    def handed_over(self) -> Request:
+        """The same, for `Setup.stronger`."""
+        setup, stated = self.setup.stronger or self.setup, self.stated
+        for span in layout_of(setup).named(NEIGHBOURS) if stated is not None else ():
+            stated = np.insert(np.asarray(stated), [span.start] * (span.end - span.start), 0, axis=-1)
+        return replace(self, setup=setup, stated=stated)
 
     @property
     def count(self) -> int:

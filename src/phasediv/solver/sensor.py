@@ -89,9 +89,9 @@ class Sensor:
         # A first run loads the mask and the stated terms, and whatever the libraries load late.
         blank = np.broadcast_to(np.float32(0), self.shape)
         first = replace(request, stated=stated).with_data([blank], [as_mask(mask, self.shape)], None)
-        for engine in self._engines:
+        for engine, each in zip(self._engines, (first, first.handed_over()), strict=False):
             engine.plan_all()
-            engine.load(first.inputs(range(request.count)))
+            engine.load(each.inputs(range(request.count)))
             engine.run()
         request.device.synchronize()
         self._warm_start, self._warm = warm_start, False

@@ -48,6 +48,37 @@ def factors_of(terms: tuple[Inlined, ...], x: Array, status: Array, pair: int, a
     return factors
 
 
+@formula
+def _are_shared(terms: tuple[Inlined, ...], status: Array) -> bool:
+    """Whether some act, and all those alike on every channel."""
+    some, alike = False, True
+    for term in terms:
+        for channel in range(len(term.firsts)):
+            some = some | acts(term, status, channel)
+            alike = alike & (not acts(term, status, channel) or term.firsts[channel] == term.firsts[0])
+    return some and alike
+
+
+@formula
+def _multiply_all(
+    terms: tuple[Inlined, ...],
+    x: Array,
+    status: Array,
+    spectrum: Spectrum,
+    strip: tuple[int, int],
+    planes: Array,
+) -> None:
+    rows, columns = planes.shape[1:]
+    top, height = strip_rows(*strip, rows // 2 + 1)
+    for row, u in m.spread(height, columns):
+        y, v, w = top + row, mirror(top + row, rows), mirror(u, columns)
+        if not repeats(y, u, rows, columns):
+            factor = factor_of(terms, x, status, 0, frequency_at(spectrum, y, u, rows, columns))
+            for pair in range(len(planes)):
+                here, there = planes[pair, y, u], planes[pair, v, w]
+                planes[pair, y, u], planes[pair, v, w] = here * factor, there * factor
+
+
 @team_kernel
 def _multiply(
     slot: int,
@@ -64,6 +95,12 @@ def _multiply(
     if problem < 0:
         return
     x, status, plane = unknowns.x[problem, 0], unknowns.status[problem], planes[slot, pair]
+    if _are_shared(terms, status):
+        # Then the teams divide the frequencies among them, and each takes all planes.
+        _multiply_all(
+            terms, x, status, spectrum, (pair * strips + strip, planes.shape[1] * strips), planes[slot]
+        )
+        return
     for term in terms:
         acting = (
             acting | acts(term, status, 2 * pair % channels) | acts(term, status, (2 * pair + 1) % channels)

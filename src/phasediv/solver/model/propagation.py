@@ -11,9 +11,8 @@ from phasediv.optics import PupilGrid
 from phasediv.solver.model.fields import CHUNK, blocks_of, project
 from phasediv.solver.model.filters import Filters, Spectrum
 from phasediv.solver.model.fit import Level
-from phasediv.solver.model.formulas import regrid
+from phasediv.solver.model.formulas import part, regrid
 from phasediv.solver.model.pupils import Pupils, field_of, place_of
-from phasediv.solver.model.workspace import compiled_in
 
 
 @map_kernel
@@ -34,7 +33,7 @@ def _intensity(
 ) -> None:
     (y, x), last = _on_larger(row, column, waves, transfer), min(2 * pair + 1, waves.shape[1] - 1)
     first, second = 0.0, 0.0
-    for colour in range(colours):
+    for colour in m.unrolled(colours):
         first += m.abs2(waves[slot, 2 * pair, colour, row, column])
         second += m.abs2(waves[slot, last, colour, row, column])
     if (y >= 0) & (x >= 0):
@@ -42,16 +41,23 @@ def _intensity(
 
 
 @map_kernel
-def _weigh_waves(
-    slot: int, pair: int, row: int, column: int, colours: int, slopes: Array, waves: Array
-) -> None:
+def _weigh_pair(slot: int, pair: int, row: int, column: int, slopes: Array, waves: Array) -> None:
+    """For one wave an image, so that the slopes need not leave the chip."""
     y, x = _on_larger(row, column, waves, slopes)
     slope = slopes[slot, pair, y, x] if y >= 0 and x >= 0 else m.cplx(0.0, 0.0)
     last = min(2 * pair + 1, waves.shape[1] - 1)
-    for colour in range(colours):
-        first, second = waves[slot, 2 * pair, colour, row, column], waves[slot, last, colour, row, column]
-        waves[slot, last, colour, row, column] = second * slope.imag
-        waves[slot, 2 * pair, colour, row, column] = first * slope.real  # later, for it may be the last too
+    first, second = waves[slot, 2 * pair, 0, row, column], waves[slot, last, 0, row, column]
+    waves[slot, last, 0, row, column] = second * slope.imag
+    waves[slot, 2 * pair, 0, row, column] = first * slope.real  # later, for it may be the last too
+
+
+@map_kernel
+def _weigh_waves(
+    slot: int, image: int, wave: int, row: int, column: int, slopes: Array, waves: Array
+) -> None:
+    y, x = _on_larger(row, column, waves, slopes)
+    slope = part(slopes[slot, image // 2, max(y, 0), max(x, 0)], image)
+    waves[slot, image, wave, row, column] *= slope if (y >= 0) & (x >= 0) else 0.0
 
 
 @team_kernel
@@ -101,7 +107,7 @@ class Propagation:
         self.filters = Filters(level, view, transfer.shape[2:], spectrum)
         self.blocks = level.space.table(np.reshape(list(blocks_of(pupils.tables.terms)), (-1, 2)), np.int32)
         self.slopes = level.space.array(*pupils.fields.values.shape[1:], dtype=np.complex64)
-        self._waves, self._each = compiled_in(pupils.waves.shape[2]), self.slopes
+        self._waves, self._each = Static(pupils.waves.shape[2]), self.slopes
         if pupils.waves.shape[2] > pupils.colours:
             self._each = level.space.array(*pupils.waves.shape[1:3], pupils.lit, dtype=np.complex64)
 
@@ -134,7 +140,8 @@ class Propagation:
         """
         fit, space, pupils, found = self.level.fit, self.level.fit.space, self.pupils, self.level.evaluation
         waves, active = pupils.waves, found.active
-        weigh = Apply(_weigh_waves, waves.shape[3:], (self._waves, slopes, waves))
+        lone = waves.shape[2] == 1
+        weigh = [Apply(_weigh_pair, waves.shape[3:], (slopes, waves))] * lone
         gather = Apply(_gather, (), (pupils.places, pupils.factors, waves, pupils.fields.values, self._each))
         fields = Static(waves.shape[2] // pupils.colours)
         adding = (_add_fields, (count, *self.slopes.shape[1:]), fields, self._each, self.slopes)
@@ -144,8 +151,9 @@ class Propagation:
             *self.filters.backward(count, self.transfer, slopes),
             *unfiltered,
             *space.chain(
-                (count, slopes.shape[1]), *making, Transform(slopes, inverse=True), weigh, active=active
+                (count, slopes.shape[1]), *making, Transform(slopes, inverse=True), *weigh, active=active
             ),
+            *([] if lone else [space.bind(_weigh_waves, (count, *waves.shape[1:]), slopes, waves)]),
             *space.chain((count, *waves.shape[1:3]), Transform(waves, inverse=True), gather, active=active),
             *([] if self._each is self.slopes else [space.bind(*adding)]),
             space.bind(project, teams, *along_terms, lanes=space.lanes(teams, CHUNK)),

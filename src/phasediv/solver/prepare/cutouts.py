@@ -13,6 +13,8 @@ from phasediv.solver.prepare.pixels import UNIT, filled
 from phasediv.solver.terms.layout import BACKGROUND, GAIN
 
 _LIT, _BRIGHT = 5.0, 40.0  # standard deviations of the background; brighter detail passes for noise
+_CLEAR = 3.0  # λ/D beyond the diversity's blur, which an aberration may fill
+_STRAY = 3.0  # times the light at the same distance in other directions
 _LEAST_EXCESS = 0.02  # of the variance at such light over the background's, so that a growth can be refined
 _FOURTH_DIFFERENCE = (1.0, -4.0, 6.0, -4.0, 1.0)  # the squares add up to 70
 
@@ -118,6 +120,28 @@ def _cut(
     seen[problem, pair, y, x], spectra[problem, pair, y, x] = m.cplx(first, second), m.cplx(first, second)
 
 
+@formula
+def _light_around(packed: Array, image: int, down: int, across: int) -> float:
+    side, total = len(packed), 0.0
+    for n in m.unrolled(9):
+        total += part(packed[(down + n // 3 - 1) % side, (across + n % 3 - 1) % side], image)
+    return total / 9.0
+
+
+@map_kernel
+def _leave_out_strays(
+    problem: int, image: int, y: int, x: int, seen: Array, blur: float, edge: float, valid: Array
+) -> None:
+    """Light on one side only, beyond the blur and near the edge, comes from a source outside the images."""
+    down, across, own = signed(y, valid.shape[2]), signed(x, valid.shape[3]), seen[problem, image // 2]
+    far = down * down + across * across > blur * blur and max(abs(down), abs(across)) > edge
+    if far and part(own[y, x], image) > 1.0:
+        turned = max(_light_around(own, image, across, -down), _light_around(own, image, -across, down))
+        elsewhere = max(turned, _light_around(own, image, -down, -across))
+        if _light_around(own, image, down, across) > _STRAY * max(elsewhere, 0.0) + _LIT / 3.0:
+            valid[problem, image, y, x] = 0.0
+
+
 @team_kernel
 def _measure_growth(problem: int, packed: Array, radius: int, noise: PixelNoise) -> None:
     """Fourth differences along both axes leave little but noise. Logarithms tame what else they leave."""
@@ -175,9 +199,16 @@ class Cutouts:
         fit, space, source, count = self.fit, self.fit.space, self.source, self.fit.space.capacity
         geometry = self.finder.geometry
         shared = (self.columns, fit.setup.aligned, geometry.spills, fit.setup.centred, geometry.sampling)
+        edge = min(geometry.radius, min(self.finder.pixels.view.shape) / 2) - geometry.blur
+        strays = (self.seen, geometry.blur + _CLEAR * geometry.sampling, edge, self.noise.weights)
         return [
             space.bind(_centre, (count,), source, *shared, self.gain, fit.unknowns.x, lanes=32),
             space.bind(_cut, self.spectra.shape, source, self.noise.weights, self.seen, self.spectra),
+            *(
+                []
+                if fit.setup.centred
+                else [space.bind(_leave_out_strays, self.noise.weights.shape, *strays)]
+            ),
             space.bind(_measure_growth, (count,), self.seen, source.radius, self.noise, lanes=1024),
             space.transform(self.spectra, count),
         ]

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -128,8 +127,8 @@ def solve_all[T](request: Request, memory: int | None, progress: Progress | None
         results = {name: empty((count, *f.shape), f.dtype) for name, f in fields_of(request.setup).items()}
         chunks = _Chunks(request, range(count), kind, results, report)
         wrapped, left = chunks.run(workers, wrap), np.sort(np.array(chunks.outgrown, np.intp))
-    if len(left) and (stronger := request.setup.stronger):
-        request = replace(request, setup=stronger)
+    if len(left):
+        request = request.handed_over()
         kind, workers = _room_for(request, len(left), memory)
         _Chunks(request, left, kind, results, report).run(workers, len)
     return wrapped

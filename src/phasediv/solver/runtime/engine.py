@@ -14,7 +14,6 @@ from phasediv.solver.scenes.point.scene import PointModel, PointScene
 from phasediv.solver.setup import Setup
 from phasediv.solver.terms.term import INSTRUMENT
 
-_MAP_ROUNDS = 3
 _STAGED_BYTES = 2 * 2**20  # below it the driver's own staging is quicker
 
 
@@ -96,11 +95,11 @@ class MappingEngine(Engine):
 
     def conclude(self, fetch: Step = lambda: None) -> None:
         self._end_search()
-        for _ in range(_MAP_ROUNDS):
+        for calibrating in (False, True, True):
             self._ripples.descend()
             self.begin_from(self._stages.fit.unknowns.x[..., : len(self.setup.basis)], None)
             super().start()
-            super().conclude()
+            super().conclude() if calibrating else self._end_search()
         self._ripples.finish(self.outputs.arrays)
         fetch()
 

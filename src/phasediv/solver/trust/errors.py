@@ -49,6 +49,8 @@ class Allowances(NamedTuple):
     ----------
     bias
         A share of the wavefront.
+    valley
+        A factor on the variance, where terms trade with each other through an unknown scene.
     rough : (P,)
         1 for the modes that bend the valley.
     apart : (problem, frame), optional
@@ -56,6 +58,7 @@ class Allowances(NamedTuple):
     """
 
     bias: float
+    valley: float
     rough: Array
     apart: Array
 
@@ -84,12 +87,12 @@ def _probability(tests: Tests, status: Array, evidence: Array, term: int, frame:
 
 
 @formula
-def _valley(tests: Tests, status: Array, state: Array) -> float:
+def _valley(tests: Tests, status: Array, state: Array, dispersion: float) -> float:
     """The factor on the variance. Two free terms already trade along a curve."""
     free = 0.0
     for term in range(status.shape[0]):
         free += 1.0 if tests.flaws[term] and status[term] == FREE else 0.0
-    return float(max(tuned.VALLEY_DISPERSION / state[at.DISPERSION], 1.0) if free > 1.0 else 1.0)
+    return float(max(dispersion / state[at.DISPERSION], 1.0) if free > 1.0 else 1.0)
 
 
 @team_kernel
@@ -124,7 +127,7 @@ def _write_wavefront(
         rough += allowances.rough[p] * (x[p] / tuned.ROUGH_RMS) ** 2
     size, noise, covariance = abs(m.team_sum(size)), m.team_sum(noise), out.covariance[problem, frame]
     biased = 1.0 + allowances.bias**2 * size / max(noise, 1e-20)
-    widening = _valley(tests, status, unknowns.state[problem]) + m.team_sum(rough) ** 2
+    widening = _valley(tests, status, unknowns.state[problem], allowances.valley) + m.team_sum(rough) ** 2
     if allowances.apart is not None:
         widening += (allowances.apart[problem, frame] / tuned.RIVAL_DISTANCE) ** 2
     for i, j in m.spread(modes, modes):
@@ -197,7 +200,12 @@ class ErrorBars:
         self.evidence, extended = evidence, layout.setup.scene == "extended"
         finest = level.number == DETAIL and not level.annealed
         rough = space.table((layout.each("order") > LAST_FIXED_ORDER) & finest)
-        self.allowances = Allowances(tuned.MODEL_BIAS * extended, rough, apart if level.annealed else None)
+        self.allowances = Allowances(
+            tuned.MODEL_BIAS * extended,
+            tuned.VALLEY_DISPERSION if extended else 1.0,
+            rough,
+            apart if level.annealed else None,
+        )
         self.units = Units(
             space.table(1 / basis.rms),
             space.table(lit_overlap(layout.setup.views[0].optics, basis) / np.outer(basis.rms, basis.rms)),

@@ -15,7 +15,8 @@ from phasediv.solver.terms.layout import layout_of
 from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH
 
 _WINGS = 12  # λ/D fitted beyond the diversity's blur, plus one for each radial order of the modes
-_CURVATURE_SAMPLING = 2.0  # points a λ/D that stand in for finer pixels
+# Points a λ/D that stand in for finer pixels, at each level. The search's curvature can bear some aliasing.
+_CURVATURE_SAMPLING = (1.5, 2.0, 2.0)
 # λ/D round the model's lattice from one side of the fitted pixels to the other, for what blurs them.
 _ROOM = 16
 _PERIOD, _LONGEST_PERIOD = 64, 96  # λ/D after which the model's PSF repeats
@@ -92,15 +93,17 @@ def geometry_of(setup: Setup) -> Geometry:
             f"a map of {setup.map_size} points shows in the light up to {setup.map_size * sampling / 2:.0f}"
             f" pixels from the source; take a map_size of {int(min(view.shape) / sampling)}, or wider images"
         )
-    width = min(max(view.shape), 2 * (blur + max(_WINGS + order, setup.map_size / 2) * sampling))
+    # In a cut-out of a field, the outermost pixels only show the neighbours whose light comes in.
+    frame = max(max(view.shape) - 2 * blur * setup.centred, max(view.shape) / 2)
+    width = min(frame, 2 * (blur + max(_WINGS + order, setup.map_size / 2) * sampling))
     # Light that spills past one side of the frame must not wrap round into the other.
     crowd = blur * setup.crowded  # how far beyond the fitted pixels a neighbour may lie
     span = max(width + crowd, blur + width / 2, (4 * order + 4) * sampling, 24 * sampling)
     oversampling = math.ceil(1.9 / min(ratio for ratio, _ in view.optics.spectrum) / sampling)
-    pitch = max(sampling / _CURVATURE_SAMPLING, 1.0) if oversampling == 1 else 1.0
+    pitches = [max(sampling / each, 1.0) if oversampling == 1 else 1.0 for each in _CURVATURE_SAMPLING]
     sides = [
         quick_side(max(span, (3 * layout_of(setup).order(level) + 3) * sampling) / pitch)
-        for level in (SEARCH, INSTRUMENT, DETAIL)
+        for level, pitch in zip((SEARCH, INSTRUMENT, DETAIL), pitches, strict=True)
     ]
     model = Lattice(
         quick_side(width + max(_ROOM * sampling, 2 * crowd) + setup.source_diameter),
@@ -116,8 +119,10 @@ def geometry_of(setup: Setup) -> Geometry:
         sampling,
         min(blur, min(view.shape) / 2),
         2 * blur >= min(view.shape),
-        min(math.ceil(width / 2), int(sides[SEARCH] * pitch / 2) - 1),
+        min(math.ceil(width / 2), int(sides[INSTRUMENT] * pitches[INSTRUMENT] / 2) - 1),
         model,
-        tuple(Lattice(side, pitch, oversampling, sampling) for side in sides),
+        tuple(
+            Lattice(side, pitch, oversampling, sampling) for side, pitch in zip(sides, pitches, strict=True)
+        ),
         tuple(replace(model, side=quick_side(period)).pupil for period in (least, reviewed, reviewed)),
     )

@@ -23,7 +23,7 @@ from phasediv.solver.terms.term import SEARCH
 
 SPOT_BAND = 0.3  # of the cut-off: a restored source is then about 1.2 λ/D wide, and has no rings
 _NOISE_FLOOR = 30.0  # times the noise's power, below which a frequency is not restored
-_NEAREST, _FAINTEST = 1.5, 0.005  # λ/D, and share of the source's light
+_NEAREST, _FAINTEST = 1.5, 0.001  # λ/D, and share of the source's light
 _OVER_RMS, _OVER_TYPICAL = 3.0, 6.0  # of the ring that a spot lies on
 _RINGS, _SPOKES = 128, 96
 _UNUSED = 1e-6  # the prior of a place that no neighbour has taken

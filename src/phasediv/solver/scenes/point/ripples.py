@@ -21,10 +21,11 @@ from phasediv.solver.scenes.point.objective import Objective
 
 _ROOM = 1.25  # pupil radii, which hold the lit cells at every sampling
 _FIRST_RMS, _FIRST_WEIGHT = (
-    0.3,
+    0.1,
     1e-3,
 )  # radians that the first prior expects, and the cosines that it is worth
-_NEARBY = 1.5  # cosines, RMS, that share an estimate of the prior
+_NEARBY = (1.5, 5.0)  # cosines, RMS, that share an estimate of the prior: for a ripple, and for roughness
+_CHANCE = 3.0  # standard deviations by which an estimate is lowered, so that noise does not feed it
 _LESSONS, _STEPS = 4, 5  # in a descent: new estimates of the prior, and steps after each
 _DRAWS, _DRAW_STEPS = 4, 10
 _LONGEST_STEP = 0.15  # radians RMS
@@ -70,7 +71,11 @@ class Ripples:
         self.seen = table(np.outer(*[cycles * optics.sampling <= side / 2] * 2))
         first = (4 + cycles[:, None] ** 2 + cycles**2) ** -1.5
         self.first = table(first * _FIRST_RMS**2 / first.sum())
-        self.nearby, self.around = table(_smoothing(size, _NEARBY)), table(_smoothing(size, size / 32))
+        self.nearby, self.around = (
+            table([_smoothing(size, each) for each in _NEARBY]),
+            table(_smoothing(size, size / 32)),
+        )
+        self.chance = table(1 + _CHANCE / np.sqrt(2 * np.pi) / np.reshape(_NEARBY, (-1, 1, 1)))
         x, y, lit = lit_points(optics, size)
         basis, self.lit = fit.setup.basis, table(lit, np.int32)
         shapes = np.concatenate([basis.evaluate(x, y), [1 + 0 * x, x, y]])
@@ -88,10 +93,12 @@ class Ripples:
             self.amounts[...] = self._fitted(self.amounts, 0.0, curvature, _STEPS)
             # MacKay's estimate: the power, over the number of cosines that the data determine.
             determined = 1 - 1 / (1 + curvature * self.variance)
-            power, count = (self.nearby @ each @ self.nearby.T for each in (self.amounts**2, determined))
-            self.variance[...] = self.xp.maximum(
-                (power + _FIRST_WEIGHT * self.first) / (count + _FIRST_WEIGHT), 1e-14
+            power, count = (
+                self.nearby @ each[:, None] @ self.nearby.swapaxes(1, 2)
+                for each in (self.amounts**2, determined)
             )
+            estimates = (power + _FIRST_WEIGHT * self.first) / (count * self.chance + _FIRST_WEIGHT)
+            self.variance[...] = estimates.max(axis=1)
         self._slope(self.amounts)
 
     def finish(self, out: dict[str, Array]) -> None:
@@ -156,9 +163,9 @@ class Ripples:
             xp.stack([each.real, each.imag], axis=2).reshape(len(each), -1, *each.shape[2:])[
                 :, : noise.weights.shape[1]
             ]
-            for each in (noise.light, cutouts.seen)
+            for each in (self.objective.planes.model, cutouts.seen)
         )
-        light = xp.maximum(xp.maximum(model, seen - 2 * xp.sqrt(1 + abs(seen))), 0) * (noise.weights > 0)
+        light = xp.maximum(xp.maximum(model, seen - 2 * xp.sqrt(1 + abs(seen))), 0)
         growth, dispersion = (each[:, None, None, None] for each in (noise.growth, noise.dispersion))
         return light, noise.weights**2 / ((1 + growth * light) * dispersion)
 
