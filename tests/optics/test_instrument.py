@@ -77,7 +77,7 @@ def test_a_pupil_map_is_copied_and_compared_by_content():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"sampling": 0.8}, "0.8 pixels per λ/D, below the limit of 1"),
+        ({"sampling": 0.4}, "0.4 pixels per λ/D, below the limit of 0.5"),
         ({"sampling": 50}, "50 pixels per λ/D, above the limit of 32"),
         ({"sampling": np.nan}, "sampling"),
         ({"sampling": "2"}, "sampling"),

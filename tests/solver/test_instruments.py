@@ -55,7 +55,7 @@ def test_a_pupil_map(bench, degrees):
 
 
 def test_distances_along_the_axis_at_high_aperture(bench):
-    optics = Optics.microscope(wavelength="520 nm", na=1.3, index=1.4, pixel="100 nm")
+    optics = Optics.microscope(wavelength="520 nm", na=1.3, index=1.4, pixel="100 nm", vectorial=False)
     images = bench.take(diversity=[imaging.axial(z, 520, 1.3, 1.4) for z in (0, 500)])
     bench.check(bench.solve(images, optics, ["0 nm", "500 nm"]))
 

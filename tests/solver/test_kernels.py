@@ -15,7 +15,7 @@ from support.imaging import Instrument
 from support.trials import DEFOCUS, PLANES, distance, freed, observe, star
 
 import phasediv.solver
-from phasediv import Camera, Optics, Sensor, release_plans, restore, solve, solve_burst, solve_field
+from phasediv import Camera, Optics, Segments, Sensor, release_plans, restore, solve, solve_burst, solve_field
 from phasediv.device import Kernel, resolve_device, to_host
 from phasediv.device.base import in_order
 from phasediv.solver.model.fit import ALWAYS, DATA_COST, Wanted
@@ -63,6 +63,7 @@ def problems():
         Camera(observe(FRAMES[:1], [0.0], seed=2), GREEN, frames=[0]),
         Camera(turned.mT, Optics(3.0, wavelength="650 nm"), [0.0, 1.5], **lying),
     ]
+    oil = Instrument(sine=1.3 / 1.5, across=64)
     oblong = observe(TRUTH, THREE, size=(67, 81), shift=[(0, 0), (3.3, -4), (-2, 5)])
     return {
         "pair": ([Camera(observe(TRUTH), Optics(), DEFOCUS)], {"aligned": True}),
@@ -79,6 +80,17 @@ def problems():
         ),
         "stack": ([Camera(star(TRUTH, TEN, photons=1e5), Optics(), TEN)], {"scene": "point"}),
         "coarse point": (sampled(star, 1.2, DEFOCUS, 33), {"scene": "point"}),
+        "bead pair": (
+            [
+                Camera(
+                    star(TRUTH, PLANES, oil, photons=1e5)
+                    + 0.5 * star(TRUTH, PLANES, oil, shift=(7, -9), photons=1e5, seed=1),
+                    Optics(na=1.3, index=1.5),
+                    PLANES,
+                )
+            ],
+            {"scene": "point"},
+        ),
         "flawed": ([Camera(flawed_scene(ROUGH, CAMERA, size=64), Optics(), DEFOCUS)], {}),
         "flawed burst": ([Camera(flawed_scene(FRAMES, CAMERA, size=64), Optics(), DEFOCUS)], {}),
         "rough burst": ([Camera(observe(imaging.draw_wavefront(45, 0.7, frames=3)), Optics(), DEFOCUS)], {}),
@@ -94,12 +106,13 @@ def problems():
 
 
 NAMES = ["pair", "oblong", "coarse", "fine", "band", "burst", "cameras", "states"]
-NAMES += ["point", "stack", "coarse point"]
+NAMES += ["point", "stack", "coarse point", "bead pair"]
 FLAWED = ["flawed", "flawed burst", "rough burst", "flawed point", "spilling point"]
 # How far each term is put from its answer, in the solver's own units.
 OFFSETS = {
     **dict.fromkeys(["modes", "shift", "pointing", "gain", "brightness", "focus_steps", "diversity"], 0.03),
     **dict.fromkeys(["illumination", "stray_light", "blur", "jitter", "obscuration", "focus_spread"], 0.02),
+    **dict.fromkeys(["seeing", "neighbours"], 0.03),
     **dict.fromkeys(["background", "source_size"], 0.5),
     **dict.fromkeys(["fine_modes", "sampling", "background_slope"], 0.01),
     "warp": 0.002,
@@ -142,6 +155,9 @@ def run_everything():
     burst, *states = problems()["states"][0]
     solve_field(*burst[:3], cameras=states, burst=True, modes=11, patch=56, device="cpu")
     solve_field(*flawed[:3], modes=11, patch=48, shared=True, device="cpu")
+    solve(star(TRUTH), Optics(), PLANES, scene="point", modes=6, map_size=16, device="cpu")
+    banded = Optics(wavelength="500 nm", band="20 nm")
+    solve(star(TRUTH), banded, PLANES, scene="point", modes=Segments.hexagonal(1), fixed="all", device="cpu")
     release_plans()
     return results
 
@@ -158,6 +174,7 @@ class Probe:
     def __init__(self, name, level, band, device):
         cameras, options = problems()[name]
         request = Request.of(cameras, cameras[0].images.ndim == 4, 11, device, None, **options)
+        request = request.handed_over() if name == "bead pair" else request
         self.on, inputs = resolve_device(device), request.inputs(range(1))
         stages = Stages(Workspace(self.on, 1), request.setup)
         first = Solver(stages, SEARCH, stages.fit.space)
@@ -197,6 +214,7 @@ class Probe:
         random, self.names, self.directions, self.steps = np.random.default_rng(0), [], [], []
         for span in spans:
             name, columns = span.term.name, np.arange(span.start, span.end)
+            columns = columns[:3] if name == "neighbours" else columns  # The other places are empty.
             shape = (len(self.x) if span.term.by_frame else 1, len(columns))
             signs = 1 if span.term.positive else random.choice([-1, 1], shape)
             self.x[:, columns] += OFFSETS[name] * signs * random.uniform(0.7, 1.3, shape)

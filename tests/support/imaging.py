@@ -86,6 +86,22 @@ def flat_band(relative_width, lines=9):
     return tuple((1 + relative_width * ((k + 0.5) / lines - 0.5), 1 / lines) for k in range(lines))
 
 
+def dipoles(x, y, sine, light):
+    """The two components that each of three dipoles has behind the lens, which together keep the `light`."""
+    if not sine:
+        return np.ones((1, *x.shape))
+    polar, azimuth = np.arcsin(sine * np.minimum(np.hypot(x, y), 1)), np.arctan2(y, x)
+    meridian = np.array([np.cos(polar) * np.cos(azimuth), np.cos(polar) * np.sin(azimuth), -np.sin(polar)])
+    parallel = np.array([-np.sin(azimuth), np.cos(azimuth), 0 * x])
+    parts = np.concatenate(
+        [
+            meridian * np.cos(azimuth) - parallel * np.sin(azimuth),
+            meridian * np.sin(azimuth) + parallel * np.cos(azimuth),
+        ]
+    ) / np.sqrt(np.cos(polar))
+    return parts / np.sqrt(np.sum(parts**2 * light) / light.sum())
+
+
 @dataclass(frozen=True)
 class Instrument:
     sampling: float = 2.0  # pixels per λ/D
@@ -95,6 +111,7 @@ class Instrument:
     rotation: float = 0.0  # radians, of the spiders and the amplitude
     amplitude: Callable | None = None  # of (x, y)
     band: tuple = ((1.0, 1.0),)  # (wavelength / reference, weight)
+    sine: float = 0.0  # NA / index, for dipoles that turn freely under an aplanatic lens; 0 for scalar light
     across: int = 128  # samples of the pupil; the PSF repeats every `across` λ/D
 
     def shape_at(self, x, y):
@@ -109,12 +126,16 @@ class Instrument:
         """The share of the light per square pixel at these offsets from the axis, for a sum of phases."""
         axis, pupil, light = _pupil(self)
         phase = sum(self._sampled(part, axis) for part in phases)
-        image = np.zeros((len(rows), len(columns)))
+        image, parts = (
+            np.zeros((len(rows), len(columns))),
+            dipoles(*np.meshgrid(axis, axis), self.sine, pupil**2),
+        )
         for ratio, weight in self.band:
             scale = self.sampling * ratio
             down, along = (np.exp(-1j * np.pi * np.outer(at / scale, axis)) for at in (rows, columns))
-            field = down @ (pupil * np.exp(1j * phase / ratio)) @ along.T
-            image += weight * abs(field) ** 2 / (light * (self.across * scale) ** 2)
+            for part in parts:
+                field = down @ (pupil * part * np.exp(1j * phase / ratio)) @ along.T
+                image += weight * abs(field) ** 2 / (light * (self.across * scale) ** 2)
         return image / sum(weight for _, weight in self.band)
 
     def _sampled(self, phase, axis):

@@ -12,7 +12,7 @@ from functools import cache, lru_cache, partial
 import numpy as np
 from scipy.fft import fft2, fftfreq, ifft2
 from scipy.special import i0, j1
-from support.imaging import turning, zernike
+from support.imaging import dipoles, turning, zernike
 
 from phasediv.device import to_host
 from phasediv.optics.completed import independent_in_turbulence
@@ -99,8 +99,14 @@ class View:
             fields = aperture * np.exp(
                 [log_field - spread, log_field + spread] if spread.any() else [log_field]
             )
-            light += weight * np.mean(abs(fft2(fields, norm="ortho")) ** 2, axis=0)
+            for part in self.polarisations(colour):
+                light += weight * np.mean(abs(fft2(fields * part, norm="ortho")) ** 2, axis=0)
         return light * self.gain[frame, channel]
+
+    def polarisations(self, colour):
+        """They are those of the stated sampling."""
+        optics, grid = self.view.optics, replace(self.grid, sampling=self.grid.sampling * colour)
+        return dipoles(grid.x, grid.y, optics.na / optics.index if optics.vectorial else 0, _disc(grid))
 
     def blur(self, of, down, across):
         """What else spreads the light, as a transfer function at these cycles a pixel."""
@@ -109,7 +115,8 @@ class View:
         frequency, shares = np.hypot(down, across), of("stray_light", 2)
         halos = [(1 + (np.pi * width * self.view.optics.sampling * frequency) ** 2) ** -2 for width in (3, 8)]
         u = np.maximum(np.pi * np.sqrt(of("source_size", 1)) * frequency, 1e-9)
-        return gaussian * (1 - shares.sum() + np.tensordot(shares, halos, 1)) * 2 * j1(u) / u
+        seeing = np.exp(-3.44 * of("seeing", 1) * (self.view.optics.sampling * frequency) ** (5 / 3))
+        return seeing * gaussian * (1 - shares.sum() + np.tensordot(shares, halos, 1)) * 2 * j1(u) / u
 
 
 class ExtendedScene(View):
@@ -166,6 +173,10 @@ class PointSource(View):
         pixel = np.sinc(self.down) * np.sinc(self.across) * self.fine**2
         psf = _regridded(self.psf(frame, channel, of), self.down.shape)
         transfer = fft2(psf) * self.blur(of, self.down, self.across)
+        others = of("neighbours", 24).reshape(-1, 3)
+        transfer *= 1 + sum(
+            share * np.exp(-2j * np.pi * (y * self.down + x * self.across)) for share, y, x in others
+        )
         source = ifft2(transfer * pixel).real[:: self.fine, :: self.fine]
         sky = of("background", 1) + np.tensordot(of("background_slope", 2), self.offset, 1)
         return ifft2(fft2(source) * self.passed).real + sky

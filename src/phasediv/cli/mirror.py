@@ -54,7 +54,7 @@ def run(arguments: Namespace) -> int:
     from phasediv.io.settings import number, read_maps
     from phasediv.pipeline.mirror import Mirror
 
-    result, current = load_result(arguments.result), np.zeros(())
+    result, current = load_result(arguments.result), np.zeros(1)
     if np.ndim(result.reliable):
         raise InputError(
             f"{arguments.result} holds {np.size(result.reliable)} wavefronts, and a command takes one"

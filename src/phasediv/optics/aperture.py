@@ -89,7 +89,8 @@ def _divide(edges: Floats, parts: int) -> Floats:
 def _overlaps(edges: Floats, side: int) -> Floats:
     """(cells, side) share of each cell that each pixel of a map takes up, along one axis."""
     pixels = np.linspace(-1, 1, side + 1)
-    shared = np.minimum(edges[1:, None], pixels[1:]) - np.maximum(edges[:-1, None], pixels[:-1])
+    ends, starts = np.minimum(edges[1:, None], pixels[1:]), np.maximum(edges[:-1, None], pixels[:-1])
+    shared = ends - starts
     shares: Floats = np.maximum(shared, 0) / (edges[1] - edges[0])
     return shares
 

@@ -84,7 +84,7 @@ class Basis(ByContent, ABC):
 
     @cached_property
     def overlap(self) -> Floats:
-        """(J, J) mean products of the modes over the full disc: the identity, except for maps and segments."""
+        """(J, J) mean products of the modes over the full disc: the identity, but for maps and segments."""
         return read_only(np.eye(len(self)))
 
     @property
@@ -98,9 +98,9 @@ class Basis(ByContent, ABC):
         return np.zeros(len(self))
 
     @property
-    def unseen(self) -> Floats:
-        """(count, J) sums that no image shows, the pistons' first. A fit holds them at 0."""
-        return np.zeros((0, len(self)))
+    def unseen(self) -> tuple[Floats, Floats]:
+        """(count, J) coefficients that no image shows, and as many sums that a fit holds at zero instead."""
+        return np.zeros((0, len(self))), np.zeros((0, len(self)))
 
     def lit_in(self, optics: Optics) -> Optics:
         """The optics, with any pupil that the modes imply."""

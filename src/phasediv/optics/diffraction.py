@@ -53,7 +53,9 @@ def psf(
     images.fill(0)
     # A pupil of n samples repeats the PSF every n λ/D; keep the repeats well away from the window.
     clearance = 2 * (size * step + known.reach(optics)) / optics.spectrum[0][0]
-    grid = PupilGrid.across(min(max(samples_across(basis), math.ceil(clearance)), _MAX_ACROSS))
+    grid = PupilGrid.across(
+        min(max(samples_across(basis) * (2 if optics.emission else 1), math.ceil(clearance)), _MAX_ACROSS)
+    )
     amplitude, light = optics.amplitude(grid), optics.transmission(grid).sum()
     for part, phase in _phases(values, basis, known, grid, size**2):
         for ratio, weight in optics.spectrum:

@@ -80,7 +80,9 @@ class SmoothMaps:
             near, far = front[:, None] + steps, front[:, None] + 2 * steps
             sloped = known[near] & known[far] & (ring < _SLOPED_RINGS)
             used = np.where(sloped.any(axis=1, keepdims=True), sloped, known[near])
-            guesses = np.where(sloped, 2 * flat[:, near] - flat[:, far], flat[:, near])
+            level = flat[:, near]
+            drawn_out = 2 * level - flat[:, far]
+            guesses = np.where(sloped, drawn_out, level)
             flat[:, front] = guesses.mean(axis=2, where=used)
             known[front] = True
             front = np.unique(near[wanted[near] & ~known[near]])

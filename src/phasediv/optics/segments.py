@@ -97,8 +97,10 @@ class Segments(Basis):
         return np.tile([math.tau, 0, 0][: self._each], len(self.masks))
 
     @property
-    def unseen(self) -> Floats:
-        return np.tile(np.eye(self._each), len(self.masks))
+    def unseen(self) -> tuple[Floats, Floats]:
+        (x, y), (wide, high), each = *self._moments, self._each
+        planes = np.array([[1 + 0 * x, 0 * x, 0 * x], [x, wide, 0 * x], [y, 0 * y, high]]).mT
+        return planes[:each, :, :each].reshape(each, -1), np.tile(np.eye(each), len(self.masks)) * self.rms**2
 
     def evaluate(self, x: Floats, y: Floats) -> Floats:
         side = self.masks.shape[1]

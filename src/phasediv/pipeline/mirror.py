@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 
 from phasediv.errors import InputError
 from phasediv.optics import Basis, CustomBasis, Optics, PupilGrid
+from phasediv.optics.completed import Mapped
 from phasediv.optics.values import Floats, as_floats, as_number, shown
 from phasediv.optics.wavefront import lit_shapes, samples_across
 from phasediv.solver.result import Result
 
-_WEAKEST = 0.01  # of the strongest shape: one that the mirror makes as weakly is made only by half
-_STIFFNESS = 30.0  # how much more piston and tilt count than other errors
+_WEAKEST = 0.003  # of the strongest shape: one that the mirror makes as weakly is made only by half
+_STIFFNESS = 30.0  # how much more piston, tilt and unmeasured shapes count than other errors
 
 
 class Command(NamedTuple):
@@ -119,13 +120,25 @@ class _Fit(NamedTuple):
 @lru_cache(maxsize=4)
 def _fit_of(mirror: CustomBasis, optics: Optics, basis: Basis) -> _Fit:
     grid = PupilGrid.across(min(max(samples_across(basis), round(8 * len(mirror) ** 0.5)), 256))
-    (shapes, weights), modes = (
-        lit_shapes(optics, mirror.evaluate, grid),
-        lit_shapes(optics, basis.evaluate, grid)[0],
-    )
+    shapes, weights = lit_shapes(optics, mirror.evaluate, grid)
     planes = grid.gather(mirror.evaluate) + mirror.pistons[:, None] - shapes
+    modes = lit_shapes(optics, basis.evaluate, grid)[0]
     shapes, modes, planes = (each * np.sqrt(weights) for each in (shapes, modes, planes))
     held = _WEAKEST * np.linalg.norm(shapes @ shapes.T, 2) ** 0.5 * np.eye(len(shapes))
-    rotation, triangle = np.linalg.qr(np.concatenate([shapes.T, _STIFFNESS * planes.T, held]))
-    onto, both = rotation[: len(weights)], np.concatenate([shapes, modes])
-    return _Fit(triangle, np.linalg.inv(triangle).T, shapes @ onto, modes @ onto, both @ both.T)
+    sizes, axes = np.linalg.eigh(planes @ planes.T)
+    planes = (axes[:, -3:] * np.sqrt(abs(sizes[-3:]))).T
+    unseen = np.zeros((0, len(shapes))) if isinstance(basis, Mapped) else _unseen(shapes, planes, modes, held)
+    changes = np.concatenate([shapes.T, _STIFFNESS * unseen])
+    rotation, triangle = np.linalg.qr(np.concatenate([changes, _STIFFNESS * planes, held]))
+    kept, wanted = changes.T @ rotation[: len(changes)], modes @ rotation[: len(weights)]
+    both = np.concatenate([shapes, modes])
+    return _Fit(triangle, np.linalg.inv(triangle).T, kept, wanted, both @ both.T)
+
+
+def _unseen(shapes: Floats, planes: Floats, modes: Floats, held: Floats) -> Floats:
+    """Rows that measure a command along shapes that lie mostly beyond the modes. In a loop those drift."""
+    from scipy.linalg import eigh, orth
+
+    seen, whole = shapes @ orth(modes.T, 1e-4), shapes @ shapes.T + planes.T @ planes + held**2
+    shares, directions = eigh(seen @ seen.T + planes.T @ planes + held**2, whole)
+    return np.asarray(directions[:, shares < 0.5].T @ whole)

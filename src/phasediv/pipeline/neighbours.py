@@ -57,7 +57,7 @@ def misfitting(values: Values, basis: Basis) -> NDArray[np.bool_]:
     misfit = values["misfit"]
     if misfit.max() <= _MISFITTING:
         return np.zeros(len(misfit), bool)
-    power = (values["contrast"].astype(np.float64) / np.maximum(values["noise"][:, 0], 1e-37)) ** 2
+    power = (values["contrast"].astype(np.float64) / values["noise"][:, 0].clip(1e-37)) ** 2
     brighter = np.maximum(power / max(usual(power, values, basis), 1), 1)
     return np.asarray(misfit > _MISFITTING * max(usual(misfit, values, basis), 1) * brighter)
 
@@ -114,11 +114,11 @@ def _interpolate(
     coefficients, covariance, donors = own["coefficients"], own["covariance"], np.flatnonzero(~wanting)
     tree = KDTree(centres[donors])
     distance, nearest = map(np.asarray, tree.query(centres[wanting], range(1, min(most, len(donors)) + 1)))
-    nearest = nearest.astype(np.intp)
-    weights = distance**-4 / (variance(covariance, basis)[donors[nearest]] + _NEGLIGIBLE**2)
+    lenders = donors[nearest.astype(np.intp)]
+    weights = distance**-4 / (variance(covariance, basis)[lenders] + _NEGLIGIBLE**2)
     weights /= weights.sum(axis=1, keepdims=True)
     mean, error = (
-        sum(np.einsum("n,n...->n...", w, array[donors[n]]) for w, n in zip(weights.T, nearest.T, strict=True))
+        sum(np.einsum("n,n...->n...", w, array[n]) for w, n in zip(weights.T, lenders.T, strict=True))
         for array in (coefficients, covariance)
     )
     if len(donors) > 1:
@@ -128,5 +128,7 @@ def _interpolate(
         error += drift[:, :, None] * np.eye(drift.shape[1])
     coefficients[wanting], covariance[wanting] = mean, error
     for name in own.keys() & {"fine", "terms"}:
-        own[name][wanting] = np.einsum("nd,nd...->n...", weights, own[name][donors[nearest]])
+        lent = own[name][lenders]
+        mixed = np.einsum("nd,nd...->n...", weights, lent)
+        own[name][wanting] = mixed
     own["sigma"][wanting] = np.sqrt(np.diagonal(error, axis1=1, axis2=2))

@@ -156,14 +156,15 @@ def track(
             found = _measure(device, small, windows, Offsets(*np.split(whole, [frames], 1)), len(linked))
             chance = 1.2 * math.sqrt(2 * math.log(math.prod(windows.patch))) + 1
             clear = found[..., 2:] > chance
-            shifts[:, linked] = np.where(clear, whole[:, linked] + found[..., :2], shifts[:, linked])
+            moved, kept = whole[:, linked] + found[..., :2], shifts[:, linked]
+            shifts[:, linked] = np.where(clear, moved, kept)
     pixels = np.rint(cell * shifts[last.nearest(tiling.centres / cell)]).astype(np.int32)
     return Offsets(*np.split(pixels, [frames], 1))
 
 
 def _levels(shape: tuple[int, int], patch: tuple[int, int], cell: int) -> list[Tiling]:
     """Windows in cells, from the whole thumbnail down to about a patch."""
-    finest = np.minimum(np.maximum(np.array(patch) // cell, _LEAST_WINDOW), shape)
+    finest = (np.array(patch) // cell).clip(_LEAST_WINDOW, shape)
     ratio = np.array(shape) / finest
     steps = math.ceil(math.log(ratio.max(), _NARROWING))
     sides = [np.rint(finest * ratio ** (step / max(steps, 1))).astype(int) for step in range(steps, -1, -1)]

@@ -147,7 +147,9 @@ class Spectrum:
 
         # The noise is compared with itself: the stated level is too high in a dark part of the field, and
         # where a fringe has raised it.
-        capped = np.minimum(self.power[channel], np.quantile(self.power[channel][pure], 0.95))
+        power = self.power[channel]
+        cap = float(np.quantile(power[pure], 0.95))
+        capped = power.clip(None, cap)
         level = min(np.quantile(cells(capped * pure, _NOTCHES[1][0])[pure], 0.9), 1.0)
         if not level > self.floor[channel]:
             return []
@@ -191,7 +193,9 @@ def _prominence(power: Floats, peaks: NDArray[np.intp]) -> Floats:
     offsets = np.argwhere(np.ones((2 * _RING[1] + 1,) * 2)) - _RING[1]
     distance = np.hypot(*offsets.T)
     ring = (peaks[:, None] + offsets[(distance >= _RING[0]) & (distance <= _RING[1])]) % power.shape
-    return np.asarray(power[*peaks.T] / np.maximum(np.quantile(power[*ring.T], 0.95, axis=0), 1))
+    own, beside = power[*peaks.T], power[*ring.T]
+    level = np.quantile(beside, 0.95, axis=0).clip(1)
+    return np.asarray(own / level)
 
 
 def _twist(planes: Floats) -> Floats:

@@ -34,11 +34,11 @@ def light_of(images: Images, sampling: float) -> Images:
     light = images - np.array(levels, np.float32)[:, None, None]
     light = np.nan_to_num(light, neginf=0, posinf=light.max(where=finite, initial=0))
     padded = np.pad(light, [(0, 0), (1, 1), (1, 1)], "reflect")
-    beside = np.maximum(
-        np.maximum(padded[:, :-2, 1:-1], padded[:, 2:, 1:-1]),
-        np.maximum(padded[:, 1:-1, :-2], padded[:, 1:-1, 2:]),
-    )
-    return np.asarray(np.minimum(light, np.maximum(beside, 0) * min(peaking_of(sampling), 1e3)))
+    beside = np.zeros_like(light)
+    for shifted in (padded[:, :-2, 1:-1], padded[:, 2:, 1:-1], padded[:, 1:-1, :-2], padded[:, 1:-1, 2:]):
+        np.maximum(beside, shifted, out=beside)
+    beside *= min(peaking_of(sampling), 1e3)
+    return np.asarray(np.minimum(light, beside))
 
 
 def restored(light: Images, psfs: Floats, sampling: float) -> Images:

@@ -95,7 +95,8 @@ class _Field:
         tried = np.flatnonzero(reasons == "") if (reasons == "").any() else np.arange(len(places))
         residuals = np.zeros_like(self.images) if self.request.setup.image else None
         sources = self._solve(places[tried], start, progress, residuals)
-        reasons[tried] = np.where(reasons[tried] == "", self._reasons_after(sources), reasons[tried])
+        pending = reasons[tried] == ""
+        reasons[tried[pending]] = self._reasons_after(sources)[pending]
         kept = reasons[tried] == ""
         kept = kept if kept.any() else ~kept  # Where none is fit to use, the verdict says so.
         reasons[tried[kept]], sources = "", sources[kept]

@@ -3,7 +3,7 @@
 import itertools
 import math
 
-from phasediv.device import Array, Step, formula, map_kernel, team_kernel
+from phasediv.device import Array, Static, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
 from phasediv.device.chains import Apply, Transform
 from phasediv.optics import PupilGrid
@@ -70,6 +70,7 @@ def _vary_intensity(
     x: int,
     start: tuple[int, int],
     scattered: int | None,
+    others: int,
     waves: Array,
     changes: Array,
     planes: Array,
@@ -80,6 +81,11 @@ def _vary_intensity(
     last = min(image + 1, waves.shape[1] - 1)
     first = _overlap(waves[slot, image, 0, y, x], own[0, y, x])
     second = _overlap(waves[slot, last, 0, y, x], own[len(own) - 1, y, x])
+    if others and plane == 0:
+        first, second = 0.0, 0.0
+        for field in m.unrolled(others):
+            first += m.abs2(waves[slot, image, 1 + field, y, x])
+            second += m.abs2(waves[slot, last, 1 + field, y, x])
     if scattered is not None and plane == scattered:
         factor, first, second = 1.0, m.abs2(own[0, y, x]), m.abs2(own[len(own) - 1, y, x])
     planes[slot, pair, plane, y, x] = m.cplx(factor * first, factor * (last - image) * second)
@@ -98,7 +104,7 @@ def derivative_of(planes: Array, slot: int, image: int, plane: int, y: int, x: i
 
 
 class Derivatives:
-    """A curvature need not be exact, so a band counts as its centre, and polarised light as one field.
+    """A curvature need not be exact, so a band counts as its centre, and see `Aperture.factors`.
 
     Attributes
     ----------
@@ -162,7 +168,9 @@ class Derivatives:
                 Apply(_vary_fields, changes.shape[3:4], (first, *fields)),
                 Transform(changes),
                 Apply(
-                    _vary_intensity, planes.shape[3:], (first, self.scattered, pupils.waves, changes, planes)
+                    _vary_intensity,
+                    planes.shape[3:],
+                    (first, self.scattered, Static(pupils.waves.shape[2] - 1), pupils.waves, changes, planes),
                 ),
             )
 

@@ -65,8 +65,12 @@ class Aperture:
         if own.optics.emission is not None:
             fields = np.array([own.optics.fields(each.grid, each.ratio) for each in self.lights[steps]])
             fields = fields.reshape(*fields.shape[:2], -1)[..., self._places]
-            if not whole_band:  # The brightest stands for all, with their light.
-                fields = np.linalg.norm(fields, axis=1, keepdims=True) * np.exp(1j * np.angle(fields[:, :1]))
+            if not whole_band:
+                # For derivatives the brightest stands for all, with their light. Only a point source's noise
+                # depends on what the others put into its dark rings.
+                first = np.linalg.norm(fields, axis=1, keepdims=True) * np.exp(1j * np.angle(fields[:, :1]))
+                others = setup.scene == "point" and own.optics.vectorial
+                fields = np.concatenate([first, fields], axis=1) if others else first
             self.factors = fields.astype(np.complex64)
 
     @staticmethod

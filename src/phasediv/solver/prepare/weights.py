@@ -290,5 +290,6 @@ class Weights:
             shares = np.sum(
                 [part * cell_shares(frequencies, self.centres + step, cell) for step, part in spills], axis=0
             )
-            matrices.append(shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-30))
+            totals = shares.sum(axis=1, keepdims=True).clip(1e-30)
+            matrices.append(shares / totals)
         return matrices

@@ -54,7 +54,9 @@ def _eliminated(
     inner = normal[..., own, :][..., own] * (free[:, :, None] & free[:, None])
     across = normal[..., own, :] * free[..., None]
     following = np.linalg.solve(inner + np.diag(layout.each("spread")[: len(own)][own] ** -2.0), across)
-    gradient = gradient - np.vecmat(gradient[..., own], following[:, : gradient.shape[1]])
+    slopes, frames = gradient[..., own], following[:, : gradient.shape[1]]
+    followed = np.vecmat(slopes, frames)
+    gradient = gradient - followed
     return gradient * ~own, (normal - across.mT @ following) * np.outer(~own, ~own)
 
 

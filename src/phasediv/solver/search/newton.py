@@ -8,7 +8,7 @@ from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import Columns, Level, Unknowns, is_free
 from phasediv.solver.search.matrices import Inverses, Products, invert, spare_size
 from phasediv.solver.search.prior import prior_precision
-from phasediv.solver.search.waves import unseen_directions
+from phasediv.solver.search.waves import held_sums
 from phasediv.solver.terms.term import SEARCH
 
 _RIDGE = 2e-6  # of the diagonal: keeps rounding from making a matrix indefinite
@@ -138,7 +138,7 @@ class Newton:
         by_frame = [space.array(level.fit.setup.frames, columns) for _ in range(5)]
         diagonal = space.array(level.fit.setup.frames, columns) if level.annealed else None
         self.vectors = Vectors._make([*by_frame, diagonal, space.array(columns), space.array(columns)])
-        unseen = unseen_directions(level.fit.setup)
+        unseen = held_sums(level.fit.setup)
         self.unseen = space.table(unseen.T @ unseen) if len(unseen) else None
 
     def holding_unseen(self, count: int) -> list[Step]:

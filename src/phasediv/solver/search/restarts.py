@@ -11,11 +11,13 @@ import numpy as np
 
 from phasediv.device import Array, formula
 from phasediv.device import maths as m
+from phasediv.optics import CustomBasis
 from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import FREE, Fit
 from phasediv.solver.search.trail import FIRST_BAND, Trail, begin_run
-from phasediv.solver.search.waves import Waves, unseen_directions, within_a_wave
+from phasediv.solver.search.waves import Waves, settling, within_a_wave
+from phasediv.solver.terms.modes import unit_overlap
 from phasediv.solver.terms.term import SEARCH
 
 _HOP, _HOP_BAND = 0.8, 0.15  # radians RMS, alike in all modes; a narrower band would undo it
@@ -38,6 +40,8 @@ class Restarts(NamedTuple):
         Where a problem goes when its search has ended.
     hands_over
         A problem with a large wavefront is left to `Setup.stronger`.
+    overlap : (J, J), optional
+        Of a user's maps, whose coefficients can be large for a small wavefront.
     """
 
     starts: Array
@@ -46,6 +50,7 @@ class Restarts(NamedTuple):
     next_level: int
     hands_over: bool
     waves: Waves | None
+    overlap: Array
 
     @classmethod
     def of(cls, fit: Fit, hands_over: bool) -> Restarts:
@@ -57,8 +62,7 @@ class Restarts(NamedTuple):
         starts[0] *= 0.0 if setup.signed else _UNSIGNED_START  # with no even diversity, zero is a saddle
         if setup.frames > 1 and setup.signed:
             starts[1:2] = 0.0  # the other frames have found the scene by then, so zero leads elsewhere
-        unseen = unseen_directions(setup)
-        starts -= starts @ unseen.T @ unseen
+        starts = starts @ settling(setup).T
         following = at.DONE if layout.levels == (SEARCH,) else layout.levels[1]
         late = [s.late and bool(s.owners) and s.term.name not in setup.fixed for s in layout.spans]
         tolerance = tuned.SEARCH_TOLERANCE if setup.fit_modes else _LAST_TOLERANCE
@@ -69,19 +73,31 @@ class Restarts(NamedTuple):
             following,
             hands_over,
             Waves.of(fit),
+            fit.space.table(unit_overlap(setup)) if isinstance(setup.basis, CustomBasis) else None,
         )
 
 
 @formula
-def _against_best(x: Array, best: Array, modes: int, waves: Waves | None) -> tuple[float, float]:
-    """The largest distance of any frame's modes from the best run's, and their largest size."""
+def _squared(x: Array, other: Array, restarts: Restarts) -> float:
+    """The mean square of one frame's wavefront, less any `other`."""
+    modes, waves, total = restarts.starts.shape[2], restarts.waves, 0.0
+    for i in range(modes):
+        own = within_a_wave(x, other, i, waves)
+        if restarts.overlap is None:
+            total += own * own
+        else:
+            for j in range(modes):
+                total += own * restarts.overlap[i, j] * within_a_wave(x, other, j, waves)
+    return total
+
+
+@formula
+def _against_best(x: Array, best: Array, restarts: Restarts) -> tuple[float, float]:
+    """The largest distance of any frame's wavefront from the best run's, and their largest size."""
     distance, size = 0.0, 0.0
     for frame in range(m.lane(), x.shape[0], m.lanes()):
-        apart, whole = 0.0, 0.0
-        for j in range(modes):
-            apart += within_a_wave(x[frame], best[frame], j, waves) ** 2
-            whole += within_a_wave(x[frame], None, j, waves) ** 2
-        distance, size = max(distance, apart), max(size, whole)
+        distance = max(distance, _squared(x[frame], best[frame], restarts))
+        size = max(size, _squared(x[frame], None, restarts))
     return m.sqrt(m.team_max(distance)), m.sqrt(m.team_max(size))
 
 
@@ -162,7 +178,7 @@ def end_run(
     """Weighs the run that ended at `x` against the best so far, then ends the search or starts again."""
     starts, runs = restarts.starts, int(state[at.RUNS])
     frames, modes = starts.shape[1:]
-    distance, size = _against_best(x, trail.best, modes, restarts.waves)
+    distance, size = _against_best(x, trail.best, restarts)
     same = runs > 0 and distance < tuned.SAME_PLACE + uncertainty
     # Among fits that are all poor, a small lead only shows which best mimics what the model lacks.
     handicap = (

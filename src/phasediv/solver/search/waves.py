@@ -20,17 +20,23 @@ _MOST_SWEEPS = 8
 _MODEL_SHARE = 0.1  # of the cost beyond the noise: a lead that what the model lacks could bring about
 
 
-def unseen_directions(setup: Setup) -> Floats:
-    """(count, J) `Basis.unseen`, orthonormal in the unknowns."""
-    return np.asarray(np.linalg.qr((setup.basis.unseen * setup.basis.rms).T).Q.T)
+def held_sums(setup: Setup) -> Floats:
+    """(count, J) those of `Basis.unseen`, orthonormal in the unknowns."""
+    return np.asarray(np.linalg.qr((setup.basis.unseen[1] / setup.basis.rms).T).Q.T)
+
+
+def settling(setup: Setup) -> Floats:
+    """(J, J) takes those sums out of the unknowns, by a change that no image shows."""
+    unseen, held = setup.basis.unseen[0] * setup.basis.rms, held_sums(setup)
+    return np.asarray(np.eye(len(setup.basis)) - unseen.T @ np.linalg.solve(held @ unseen.T, held))
 
 
 class Waves(NamedTuple):
-    """`periods` (J,) are in the unknowns, and `pistons` their columns. `common` (J,) moves them all alike."""
+    """`periods` (J,) are in the unknowns, and `pistons` their columns. `settling` is (J, J)."""
 
     periods: Array
     pistons: Array
-    common: Array
+    settling: Array
     trials: int
 
     @classmethod
@@ -41,9 +47,7 @@ class Waves(NamedTuple):
         ratios, weights = np.transpose(setup.views[0].optics.spectrum)
         periods = setup.basis.periods * setup.basis.rms / (weights @ (1 / ratios))
         trials = 2 * len(pistons) * (len(ratios) > 1 and setup.frames == 1)
-        return cls(
-            table(periods), table(pistons, np.int32), table(unseen_directions(setup)[:1].sum(axis=0)), trials
-        )
+        return cls(table(periods), table(pistons, np.int32), table(settling(setup)), trials)
 
 
 @formula
@@ -72,13 +76,14 @@ def try_next(x: Array, last: Array, state: Array, waves: Waves) -> bool:
         lead = (state[at.RISE] - _MODEL_SHARE * state[at.COST] * (1.0 - 1.0 / misfit)) / misfit
         state[at.WAVE_LEAD] = min(state[at.WAVE_LEAD], lead)
     for frame in range(len(x)):
-        common = 0.0
+        for j in range(len(waves.periods) if waves.trials == 0 else 0):
+            last[frame, j] = within_a_wave(last[frame], None, j, waves)
         for p in range(last.shape[1]):
-            unknown = waves.trials == 0 and p < len(waves.periods)
-            x[frame, p] = within_a_wave(last[frame], None, p, waves) if unknown else last[frame, p]
-            common += x[frame, p] * waves.common[p] if p < len(waves.periods) else 0.0
-        for j in range(len(waves.periods) if number == waves.trials else 0):
-            x[frame, j] -= common * waves.common[j]
+            x[frame, p] = last[frame, p]
+        for i in range(len(waves.periods) if number == waves.trials else 0):
+            x[frame, i] = 0.0
+            for j in range(len(waves.periods)):
+                x[frame, i] += waves.settling[i, j] * last[frame, j]
     state[at.TRIAL], state[at.RUN_STEPS] = number + 2 if number < waves.trials else 0, 1.0
     if number < waves.trials:
         j = waves.pistons[number // 2]

@@ -84,7 +84,9 @@ class BackgroundSlope(Term):
         if values.ndim == noise.ndim:
             return np.asarray(values * noise.mean(axis=-1, keepdims=True))
         further = [(0, 0)] * (noise.ndim - 1) + [(0, values.shape[-2] - noise.shape[-1])]
-        return np.asarray(values * np.pad(noise, further, constant_values=np.nan)[..., None])
+        padded: Floats = np.pad(noise, further, constant_values=np.nan)[..., None]
+        counts: Floats = values * padded
+        return counts
 
     def sentence(self, values: Floats, sigma: Floats, scales: Scales) -> str:
         channel, own, errors = strongest_channel(np.nan_to_num(values), np.nan_to_num(sigma))

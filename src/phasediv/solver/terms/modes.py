@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phasediv.optics import Basis, KarhunenLoeve
+from phasediv.optics.wavefront import lit_overlap
 from phasediv.optics.zernike import index_to_nm, kolmogorov_covariance
 from phasediv.solver import tuned
 from phasediv.solver.setup import Setup
@@ -19,6 +20,12 @@ def prior_of(basis: Basis) -> Floats:
     """(J,) radians RMS that are expected of each mode."""
     shape = (basis.spread * basis.rms) ** (1.0 if isinstance(basis, KarhunenLoeve) else _FLATTENING)
     return np.asarray(tuned.PRIOR_RMS * shape / np.linalg.norm(shape))
+
+
+def unit_overlap(setup: Setup) -> Floats:
+    """(J, J) `lit_overlap` of the unknowns."""
+    basis = setup.basis
+    return np.asarray(lit_overlap(setup.views[0].optics, basis) / np.outer(basis.rms, basis.rms))
 
 
 def turbulent_prior(variance: float, seeing: float = tuned.USUAL_SEEING) -> float:

@@ -13,7 +13,6 @@ import numpy as np
 
 from phasediv.device import Array, Step, formula, team_kernel
 from phasediv.device import maths as m
-from phasediv.optics.wavefront import lit_overlap
 from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import FREE, Unknowns
@@ -29,14 +28,14 @@ from phasediv.solver.search.evidence import (
     odds_before,
 )
 from phasediv.solver.search.matrices import Inverses
-from phasediv.solver.terms.modes import LAST_FIXED_ORDER
+from phasediv.solver.terms.modes import LAST_FIXED_ORDER, unit_overlap
 from phasediv.solver.terms.term import DETAIL
 
 _MOST_TERMS = 32
 
 
 class Units(NamedTuple):
-    """`of_radian` (J,) turns radians RMS into coefficients; `overlap` (J, J) is the unit modes' lit one."""
+    """`of_radian` (J,) turns radians RMS into coefficients; `overlap` (J, J) is `unit_overlap`."""
 
     of_radian: Array
     overlap: Array
@@ -208,7 +207,7 @@ class ErrorBars:
         )
         self.units = Units(
             space.table(1 / basis.rms),
-            space.table(lit_overlap(layout.setup.views[0].optics, basis) / np.outer(basis.rms, basis.rms)),
+            space.table(unit_overlap(layout.setup)),
         )
         self.wavefronts = Wavefronts(
             out["coefficients"], out["sigma"], out["covariance"], space.array(frames), space.array(frames)

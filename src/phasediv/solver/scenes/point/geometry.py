@@ -15,8 +15,7 @@ from phasediv.solver.terms.layout import layout_of
 from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH
 
 _WINGS = 12  # λ/D fitted beyond the diversity's blur, plus one for each radial order of the modes
-# Points a λ/D that stand in for finer pixels, at each level. The search's curvature can bear some aliasing.
-_CURVATURE_SAMPLING = (1.5, 2.0, 2.0)
+_CURVATURE_SAMPLING = 2.0  # points a λ/D that stand in for finer pixels
 # λ/D round the model's lattice from one side of the fitted pixels to the other, for what blurs them.
 _ROOM = 16
 _PERIOD, _LONGEST_PERIOD = 64, 96  # λ/D after which the model's PSF repeats
@@ -100,10 +99,10 @@ def geometry_of(setup: Setup) -> Geometry:
     crowd = blur * setup.crowded  # how far beyond the fitted pixels a neighbour may lie
     span = max(width + crowd, blur + width / 2, (4 * order + 4) * sampling, 24 * sampling)
     oversampling = math.ceil(1.9 / min(ratio for ratio, _ in view.optics.spectrum) / sampling)
-    pitches = [max(sampling / each, 1.0) if oversampling == 1 else 1.0 for each in _CURVATURE_SAMPLING]
+    pitch = max(sampling / _CURVATURE_SAMPLING, 1.0) if oversampling == 1 else 1.0
     sides = [
         quick_side(max(span, (3 * layout_of(setup).order(level) + 3) * sampling) / pitch)
-        for level, pitch in zip((SEARCH, INSTRUMENT, DETAIL), pitches, strict=True)
+        for level in (SEARCH, INSTRUMENT, DETAIL)
     ]
     model = Lattice(
         quick_side(width + max(_ROOM * sampling, 2 * crowd) + setup.source_diameter),
@@ -119,10 +118,8 @@ def geometry_of(setup: Setup) -> Geometry:
         sampling,
         min(blur, min(view.shape) / 2),
         2 * blur >= min(view.shape),
-        min(math.ceil(width / 2), int(sides[INSTRUMENT] * pitches[INSTRUMENT] / 2) - 1),
+        min(math.ceil(width / 2), int(sides[SEARCH] * pitch / 2) - 1),
         model,
-        tuple(
-            Lattice(side, pitch, oversampling, sampling) for side, pitch in zip(sides, pitches, strict=True)
-        ),
+        tuple(Lattice(side, pitch, oversampling, sampling) for side in sides),
         tuple(replace(model, side=quick_side(period)).pupil for period in (least, reviewed, reviewed)),
     )
