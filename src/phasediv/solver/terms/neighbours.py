@@ -12,7 +12,6 @@ from phasediv.solver.terms.term import Floats, Frequency, Own, Parameter, Scales
 
 MOST = 8
 BRIGHTNESS, DOWN, ACROSS, EACH = 0, 1, 2, 3  # a neighbour's parameters, and their number
-_DARKEST = 1e-6  # power, where equal sources cancel
 
 
 @formula
@@ -43,8 +42,8 @@ def _forward(own: Own, at: Frequency) -> complex:
 
 @formula
 def _derivative(own: Own, j: int, at: Frequency) -> complex:
-    whole, change = _forward(own, at), phase_of(own, j - j % EACH, at) * factor_along(own, j, at)
-    return change * m.conj(whole) * (1.0 / max(m.abs2(whole), _DARKEST))  # type: ignore[no-any-return]
+    change: complex = phase_of(own, j - j % EACH, at) * factor_along(own, j, at)
+    return change
 
 
 class Neighbours(Term):

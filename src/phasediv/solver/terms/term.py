@@ -8,7 +8,7 @@ stage     record       forward(own, at)                                 derivati
 PUPIL     `Sample`     added to the field's log: amplitude + i · phase  of that, along its parameter j
 TRANSFER  `Frequency`  a real factor on the transfer function           of that factor's log
 DATA      `Pixel`      added to the image, to undo the effect           of that
-SCENE     `Frequency`  a point source's spectrum, which is complex      of its log
+SCENE     `Frequency`  a point source's spectrum, which is complex      of that
 ========  ===========  ===============================================  ==================================
 """
 

@@ -22,6 +22,7 @@ from phasediv.solver.prepare.cutouts import PixelNoise, stabilised
 from phasediv.solver.scenes.point.objective import Detector, Objective, passed_at
 from phasediv.solver.search.matrices import Products
 from phasediv.solver.terms.layout import BACKGROUND
+from phasediv.solver.terms.neighbours import EACH
 from phasediv.solver.terms.term import Frequency, Pixel
 
 _HELD = 1e4  # times its own curvature, which keeps an unknown from moving
@@ -39,6 +40,7 @@ class _Spectra(NamedTuple):
     detector: Detector
     oversampling: Any
     terms: tuple[Inlined, ...]
+    neighbours: tuple[Inlined, ...]
 
 
 @map_kernel
@@ -62,7 +64,7 @@ def _filter(
 
 @formula
 def _fold(
-    slot: int, pair: int, plane: int, spectra: _Spectra, along: tuple[Inlined, Array, int] | None, out: Array
+    slot: int, pair: int, plane: int, spectra: _Spectra, scene: Array, along: tuple[Inlined, Array, int] | None, out: Array
 ) -> None:
     """A team filters one of the planes and aliases it, times a term's response `along` one parameter."""
     packed, factors = spectra.planes[slot, pair, plane], spectra.factors[slot, pair]
@@ -74,8 +76,8 @@ def _fold(
             here, opposite = packed[row, column], packed[mirror(row, fine), mirror(column, fine)]
             a = unpack(here, opposite, 0) * factors[row, column].real
             b = unpack(here, opposite, 1) * factors[row, column].imag
-            if spectra.scene is not None:
-                a, b = a * spectra.scene[slot, row, column], b * spectra.scene[slot, row, column]
+            if scene is not None:
+                a, b = a * scene[slot, row, column], b * scene[slot, row, column]
             if along is not None:
                 term, unknowns, j = along
                 frequency = frequency_at(spectra.detector.spectrum, row, column, fine, fine)
@@ -96,7 +98,7 @@ def _response(term: Inlined, unknowns: Array, image: int, j: int, frequency: Fre
 
 @team_kernel
 def _detect_light(slot: int, pair: int, spectra: _Spectra, light: Array) -> None:
-    _fold(slot, pair, 0, spectra, None, light[slot, pair])
+    _fold(slot, pair, 0, spectra, spectra.scene, None, light[slot, pair])
 
 
 @team_kernel
@@ -106,11 +108,16 @@ def _detect_changes(
     """A team takes a whole plane, so that its term is looked for once and not at every pixel."""
     out = changes[slot, pair, row]
     if row + 1 < spectra.planes.shape[2]:
-        _fold(slot, pair, row + 1, spectra, None, out)
+        _fold(slot, pair, row + 1, spectra, spectra.scene, None, out)
         return
     for term in spectra.terms:
         if term.row <= row < term.row + term.rows:
-            _fold(slot, pair, 0, spectra, (term, unknowns[max(active[slot], 0), 0], row - term.row), out)
+            _fold(slot, pair, 0, spectra, spectra.scene, (term, unknowns[max(active[slot], 0), 0], row - term.row), out)
+            return
+    for term in spectra.neighbours:
+        x, j = unknowns[max(active[slot], 0), 0], row - term.row
+        if 0 <= j < term.rows and x[term.start + min(max(j, 0), term.rows - 1) // EACH * EACH] != 0.0:
+            _fold(slot, pair, 0, spectra, None, (term, x, j), out)
             return
     darken(out)
 
@@ -206,7 +213,8 @@ class Curvature:
             objective.room_for_scene(lattice),
             Detector(lattice.spectrum, space.table(lattice.response)),
             compiled_in(lattice.oversampling),
-            (*in_pupil, *objective.propagation.filters.terms, *objective.neighbours),
+            (*in_pupil, *objective.propagation.filters.terms),
+            objective.neighbours,
         )
         self.products = Products(space, level.rows)
         self.light = space.planes(pairs, side, side)

@@ -1,4 +1,4 @@
-"""Looks for neighbours, at the first step and after each poor run.
+"""Looks for neighbours, at the first step and after each run.
 
 The scene is restored with the present PSFs, less the sources that are known. A neighbour is then a lone spot,
 while what is wrong with the PSFs makes rings and speckle all round the source.
@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from phasediv.device import Array, Step, formula, map_kernel, team_kernel
 from phasediv.device import maths as m
-from phasediv.solver import tuned
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import ALWAYS, Unknowns
 from phasediv.solver.model.formulas import deviation_of, log_size, mirror, signed
@@ -23,7 +22,10 @@ from phasediv.solver.terms.term import SEARCH
 
 SPOT_BAND = 0.3  # of the cut-off: a restored source is then about 1.2 λ/D wide, and has no rings
 _NOISE_FLOOR = 30.0  # times the noise's power, below which a frequency is not restored
-_NEAREST, _FAINTEST = 1.5, 0.001  # λ/D, and share of the source's light
+_NEAREST = 1.5  # λ/D
+# Shares of the source's light. At the first step the PSFs are unknown, and only a bright neighbour does harm.
+_FAINTEST_AT_FIRST, _FAINTEST = 0.1, 0.005
+_OVER_ERROR = 0.2  # of what the PSFs' errors leave of the source itself
 _OVER_RMS, _OVER_TYPICAL = 3.0, 6.0  # of the ring that a spot lies on
 _RINGS, _SPOKES = 128, 96
 _UNUSED = 1e-6  # the prior of a place that no neighbour has taken
@@ -45,8 +47,7 @@ class _Sight(NamedTuple):
 
 @formula
 def _is_due(state: Array) -> bool:
-    ended = state[at.RUN_STEPS] == 0.0 and state[at.BEST_MISFIT] > tuned.SUSPECT_MISFIT
-    return bool(state[at.STEPS] == 1.0 or (ended and state[at.BAND_STEPS] == 0.0 and state[at.RUNS] > 0.0))
+    return bool(state[at.STEPS] == 1.0 or (state[at.RUN_STEPS] == 0.0 and state[at.RUNS] > 0.0))
 
 
 @map_kernel
@@ -132,9 +133,13 @@ def _next_spot(
 ) -> tuple[float, int, int]:
     """The brightest that stands clear of the source and of the `known` neighbours."""
     side, height, place, step = len(scene), 0.0, 0, _step_of(scene)
+    least = _FAINTEST_AT_FIRST * source[0]
+    if not first:
+        error = max(rings[0, 0], rings[0, min(int(nearest / step), _RINGS - 1)]) / _OVER_RMS
+        least = max(_FAINTEST * source[0], _OVER_ERROR * error)
     for y, x in m.spread(side, side):
         value = scene[y, x].real if first else scene[y, x].imag
-        if value > max(_FAINTEST * source[0], height):
+        if value > max(least, height):
             down, across = m.real(signed(y, side) - source[1]), m.real(signed(x, side) - source[2])
             lone = _clears(value, rings[0], step, m.sqrt(down * down + across * across), nearest)
             for n in range(0, len(known) if lone else 0, EACH):
