@@ -64,7 +64,13 @@ def _filter(
 
 @formula
 def _fold(
-    slot: int, pair: int, plane: int, spectra: _Spectra, scene: Array, along: tuple[Inlined, Array, int] | None, out: Array
+    slot: int,
+    pair: int,
+    plane: int,
+    spectra: _Spectra,
+    scene: Array,
+    along: tuple[Inlined, Array, int] | None,
+    out: Array,
 ) -> None:
     """A team filters one of the planes and aliases it, times a term's response `along` one parameter."""
     packed, factors = spectra.planes[slot, pair, plane], spectra.factors[slot, pair]
@@ -112,7 +118,15 @@ def _detect_changes(
         return
     for term in spectra.terms:
         if term.row <= row < term.row + term.rows:
-            _fold(slot, pair, 0, spectra, spectra.scene, (term, unknowns[max(active[slot], 0), 0], row - term.row), out)
+            _fold(
+                slot,
+                pair,
+                0,
+                spectra,
+                spectra.scene,
+                (term, unknowns[max(active[slot], 0), 0], row - term.row),
+                out,
+            )
             return
     for term in spectra.neighbours:
         x, j = unknowns[max(active[slot], 0), 0], row - term.row

@@ -11,6 +11,7 @@ from phasediv.device import maths as m
 from phasediv.solver.model import search_state as at
 from phasediv.solver.model.fit import ALWAYS, Unknowns
 from phasediv.solver.model.formulas import deviation_of, log_size, mirror, signed
+from phasediv.solver.prepare.cutouts import Source
 from phasediv.solver.scenes.extended.objective import pair_terms
 from phasediv.solver.scenes.point.objective import Detector, Objective, folded, passed_at
 from phasediv.solver.search.restarts import end_search
@@ -25,9 +26,10 @@ _NOISE_FLOOR = 30.0  # times the noise's power, below which a frequency is not r
 _NEAREST = 1.5  # λ/D
 # Shares of the source's light. At the first step the PSFs are unknown, and only a bright neighbour does harm.
 _FAINTEST_AT_FIRST, _FAINTEST = 0.1, 0.005
+_CLOSE = 0.1  # the same, within twice the nearest distance
 _OVER_ERROR = 0.2  # of what the PSFs' errors leave of the source itself
 _OVER_RMS, _OVER_TYPICAL = 3.0, 6.0  # of the ring that a spot lies on
-_RINGS, _SPOKES = 128, 96
+_RINGS, _SPOKES, _FEWEST_SPOKES = 128, 96, 12
 _UNUSED = 1e-6  # the prior of a place that no neighbour has taken
 
 
@@ -43,6 +45,7 @@ class _Sight(NamedTuple):
     spread: Array
     sampling: float
     reach: float
+    source: Source
 
 
 @formula
@@ -102,17 +105,30 @@ def _source(scene: Array, reach: float) -> tuple[float, int, int]:
 
 
 @formula
-def _measure_rings(scene: Array, down: int, across: int, first: bool, rings: Array) -> None:
+def _is_seen(pixels: tuple[Array, Array], down: float, across: float) -> bool:
+    """At these offsets from the grid's origin, given the first image and that origin's pixel."""
+    image, centre = pixels
+    y, x = centre[0] + int(m.rint(down)), centre[1] + int(m.rint(across))
+    inside = 0 <= y < image.shape[0] and 0 <= x < image.shape[1]
+    return bool(inside and not m.isnan(image[y, x]))
+
+
+@formula
+def _measure_rings(
+    scene: Array, pixels: tuple[Array, Array], source: tuple[float, int, int], first: bool, rings: Array
+) -> None:
     """The least height of a spot on each ring; and the same for the speckle around a second source."""
     for ring in range(m.lane(), _RINGS, m.lanes()):
         squares, logs = 0.0, 0j
         for spoke in range(_SPOKES):
             point = m.cis(2.0 * m.pi * spoke / _SPOKES) * (ring * _step_of(scene))
-            both = _at(scene, down + point.imag, across + point.real)
-            value = both.real if first else both.imag
-            squares, logs = squares + value * value, logs + log_size(value, m.inf)
+            down, across = source[1] + point.imag, source[2] + point.real
+            if 2.0 * max(abs(down), abs(across)) < len(scene) and _is_seen(pixels, down, across):
+                value = _at(scene, down, across).real if first else _at(scene, down, across).imag
+                squares, logs = squares + value * value, logs + log_size(value, m.inf)
         rings[1, ring] = _OVER_TYPICAL * deviation_of(logs)
-        rings[0, ring] = max(_OVER_RMS * m.sqrt(squares / _SPOKES), rings[1, ring])
+        least = max(_OVER_RMS * m.sqrt(squares / max(logs.imag, 1.0)), rings[1, ring])
+        rings[0, ring] = least if logs.imag >= _FEWEST_SPOKES else m.inf
     m.barrier()
 
 
@@ -141,7 +157,11 @@ def _next_spot(
         value = scene[y, x].real if first else scene[y, x].imag
         if value > max(least, height):
             down, across = m.real(signed(y, side) - source[1]), m.real(signed(x, side) - source[2])
-            lone = _clears(value, rings[0], step, m.sqrt(down * down + across * across), nearest)
+            distance = m.sqrt(down * down + across * across)
+            # A ring this small is too short for a spot to stand out of it.
+            close = not first and 0.6 * nearest <= distance < 2.0 * nearest and value > _CLOSE * source[0]
+            close = close and _clears(value, rings[1], step, 3.0 * nearest, nearest)
+            lone = close or _clears(value, rings[0], step, distance, nearest)
             for n in range(0, len(known) if lone else 0, EACH):
                 if known[n + BRIGHTNESS] > 0.0:
                     distance = m.sqrt((down - known[n + DOWN]) ** 2 + (across - known[n + ACROSS]) ** 2)
@@ -182,7 +202,9 @@ def _look(slot: int, active: Array, unknowns: Unknowns, sight: _Sight, scenes: A
         taken = sight.first >= 0 and not first and unknowns.spread[problem, max(sight.first, 0) + n] > _UNUSED
         known[n] = trail.last[0, sight.first + n] if taken else 0.0
     source = _source(scene, sight.reach if first else 0.0)
-    _measure_rings(scene, source[1], source[2], first, rings)
+    _measure_rings(
+        scene, (sight.source.clean[problem, 0], sight.source.centres[problem, 0]), source, first, rings
+    )
     for n in range(0, len(known) if source[0] > 0.0 else 0, EACH):
         if known[n] == 0.0:
             spot = _next_spot(scene, source, first, rings, known, _NEAREST * sight.sampling)
@@ -224,6 +246,7 @@ class Lookout:
             fit.columns.spread,
             geometry.sampling,
             _NEAREST * geometry.sampling if fit.setup.centred else float(geometry.radius),
+            objective.cutouts.source,
         )
 
     def steps(self, count: int, trail: Trail) -> list[Step]:
