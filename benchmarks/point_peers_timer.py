@@ -29,7 +29,7 @@ def solvephase_on(case):
 
 
 def pyotf_on(case):
-    """Version 0.0.3, for the bead stack, with the fit of Zernike polynomials that makes its result comparable."""
+    """Version 0.0.3, for the bead stack, with its fit of 120 Zernike polynomials."""
     from pyotf.phaseretrieval import retrieve_phase
     from pyotf.utils import prep_data_for_PR
 
