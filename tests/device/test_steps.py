@@ -4,6 +4,7 @@ import gc
 import pickle
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -106,6 +107,17 @@ def test_a_cpu_graph_never_returns_to_the_interpreter_between_its_steps():
         return len(seen)
 
     assert events(1) == events(10) < 10
+
+
+def test_threads_that_share_a_cpu_graph_keep_its_order_and_end_with_it():
+    """A pass over the columns needs every part of the pass over the rows."""
+    cpu, threads, start = resolve_device("cpu"), threading.active_count(), images(1, 1024, 1024)
+    alone, shared = cpu.asarray(start.copy()), cpu.asarray(start.copy())
+    for array, count in ((alone, 1), (shared, 5)):
+        cpu.record([cpu.bind_fft(array, False, threads=count)] * 4)()
+    np.testing.assert_array_equal(shared, alone)
+    np.testing.assert_allclose(shared / 1024**4, start, atol=1e-4)
+    assert threading.active_count() == threads
 
 
 def test_a_graph_keeps_the_order_of_compiled_and_other_steps():

@@ -103,7 +103,7 @@ def test_settings_win_and_a_disagreement_is_pointed_out(tmp_path):
     assert "come to 2.353" in phasediv.read_measurement(path, sampling=2).disagreements[0]
     with pytest.raises(InputError, match="also need --pixel"):
         phasediv.read_measurement(path, magnification=50)
-    with pytest.raises(InputError, match=r"below the limit of 1.*took pixel 130 nm from ND2"):
+    with pytest.raises(InputError, match=r"below the limit of 0.5.*took pixel 130 nm from ND2"):
         phasediv.read_measurement(path, wavelength="100 nm")
 
 

@@ -145,13 +145,16 @@ def test_users_text_stays_text():
     assert "\x1b" not in result_text(Summary.of(result))
 
 
+POINT = {"position": np.array([[3.0, 30], [4, 30]]), "flux": np.full(2, 1e4), "background": np.ones(2)}
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("options", "images", "words"),
     [
         ({"batch": (2, 3)}, np.broadcast_to(IMAGES, (2, 3, *IMAGES.shape)), "first of 6 problems"),
         ({"modes": phasediv.KarhunenLoeve(30), "frames": 5, "diversity": [0]}, IMAGES[:1], "Frame by frame"),
-        ({"position": np.array([[3.0, 30], [4, 30]]), "amplitude": X * X}, IMAGES, "Pupil amplitude"),
+        ({**POINT, "amplitude": X * X}, IMAGES, "Pupil amplitude"),
         ({"image": None, "residuals": None}, None, "Wavefront"),
         (
             {"coefficients": np.zeros(8), "image": np.zeros((32, 40)), "noise": np.zeros(2)},

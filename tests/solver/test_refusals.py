@@ -54,7 +54,7 @@ SOLVE = {
     "tilt for diversity": ({"diversity": [0, np.linspace(-1, 1, 32) * np.ones((32, 1))]}, "diversity"),
     "no modes": ({"modes": 3}, "modes"),
     "too many modes": ({"modes": limits.MAX_MODES + 1}, f"modes.*{limits.MAX_MODES}"),
-    "scene": ({"scene": "star"}, 'scene takes "extended" or "point"'),
+    "scene": ({"scene": "star"}, 'scene takes "extended", "point" or "points"'),
     "device": ({"device": "tpu"}, "device.*cpu"),
     "mask": ({"mask": blank(64, 65)}, r"mask has shape \(64, 65\)"),
     "saturation": ({"saturation": "high"}, "saturation"),

@@ -19,6 +19,7 @@ from phasediv.device.compiler.values import Static
 from phasediv.device.kernel import map_kernel
 
 _TILE_BYTES = 128 * 2**10  # on the stack, of which a thread may have only 512 kB
+_SCIPY_WORKER_BYTES = 2**22
 _NARROWEST = 16  # bytes in a vector
 _RADICES = (8, 4, 2, 3, 5)
 
@@ -161,6 +162,7 @@ def fft_steps(device: Device, array: Array, inverse: bool, threads: int) -> list
     rows, columns = array.shape[-2:]
     reals = array.view(array.real.dtype).reshape(-1, 2 * rows * columns)
     steps: list[Step] = []
+    workers = max(1, min(threads, array.nbytes // _SCIPY_WORKER_BYTES))
     for axis, lines, strides in ((-1, rows, (2, 2 * columns)), (-2, columns, (2 * columns, 2))):
         if array.shape[axis] == 1:
             continue
@@ -172,7 +174,7 @@ def fft_steps(device: Device, array: Array, inverse: bool, threads: int) -> list
                 _transform_lines.bind(device, grid, *arguments, Static(width), Static(room), threads=threads)
             )
         else:
-            steps.append(functools.partial(_by_scipy, array, axis, inverse, threads))
+            steps.append(functools.partial(_by_scipy, array, axis, inverse, workers))
     return steps
 
 

@@ -2,10 +2,10 @@
 
 import struct
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from phasediv.device.base import Launcher, Step
+from phasediv.device.cpu_graphs import side_by_side
 
 
 class Compiled(NamedTuple):
@@ -40,19 +40,10 @@ class Plan:
 
 
 class SharedPlan:
-    """Parts of one grid, each for a CPU thread. The threads last one call, so none ever spins or leaks."""
+    """Parts of one grid, each for a CPU thread."""
 
     def __init__(self, parts: Sequence[Plan]) -> None:
         self._parts = parts
 
     def step(self, addresses: Sequence[int], numbers: Sequence[float] = ()) -> Step:
-        first, *rest = (part.step(addresses, numbers) for part in self._parts)
-
-        def run() -> None:
-            with ThreadPoolExecutor(len(rest)) as pool:
-                others = [pool.submit(part) for part in rest]
-                first()
-                for other in others:
-                    other.result()
-
-        return run
+        return side_by_side([part.step(addresses, numbers) for part in self._parts])

@@ -175,7 +175,7 @@ class Ledger:
             raise InputError(f"{self.manifest} is missing or damaged; {_AFRESH}") from None
         if version > _VERSION:
             raise InputError(f"{self.folder} was begun by a later phasediv; upgrade to resume it, {_AFRESH}")
-        earlier.setdefault(CONTENTS, settings.get(CONTENTS))
+        earlier = {CONTENTS: settings.get(CONTENTS), "vectorial": False} | earlier  # version 1 has neither
         if changed := [name for name in settings | earlier if settings.get(name) != earlier.get(name)]:
             names = ", ".join(changed).replace(CONTENTS, "the calibration's files")
             raise InputError(

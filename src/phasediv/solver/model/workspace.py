@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from phasediv.device import Array, Device, Kernel, Layout, Static, Step, chains
 from phasediv.device.chains import Apply, Transform
 
-_THREAD_BYTES = 2**20  # of an array, to be worth starting a thread for
-_FFT_PACE = 4  # an FFT gets through an array so many times as fast as other steps
+_THREAD_BYTES = 2**16  # of an array, to be worth handing to another thread
 _USUAL_LANES, _WIDENING, _MOST_LANES = 256, 4, 1024
 _RESIDENT_TEAMS = 16  # of half the usual size, on one multiprocessor
 _MOST_STRIPS = 128
@@ -107,7 +106,7 @@ class Workspace:
         return self.capacity * math.prod(grid[1:])
 
     def _by_library(self, planes: Array, count: int, inverse: bool) -> Step:
-        return self.device.bind_fft(planes[:count], inverse, self._threads_for(planes.nbytes // _FFT_PACE))
+        return self.device.bind_fft(planes[:count], inverse, self._threads_for(planes.nbytes))
 
     def _threads_for(self, size: int) -> int:
         return max(1, min(self.threads, size // _THREAD_BYTES))
