@@ -93,6 +93,17 @@ def test_the_cpus_transform_suits_every_side_and_width_of_vector(monkeypatch, dt
             assert (padded[:32] == 7).all() and (padded[-32:] == 7).all()
 
 
+@pytest.mark.parametrize("shape", [(1, 48, 48), (9, 60, 60), (2, 40, 75), (2, 28, 28)])
+def test_a_transform_may_pass_over_dark_rows(on, shape):
+    source, lit = images(*shape), range(9, 26)
+    dark = source * np.isin(np.arange(shape[1]), lit)[:, None]
+    forward, back = on.asarray(dark.copy()), on.asarray(source.copy())
+    on.bind_fft(forward, False, 2, lit)()
+    on.bind_fft(back, True, 2, lit)()
+    np.testing.assert_allclose(to_host(forward), np.fft.fft2(dark), atol=1e-4)
+    np.testing.assert_allclose(to_host(back)[:, lit], np.fft.ifft2(source, norm="forward")[:, lit], atol=1e-4)
+
+
 def test_a_cpu_graph_never_returns_to_the_interpreter_between_its_steps():
     """Each return takes the interpreter lock, for which the threads of a batch would queue."""
 

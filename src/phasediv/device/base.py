@@ -130,8 +130,11 @@ class Device(ABC):
         """
 
     @abstractmethod
-    def bind_fft(self, array: Array, inverse: bool, threads: int = 1) -> Step:
-        """An in-place transform of the last two axes of a complex array, unnormalised both ways."""
+    def bind_fft(self, array: Array, inverse: bool, threads: int = 1, lit: range | None = None) -> Step:
+        """An in-place transform of the last two axes of a complex array, unnormalised both ways.
+
+        `lit` saves work: only these rows hold anything before a forward transform, or count after an inverse.
+        """
 
     def fft_workspace(self, shape: tuple[int, int]) -> int:
         """The bytes that a single-precision transform holds for each image, beside the array."""

@@ -33,10 +33,11 @@ class Apply(NamedTuple):
 
 
 class Transform(NamedTuple):
-    """An unnormalised FFT of the last two axes of a complex64 array, in place."""
+    """An unnormalised FFT of the last two axes of a complex64 array, in place. See `Device.bind_fft`."""
 
     planes: Array
     inverse: bool = False
+    lit: range | None = None
 
 
 class _Call(NamedTuple):

@@ -145,9 +145,9 @@ class Cpu(Device):
     def stream(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    def bind_fft(self, array: Array, inverse: bool, threads: int = 1) -> Step:
+    def bind_fft(self, array: Array, inverse: bool, threads: int = 1, lit: range | None = None) -> Step:
         self._check_fft(array)
-        return Graph(fft_steps(self, array, inverse, threads) if array.size else ())
+        return Graph(fft_steps(self, array, inverse, threads, lit) if array.size else ())
 
     def bind_copy(self, target: Array, source: Array) -> Step:
         self._check_copy(target, source)

@@ -20,6 +20,7 @@ from phasediv.device.kernel import map_kernel
 
 _TILE_BYTES = 128 * 2**10  # on the stack, of which a thread may have only 512 kB
 _SCIPY_WORKER_BYTES = 2**22
+_EVEN_SHARES = 8  # planes for each further thread
 _NARROWEST = 16  # bytes in a vector
 _RADICES = (8, 4, 2, 3, 5)
 
@@ -120,24 +121,20 @@ def _drain(tile: Array, start: Array, order: Array, steps: tuple[int, int], line
 
 @map_kernel
 def _transform_lines(
-    plane: int,
-    group: int,
-    reals: Array,
-    lines: int,
-    steps: tuple[int, int],
-    passes: _Passes,
-    width: int,
-    room: int,
+    plane: int, share: int, reals: Array, groups: Array, passes: _Passes, width: int, room: int
 ) -> None:
-    tile, span = m.local(room), len(passes.roots)
-    start, held = from_element(reals[plane], group * width * steps[1]), min(width, lines - group * width)
-    _fill(tile, start, span, steps, held, width)
-    for number in range(len(passes.radices)):
-        for radix in _RADICES:
-            if radix == passes.radices[number]:
-                _pass(tile, passes.roots, span, radix, width)
-                span //= radix
-    _drain(tile, start, passes.places, steps, held, width)
+    """`groups` is (share, turn, 4): where some lines start, how many they are, and their steps."""
+    tile = m.local(room)
+    for turn in range(groups.shape[1]):
+        group, span = groups[share, turn], len(passes.roots)
+        start, held, steps = from_element(reals[plane], group[0]), group[1], (group[2], group[3])
+        _fill(tile, start, span, steps, held, width)
+        for number in range(len(passes.radices)):
+            for radix in _RADICES:
+                if radix == passes.radices[number]:
+                    _pass(tile, passes.roots, span, radix, width)
+                    span //= radix
+        _drain(tile, start, passes.places, steps, held, width)
 
 
 @functools.lru_cache(maxsize=256)
@@ -157,24 +154,37 @@ def _passes(length: int, dtype: np.dtype, inverse: bool) -> _Passes | None:
     return _Passes(np.array(radices, np.int32), roots, places.astype(np.int32))
 
 
-def fft_steps(device: Device, array: Array, inverse: bool, threads: int) -> list[Step]:
-    """The rows, then the columns, of a contiguous array that is not empty."""
+def _groups(wanted: range, lines: int, along: int, across: int, width: int) -> Array:
+    """Whole groups are the quick ones, so the last may take lines that are not wanted."""
+    firsts = range(wanted.start // width * width, wanted.stop, width)
+    return np.array(
+        [(first * across, min(width, lines - first), along, across) for first in firsts], np.int32
+    )
+
+
+def fft_steps(device: Device, array: Array, inverse: bool, threads: int, lit: range | None) -> list[Step]:
+    """Of a contiguous array that is not empty. See `Device.bind_fft`."""
     rows, columns = array.shape[-2:]
     reals = array.view(array.real.dtype).reshape(-1, 2 * rows * columns)
+    widest = 1 << max(_TILE_BYTES // (2 * max(rows, columns)), _NARROWEST).bit_length() - 1
+    width, room = (size // reals.itemsize for size in (min(vector_bytes(), widest), _TILE_BYTES))
+    sweeps = [
+        (-1, _groups(lit or range(rows), rows, 2, 2 * columns, width)[:, None]),
+        (-2, _groups(range(columns), columns, 2 * columns, 2, width)[:, None]),
+    ][:: -1 if inverse else 1]
+    if rows == columns and _passes(rows, array.dtype, inverse) and len(reals) >= _EVEN_SHARES * (threads - 1):
+        # Each plane is finished while it is in the cache.
+        sweeps = [(-1, np.concatenate([groups for _, groups in sweeps]).reshape(1, -1, 4))]
     steps: list[Step] = []
-    workers = max(1, min(threads, array.nbytes // _SCIPY_WORKER_BYTES))
-    for axis, lines, strides in ((-1, rows, (2, 2 * columns)), (-2, columns, (2 * columns, 2))):
-        if array.shape[axis] == 1:
-            continue
-        if passes := _passes(array.shape[axis], array.dtype, inverse):
-            widest = 1 << (_TILE_BYTES // (2 * array.shape[axis])).bit_length() - 1
-            width, room = (size // reals.itemsize for size in (min(vector_bytes(), widest), _TILE_BYTES))
-            grid, arguments = (len(reals), -(-lines // width)), (reals, lines, strides, passes)
-            steps.append(
-                _transform_lines.bind(device, grid, *arguments, Static(width), Static(room), threads=threads)
-            )
-        else:
+    for axis, groups in sweeps:
+        if not (passes := _passes(array.shape[axis], array.dtype, inverse)):
+            workers = max(1, min(threads, array.nbytes // _SCIPY_WORKER_BYTES))
             steps.append(functools.partial(_by_scipy, array, axis, inverse, workers))
+        elif array.shape[axis] > 1:
+            arguments = (reals, groups, passes, Static(width), Static(room))
+            steps.append(
+                _transform_lines.bind(device, (len(reals), len(groups)), *arguments, threads=threads)
+            )
     return steps
 
 

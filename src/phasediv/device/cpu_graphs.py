@@ -1,7 +1,7 @@
 """Runs many compiled steps in one call, which leaves the interpreter lock to other threads throughout.
 
-Where steps come in parts, helper threads join that call, and end with it. Any thread takes the next part whose
-turn has come, so a helper that is late or gets no core holds nothing up.
+Where steps come in parts, helper threads join that call, and end with it. Any thread takes the next
+part whose turn has come, so a helper that is late or gets no core holds nothing up.
 """
 
 import ctypes
@@ -18,8 +18,8 @@ from phasediv.device.compiler import for_cpu
 _BYTES_FOR_A_HELPER = 2**24  # over all the steps that it shares; it takes some 0.3 ms to start and end
 _NAP = 2e-5  # seconds; a thread that went on polling would burn a container's share of the cores
 
-# The state is (parts taken, parts done, table). A row of the table is (function, arguments, parts that must be
-# done first), and the last has no function. Returns 1 after polling for some 50 µs in vain.
+# The state is (parts taken, parts done, table). A row of the table is (function, arguments, parts that
+# must be done first), and the last has no function. Returns 1 after polling for some 50 µs in vain.
 _RUNNER = """define i32 @entry(ptr %taken) nounwind {
 start:
   %done = getelementptr i64, ptr %taken, i64 8
@@ -74,9 +74,10 @@ def _work(runner: Any, state: Any, helpers: int) -> None:
     if helpers:
         with ThreadPoolExecutor(1) as helper:
             helper.submit(_work, runner, state, helpers - 1)
-            return _work(runner, state, 0)
-    while runner(state):
-        time.sleep(_NAP)
+            _work(runner, state, 0)
+    else:
+        while runner(state):
+            time.sleep(_NAP)
 
 
 class Parts:
@@ -97,7 +98,7 @@ class Parts:
 
 
 def _joined(steps: list[Any]) -> Parts:
-    shared = sum(max(array.nbytes for array in step.arrays) for step in steps if isinstance(step, Parts))
+    shared = sum(max(array.nbytes for array in step.arrays) for step in steps if not isinstance(step, Call))
     each = (step.steps if isinstance(step, Parts) else [[step]] for step in steps)
     return Parts(itertools.chain(*each), shared // _BYTES_FOR_A_HELPER)
 
@@ -111,7 +112,8 @@ class Graph:
         ]
         self._runs: list[Step] = []
         for compiled, group in itertools.groupby(self._steps, lambda step: isinstance(step, Call | Parts)):
-            self._runs += [_joined(list(group))] if compiled else group
+            run = list(group)
+            self._runs += [_joined(run)] if compiled else run
 
     def __call__(self) -> None:
         for run in self._runs:

@@ -253,7 +253,7 @@ class Gpu(Device):
     def fft_workspace(self, shape: tuple[int, int]) -> int:
         return self._allocating(self.plans.workspace, shape)
 
-    def bind_fft(self, array: Array, inverse: bool, threads: int = 1) -> Step:
+    def bind_fft(self, array: Array, inverse: bool, threads: int = 1, lit: range | None = None) -> Step:
         self._check_fft(array)
         if not array.size:
             return lambda: None

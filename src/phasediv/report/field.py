@@ -1,5 +1,6 @@
 """Maps across a field, with a square for each patch or a dot for each source."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -60,7 +61,7 @@ def patch_maps(summary: Summary) -> list[Picture]:
 
 def mode_maps(summary: Summary, most: int | None = None) -> list[Picture]:
     """Each mode about its mean over the field; of more than `most`, those that vary most."""
-    table, places, pictures = summary.table, summary.decimals, []
+    table, pictures = summary.table, []
     if summary.points is not None:
         own = mode_table(summary.points.sources, summary.order, table.phase_unit)
         values, errors = _dots(summary, own.coefficients), np.median(own.sigma, axis=0)
@@ -74,6 +75,7 @@ def mode_maps(summary: Summary, most: int | None = None) -> list[Picture]:
     for j in np.sort(np.argsort(-np.nanstd(values, axis=(0, 1)), kind="stable")[:most]):
         mean, error = summary.values[j], errors[j]
         reach = max(np.nanquantile(abs(values[..., j] - mean), 0.98), _LEAST_REACH * error)
+        places = min(summary.decimals, max(1 - math.floor(math.log10(np.fmax(reach, 1e-9))), 0))
         ends = (f"{mean - reach:+.{places}f}", f"{mean + reach:+.{places}f}")
         title = f"{table.order_name} {table.indices[j]}" if table.noll else f"Mode {table.indices[j]}"
         pictures.append(

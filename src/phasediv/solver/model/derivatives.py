@@ -166,7 +166,7 @@ class Derivatives:
         def links(*first: int) -> tuple[Apply | Transform, ...]:
             return (
                 Apply(_vary_fields, changes.shape[3:4], (first, *fields)),
-                Transform(changes),
+                Transform(changes, lit=pupils.rows),
                 Apply(
                     _vary_intensity,
                     planes.shape[3:],

@@ -52,12 +52,15 @@ def _weigh_pair(slot: int, pair: int, row: int, column: int, slopes: Array, wave
 
 
 @map_kernel
-def _weigh_waves(
-    slot: int, image: int, wave: int, row: int, column: int, slopes: Array, waves: Array
-) -> None:
+def _unpack(slot: int, image: int, row: int, column: int, slopes: Array, waves: Array, out: Array) -> None:
     y, x = _on_larger(row, column, waves, slopes)
     slope = part(slopes[slot, image // 2, max(y, 0), max(x, 0)], image)
-    waves[slot, image, wave, row, column] *= slope if (y >= 0) & (x >= 0) else 0.0
+    out[slot, image, row, column] = slope if (y >= 0) & (x >= 0) else 0.0
+
+
+@map_kernel
+def _weigh_waves(slot: int, image: int, wave: int, y: int, x: int, slopes: Array, waves: Array) -> None:
+    waves[slot, image, wave, y, x] *= slopes[slot, image, y, x]
 
 
 @team_kernel
@@ -108,6 +111,8 @@ class Propagation:
         self.blocks = level.space.table(np.reshape(list(blocks_of(pupils.tables.terms)), (-1, 2)), np.int32)
         self.slopes = level.space.array(*pupils.fields.values.shape[1:], dtype=np.complex64)
         self._waves, self._each = Static(pupils.waves.shape[2]), self.slopes
+        if pupils.waves.shape[2] > 1:
+            self._unpacked = level.space.array(pupils.images, *grid.shape)
         if pupils.waves.shape[2] > pupils.colours:
             self._each = level.space.array(*pupils.waves.shape[1:3], pupils.lit, dtype=np.complex64)
 
@@ -153,8 +158,17 @@ class Propagation:
             *space.chain(
                 (count, slopes.shape[1]), *making, Transform(slopes, inverse=True), *weigh, active=active
             ),
-            *([] if lone else [space.bind(_weigh_waves, (count, *waves.shape[1:]), slopes, waves)]),
-            *space.chain((count, *waves.shape[1:3]), Transform(waves, inverse=True), gather, active=active),
+            *([] if lone else self._weighing(slopes, count)),
+            *space.chain(
+                (count, *waves.shape[1:3]), Transform(waves, True, pupils.rows), gather, active=active
+            ),
             *([] if self._each is self.slopes else [space.bind(*adding)]),
             space.bind(project, teams, *along_terms, lanes=space.lanes(teams, CHUNK)),
+        ]
+
+    def _weighing(self, slopes: Array, count: int) -> list[Step]:
+        space, waves, unpacked = self.level.fit.space, self.pupils.waves, self._unpacked
+        return [
+            space.bind(_unpack, (count, *unpacked.shape[1:]), slopes, waves, unpacked),
+            space.bind(_weigh_waves, (count, *waves.shape[1:]), unpacked, waves),
         ]

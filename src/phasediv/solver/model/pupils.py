@@ -169,6 +169,7 @@ class Pupils:
         self.images, (zooms, lines, self.lit) = self.frames * self.channels, aperture.amplitude.shape
         rows, columns = np.divmod(aperture.pixel, grid.shape[1])
         self.places = space.table(rows << _ROW_SHIFT | columns, np.int32)
+        self.rows = range(rows.min(), rows.max() + 1)
         phases = np.array([grid.y[rows, columns], grid.x[rows, columns]]) * (np.pi / own.optics.sampling)
         self.tilts = None if shifts is None else Tilts(shifts, space.table(phases))
         self.screen = None
@@ -216,7 +217,7 @@ class Pupils:
             *space.chain(
                 (count, *self.waves.shape[1:3]),
                 Apply(_scatter, (), (self.places, self.factors, self.fields.values, self.waves)),
-                Transform(self.waves),
+                Transform(self.waves, lit=self.rows),
                 active=active,
             ),
         ]

@@ -86,7 +86,7 @@ class Workspace:
         if planes.size and self.on_chip(*planes.shape[-2:]):
             stack = planes[:count].reshape(-1, *planes.shape[-2:])
             return chains.fuse(self.device, stack.shape[:1], [Transform(stack, inverse)])
-        return self._by_library(planes, count, inverse)
+        return self._by_library(Transform(planes, inverse), count)
 
     def chain(self, teams: tuple[int, ...], *links: Apply | Transform, active: Array = None) -> list[Step]:
         """One kernel where the chip can hold a team's planes, and otherwise a step for each link."""
@@ -95,7 +95,7 @@ class Workspace:
             lanes = self.lanes(teams, chains.lanes_for(links, len(teams)))
             return [chains.fuse(self.device, teams, links, active, lanes)]
         return [
-            self._by_library(link.planes, teams[0], link.inverse)
+            self._by_library(link, teams[0])
             if isinstance(link, Transform)
             else self.bind(link.kernel, (*teams, *link.grid), *link.arguments)
             for link in links
@@ -105,8 +105,9 @@ class Workspace:
         """At full capacity, so that a plan's smaller batches compile nothing more."""
         return self.capacity * math.prod(grid[1:])
 
-    def _by_library(self, planes: Array, count: int, inverse: bool) -> Step:
-        return self.device.bind_fft(planes[:count], inverse, self._threads_for(planes.nbytes))
+    def _by_library(self, link: Transform, count: int) -> Step:
+        threads = self._threads_for(link.planes.nbytes)
+        return self.device.bind_fft(link.planes[:count], link.inverse, threads, link.lit)
 
     def _threads_for(self, size: int) -> int:
         return max(1, min(self.threads, size // _THREAD_BYTES))
