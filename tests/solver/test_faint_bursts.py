@@ -45,6 +45,15 @@ def test_noise_that_reaches_the_ceiling_does_not_hide_a_star(device):
     assert_resolved(solve_burst(images, Optics(3.0), device=device))
 
 
+def test_light_that_noise_took_past_the_ceiling_is_given_back(device):
+    """The restored image has the mean of its first channel."""
+    light = np.random.default_rng(0).normal(0, 20, (2, 96, 96))
+    ceiling = np.quantile(light, 0.95)
+    clipped = np.minimum(light, ceiling)
+    image = restore(clipped, Optics(2.0), [0, 1.8], np.zeros(18), saturation=ceiling, device=device)
+    assert abs(image.mean() - light[0].mean()) < 0.5 * (light[0] - clipped[0]).mean()
+
+
 @pytest.mark.parametrize("frames", [3, 18])
 def test_a_star_that_saturates_in_some_frames_is_kept_and_those_are_doubted(device, frames):
     images = imaging.expose(binary(), 1e5, background=2)

@@ -80,16 +80,21 @@ def is_defect(image: Array, y: int, x: int, noise: float, sharpness: float) -> b
 def at_ceiling(image: Array, y: int, x: int, noise: float, peaking: float) -> float:
     """What stands for a saturated pixel, by the most light that its neighbours allow it.
 
-    Where that is within the noise of its value, it has lost nothing that counts. Far more makes it infinite,
-    and far less a fault, NaN.
+    Far more than its value makes it infinite, and far less a fault, NaN. Otherwise noise took it to the
+    ceiling. It is then the mean of what lies above that, for a Gaussian with the neighbours' scatter and
+    the centre that a parabola through them has.
     """
-    total, value = 0.0, image[y, x]
+    value, unit, total, squares, parabola = image[y, x], max(noise, 1e-30), 0.0, 0.0, 0.0
     for down in range(-1, 2):
         for across in range(-1, 2):
             other = _reflected(image, y + down, x + across)
-            total += other if abs(other) < HUGE else value
-    lost = peaking * (total - value) / 8.0 - value
-    return float(m.inf if lost > _SPIKE * noise else m.nan if lost < -_SPIKE * noise else value)
+            above = (other - value) / unit if abs(other) < HUGE else 0.0
+            total, squares = total + above, squares + above * above
+            parabola += above * (0.5 if down * across == 0 else -0.25)
+    lost = peaking * total / 8.0 + (peaking - 1.0) * value / unit
+    variance = max(squares - total * total / 8.0, 0.0) / 7.0
+    excess = 0.5 * (parabola + m.sqrt(parabola * parabola + 8.0 / m.pi * variance))
+    return float(m.inf if lost > _SPIKE else value + unit * excess if lost >= -_SPIKE else m.nan)
 
 
 @formula
