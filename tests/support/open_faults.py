@@ -15,10 +15,6 @@ OPEN_FAULTS = {
         "test_a_small_field_is_right_or_says_that_it_is_not[32-clouds]",
         "test_a_scene_that_constrains_few_modes_is_right_or_says_that_it_is_not[knife edge]",
         "test_stripes_show_too_few_frequencies_to_be_reliable",
-        "test_aberrations_beyond_the_capture_range_are_not_passed_off_as_right",
-    ),
-    "on measured data, modes trade against the freed terms": (
-        "test_a_field_of_beads_agrees_with_its_authors",
     ),
     "the residual of images without noise can pass for fringes": (
         "test_clean_images_show_nothing[leaves-3]",

@@ -19,7 +19,7 @@ _BYTES_FOR_A_HELPER = 2**24  # over all the steps that it shares; it takes some 
 _NAP = 2e-5  # seconds; a thread that went on polling would burn a container's share of the cores
 
 # The state is (parts taken, parts done, table). A row of the table is (function, arguments, parts that
-# must be done first), and the last has no function. Returns 1 after polling for some 50 µs in vain.
+# must be done first), and the last has no function. Returns 1 after polling for some 10 µs in vain.
 _RUNNER = """define i32 @entry(ptr %taken) nounwind {
 start:
   %done = getelementptr i64, ptr %taken, i64 8
@@ -37,7 +37,7 @@ look:
   br i1 %early, label %wait, label %ready
 wait:
   %more = add i32 %polls, 1
-  %tired = icmp eq i32 %more, 50000
+  %tired = icmp eq i32 %more, 10000
   br i1 %tired, label %end, label %look
 ready:
   %function = extractvalue {ptr, ptr, i64} %part, 0
