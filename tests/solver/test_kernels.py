@@ -25,6 +25,7 @@ from phasediv.solver.request import Request
 from phasediv.solver.runtime.stages import Phase, Solver, Stages
 from phasediv.solver.terms.term import DETAIL, INSTRUMENT, SEARCH, UNIFORM
 
+THOROUGH = os.environ.get("PHASEDIV_CHECK_BOUNDS") == "1"
 TRUTH, FRAMES = imaging.draw_wavefront(11), imaging.draw_wavefront(11, frames=3)
 GREEN, RED = Optics(wavelength="500 nm"), Optics(2.6, wavelength="650 nm")
 THREE, WIDE, TEN = (0.0, 1.5, -1.0), (-6.0, 0.0, 6.0), tuple(np.linspace(-2, 2, 10))
@@ -331,7 +332,7 @@ def test_the_two_devices_agree(gpu, name):
 
 
 @pytest.mark.skipif(
-    os.environ.get("PHASEDIV_CHECK_BOUNDS") != "1",
+    not THOROUGH,
     reason="it compiles every kernel a second time; run it with PHASEDIV_CHECK_BOUNDS=1",
 )
 def test_no_index_is_ever_out_of_range(monkeypatch):
@@ -351,7 +352,8 @@ def test_every_kernel_of_the_solver_builds_for_the_gpu(monkeypatch):
         return build(kernel, *arguments, **options)
 
     monkeypatch.setattr(Kernel, "build", recording)
-    with compiled_for_gpu():
+    # All variants take minutes. A GPU builds them in the other tests.
+    with compiled_for_gpu(every=THOROUGH):
         run_everything()
     assert defined
     assert not {f"{kernel.body.__module__}.{kernel.name}" for kernel in defined - built}

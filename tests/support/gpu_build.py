@@ -9,10 +9,11 @@ from phasediv.device import Kernel
 
 
 @contextmanager
-def compiled_for_gpu(arch="sm_90", only=""):
+def compiled_for_gpu(arch="sm_90", only="", every=True):
     """On leaving the block, build a cubin of every kernel variant that was bound inside it.
 
     Yields a set that by then holds their names. `only` keeps to the modules whose names begin so.
+    Without `every`, a kernel has only its first and its last variant built.
     Skips the test if CuPy is not installed.
     """
     pytest.importorskip("cupy")
@@ -26,9 +27,14 @@ def compiled_for_gpu(arch="sm_90", only=""):
 
     with mock.patch.object(Kernel, "_describe", recording):
         yield names
-    for (kernel, _), (grid, arguments, lanes, work) in launches.items():
+    ends = {
+        key for order in (launches, reversed(launches)) for key in {key[0]: key for key in order}.values()
+    }
+    for (kernel, variant), (grid, arguments, lanes, work) in launches.items():
         module = kernel.body.__module__
         if not module.startswith(only) or module.startswith("phasediv.device.cpu"):
+            continue
+        if not every and (kernel, variant) not in ends:
             continue
         assert kernel.build(grid, *arguments, arch=arch, lanes=lanes, work=work).startswith(b"\x7fELF")
         names.add(kernel.name)
