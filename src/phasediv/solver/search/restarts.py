@@ -40,6 +40,8 @@ class Restarts(NamedTuple):
         Where a problem goes when its search has ended.
     hands_over
         A problem with a large wavefront is left to `Setup.stronger`.
+    fine : (J,)
+        1 for the modes beyond the fifth radial order.
     overlap : (J, J), optional
         Of a user's maps, whose coefficients can be large for a small wavefront.
     """
@@ -49,6 +51,7 @@ class Restarts(NamedTuple):
     tolerance: float
     next_level: int
     hands_over: bool
+    fine: Array
     waves: Waves | None
     overlap: Array
 
@@ -72,6 +75,7 @@ class Restarts(NamedTuple):
             tolerance,
             following,
             hands_over,
+            fit.space.table(layout.each("order")[:modes] > 0),
             Waves.of(fit),
             fit.space.table(unit_overlap(setup)) if isinstance(setup.basis, CustomBasis) else None,
         )
@@ -99,6 +103,15 @@ def _against_best(x: Array, best: Array, restarts: Restarts) -> tuple[float, flo
         distance = max(distance, _squared(x[frame], best[frame], restarts))
         size = max(size, _squared(x[frame], None, restarts))
     return m.sqrt(m.team_max(distance)), m.sqrt(m.team_max(size))
+
+
+@formula
+def _is_strong(x: Array, misfit: float, size: float, fine: Array) -> bool:
+    """What the model lacks inflates a poor fit's wavefront, above all its fine modes. No grid cures that."""
+    smooth = size * size
+    for j in range(len(fine)):
+        smooth -= fine[j] * x[j] * x[j]
+    return bool(smooth > tuned.STRONG_POOR_RMS**2 if misfit > tuned.HIGH_MISFIT else size > tuned.STRONG_RMS)
 
 
 @formula
@@ -195,9 +208,7 @@ def end_run(
     m.barrier()
     following = runs + 1 - int(state[at.WARM])
     done = state[at.AGREED] >= _runs_needed(state, trail.best_misfits, converged, size)
-    # What the model lacks inflates a poor fit's wavefront, and finer grids do not cure that.
-    largest = tuned.STRONG_POOR_RMS if state[at.MISFIT] > tuned.HIGH_MISFIT else tuned.STRONG_RMS
-    outgrown = restarts.hands_over and better and size > largest
+    outgrown = restarts.hands_over and better and _is_strong(x[0], state[at.MISFIT], size, restarts.fine)
     done = done or outgrown or following >= starts.shape[0] or starts.shape[0] == 1
     hop, every = following > 0 and following % 2 == 0, frames == 1 or following == 0
     for frame, p in m.spread(*trail.best.shape):
