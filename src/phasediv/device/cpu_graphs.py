@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from phasediv.device.base import Step
+from phasediv.device.base import Step, in_order
 from phasediv.device.compiler import for_cpu
 
 _BYTES_FOR_A_HELPER = 2**24  # over all the steps that it shares; it takes some 0.3 ms to start and end
@@ -122,4 +122,4 @@ class Graph:
 
 def side_by_side(parts: Sequence[Any]) -> Step:
     """Parts that check their indices raise in Python, so those run in turn."""
-    return Parts([parts], len(parts)) if all(isinstance(part, Call) for part in parts) else Graph(parts)
+    return Parts([parts], len(parts)) if all(isinstance(part, Call) for part in parts) else in_order(parts)
