@@ -104,19 +104,17 @@ class Pictures:
         for k in channels:
             label = self._label(k).removeprefix("diversity ")
             left = None if result.residuals is None else self._cut(result.residuals[k], k)
-            if images is None or left is None:
+            data = None if images is None else self._cut(images[k], k) - np.asarray(result.background)[k]
+            if data is None or left is None:
                 model = result.psf(2 * self._reach(k) + 1, diversity=result.diversity.channels[k])
                 model *= np.asarray(result.flux)[k]
             else:
-                model = self._cut(images[k], k) - left - np.asarray(result.background)[k]
+                model = data - left
             peak = float(_finite(model).max()) or 1.0
-            shown = (
-                {"Model": model}
-                if images is None
-                else {"Data": self._cut(images[k], k) - np.asarray(result.background)[k], "Model": model}
-            )
-            for title, light in shown.items():
-                rows[title].append(Picture(title, label, np.sqrt(np.maximum(light / peak, 0)), 0, 1, "magma"))
+            for title, light in (("Data", data), ("Model", model)):
+                if light is not None:
+                    scaled = np.sqrt(np.maximum(light / peak, 0))
+                    rows[title].append(Picture(title, label, scaled, 0, 1, "magma"))
             if left is not None:
                 reach = float(np.percentile(abs(_finite(left)), 99.8)) or 1.0
                 rows["Residual"].append(
